@@ -1,0 +1,1 @@
+"""JSON to store: split the file, spill sorted runs, group them by image, publish."""

@@ -1,0 +1,44 @@
+"""What the converter refuses, and the sizes that bound its memory. docs/guarantees.md states the limits."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+MIB = 1 << 20
+
+RECORD_BYTES = 64 * MIB  # one record, a top-level value that is not an array, or all categories
+IMAGE_BYTES = 256 * MIB  # all annotations of one image
+NESTING = 100  # deepcopy and pickle still manage such a record under Python's recursion limit
+TOP_LEVEL_KEYS = 1000
+FIELD_NAMES = 1000  # further names are stored, but not listed by `info`
+
+
+class Sizes(NamedTuple):
+    chunk: int  # JSON that a worker parses at once
+    block: int  # JSON that a worker groups at once
+    shard: int
+
+    @classmethod
+    def for_source(cls, size: int) -> Sizes:
+        """Sizes follow the source alone, so that a store does not depend on who converted it.
+
+        Every block reads a piece of every chunk's run. On huge files both grow, up to a cap, to keep the pieces large.
+        """
+        return cls(
+            chunk=min(max(size // 1024, 8 * MIB), 64 * MIB),
+            block=min(max(size // 1024, 16 * MIB), 128 * MIB),
+            shard=min(max(size // 16, 32 * MIB), 1024 * MIB),
+        )
+
+
+class Fault(Exception):
+    """Bad input at a byte offset. Only the caller knows the file's name and how many records came before."""
+
+    def __init__(self, offset: int, cause: str, record: int | None = None) -> None:
+        super().__init__(offset, cause, record)
+        self.offset, self.cause, self.record = offset, cause, record
+
+
+ENDS_EARLY = "the file ends early. Download or write it again"
+TOO_LARGE = f"this value is larger than the limit of {RECORD_BYTES // MIB} MiB. Split it, or keep it in another file"
+TOO_DEEP = f"this value is nested more than the limit of {NESTING} levels deep. Flatten it"

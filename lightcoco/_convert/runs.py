@@ -1,0 +1,115 @@
+"""Runs: the records of one chunk, sorted by image and spilled to disk.
+
+A run file holds its keys, its text offsets, its rows, then its text. Any range of keys is two contiguous reads.
+"""
+
+from __future__ import annotations
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from lightcoco._convert import facts
+from lightcoco._convert.chunk import Chunk, Span, read_chunk
+from lightcoco._store.columns import text_to_arrow, to_arrow
+from lightcoco._store.writer import ROW, Dtypes, dtypes_of
+
+_SAMPLES = 256
+
+
+class Run(NamedTuple):
+    path: str
+    count: int
+    dtypes: Dtypes
+    fields: dict[str, int]
+    sample_keys: np.ndarray  # with the weights, a sketch of how the run's bytes spread over keys
+    sample_weights: np.ndarray
+
+
+class Indexed(NamedTuple):
+    count: int
+    end: int
+    closed: bool
+    run: Run | None
+
+
+class Piece(NamedTuple):
+    """The part of a run that belongs to one block."""
+
+    path: str
+    first_position: int
+    rows_at: int
+    count: int
+    text_at: int
+    text_size: int
+
+
+def index_span(source: str, span: Span, table: str | None, scratch: Path) -> Indexed:
+    """The first pass's task. Arrays other than the two tables are only checked."""
+    chunk = read_chunk(source, span)
+    run = None
+    if table and chunk.values:
+        chunk.require_objects()
+        run = _spill(chunk, table, scratch / f"{uuid.uuid4().hex}.run")
+    return Indexed(len(chunk.values), chunk.end, chunk.closed, run)
+
+
+def gather(text: Any, offsets: np.ndarray, indices: np.ndarray) -> pa.Buffer:
+    """The chosen pieces of `text`, joined."""
+    pieces = text_to_arrow(text, offsets, pa.large_binary())
+    return pieces.take(to_arrow(indices, "int64")).buffers()[2]
+
+
+def _spill(chunk: Chunk, table: str, path: Path) -> Run:
+    rows = facts.image_rows(chunk) if table == "images" else facts.annotation_rows(chunk)
+    order = np.argsort(rows["key"], kind="stable")
+    rows = rows.take(order)
+    keys = np.ascontiguousarray(rows["key"])
+    # Each record takes along the byte after it, which becomes its comma or closing bracket.
+    text = gather(chunk.text, np.stack([chunk.starts, chunk.ends + 1], axis=1).ravel(), order * 2)
+    offsets = np.concatenate([[0], np.cumsum(rows["json_length"] + 1, dtype=np.int64)])
+    with open(path, "wb") as file:
+        file.writelines([keys.data, offsets.data, rows.view(np.uint8).data, text])
+
+    weights = rows["json_length"] + np.int64(rows.itemsize)
+    if len(rows) > _SAMPLES:
+        # The phase varies, or the samples of shuffled runs would all cluster at the same keys.
+        totals, phase = np.cumsum(weights), chunk.offset * 0.6180339887 % 1
+        keys = keys[np.searchsorted(totals, (np.arange(_SAMPLES) + phase) * (totals[-1] / _SAMPLES))]
+        weights = np.full(_SAMPLES, totals[-1] // _SAMPLES)
+    return Run(str(path), len(rows), dtypes_of(table, rows), chunk.field_counts(), keys, weights)
+
+
+def cut_run(run: Run, table: str, boundaries: np.ndarray) -> np.ndarray:
+    """(rows_at, count, text_at, text_size) of the run's piece for each block."""
+    index = np.fromfile(run.path, np.int64, 2 * run.count + 1)
+    cuts = np.concatenate([[0], np.searchsorted(index[: run.count], boundaries), [run.count]])
+    offsets, width = index[run.count :][cuts], ROW[table].itemsize
+    rows_at, text_at = index.nbytes, index.nbytes + run.count * width
+    return np.stack([rows_at + cuts[:-1] * width, np.diff(cuts), text_at + offsets[:-1], np.diff(offsets)], axis=1)
+
+
+def read_pieces(pieces: list[Piece], table: str, prefix: bytes = b"") -> tuple[np.ndarray, np.ndarray]:
+    """The rows of all pieces, and their text after `prefix`."""
+    counts = [piece.count for piece in pieces]
+    rows = np.empty(sum(counts), ROW[table])
+    text = np.empty(len(prefix) + sum(piece.text_size for piece in pieces), np.uint8)
+    text.data[: len(prefix)] = prefix
+    free_rows, free_text, width = rows.view(np.uint8).data, text.data[len(prefix) :], rows.itemsize
+    for piece in pieces:
+        rows_size = piece.count * width
+        descriptor = os.open(piece.path, os.O_RDONLY)
+        try:
+            read = os.preadv(descriptor, [free_rows[:rows_size]], piece.rows_at)
+            read += os.preadv(descriptor, [free_text[: piece.text_size]], piece.text_at)
+        finally:
+            os.close(descriptor)
+        if read != rows_size + piece.text_size:
+            raise OSError(f"{piece.path} is shorter than it was written")
+        free_rows, free_text = free_rows[rows_size:], free_text[piece.text_size :]
+    rows["position"] += np.repeat(np.array([piece.first_position for piece in pieces], np.int64), counts)
+    return rows, text

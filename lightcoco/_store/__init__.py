@@ -1,0 +1,1 @@
+"""The on-disk format: the only package that knows how a store is laid out."""

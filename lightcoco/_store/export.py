@@ -1,0 +1,43 @@
+"""Writing a store's document back as JSON."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import BinaryIO, Iterable
+
+from lightcoco._errors import LightCocoError
+from lightcoco._store import files
+from lightcoco._store.manifest import TABLES
+from lightcoco._store.orders import texts_in_file_order
+from lightcoco._store.reader import Store
+
+
+def export_store(store: Store, output: Path) -> None:
+    if store.path.resolve() in (output.resolve().parent, output.resolve().parent.parent):
+        raise LightCocoError(f"{output}: this is inside the store. Choose another output.")
+    with files.replacing(output) as file:
+        write_document(store, file)
+
+
+def write_document(store: Store, file: BinaryIO) -> None:
+    """The skeleton, with its empty tables filled in."""
+    if store.contents.top_level == "list":
+        write_array(file, texts_in_file_order(store, "annotations"))
+        return
+    skeleton, done = store.skeleton.mapping, 0
+    for member in store.contents.members:
+        if member.key in TABLES and getattr(store.contents, member.key) is not None:
+            file.write(skeleton[done : member.start])
+            write_array(file, texts_in_file_order(store, member.key))
+            done = member.end
+    file.write(skeleton[done:])
+
+
+def write_array(file: BinaryIO, pieces: Iterable[list[bytes]]) -> None:
+    file.write(b"[")
+    separator = b""
+    for texts in filter(None, pieces):
+        file.write(separator)
+        file.write(b", ".join(texts))
+        separator = b", "
+    file.write(b"]")

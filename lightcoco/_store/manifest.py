@@ -1,0 +1,169 @@
+"""The two small JSON files that describe a store, and the names of everything in one."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any, Dict, Iterator, List, Literal, Optional, TypeVar
+
+import msgspec
+
+from lightcoco._errors import StoreError, shown
+
+FORMAT = "lightcoco"
+VERSION = 1
+
+MANIFEST = "manifest.json"
+CONTENTS = "contents.json"
+SKELETON = "skeleton.json"
+GENERATION = re.compile(r"g-[0-9a-f]{24}")
+_FILE = re.compile(r"(records|annotations)-\d{5,}\.arrow|skeleton\.json")
+
+TABLES = ("images", "annotations")
+
+T = TypeVar("T")
+
+
+class File(msgspec.Struct):
+    name: str
+    size: int
+    checksum: str
+
+
+class Shard(msgspec.Struct):
+    """Two Arrow files whose record batches pair up into blocks."""
+
+    records: File
+    annotations: File
+    record_counts: List[int]
+    annotation_counts: List[int]
+    first_keys: List[int]
+
+
+class Member(msgspec.Struct):
+    """A top-level key, and where its value lies in the skeleton."""
+
+    key: str
+    start: int
+    end: int
+
+
+class Table(msgspec.Struct):
+    count: int
+    fields: Dict[str, int]
+    flags: int  # every bit that some row has
+    in_file_order: bool
+
+
+class Contents(msgspec.Struct):
+    """What a generation holds. It depends on the source's bytes and the options alone."""
+
+    version: int
+    source_checksum: str
+    compression: Literal["none", "zstd"]
+    top_level: Literal["object", "list"]
+    members: List[Member]
+    images: Optional[Table]
+    annotations: Optional[Table]
+    skeleton: File
+    shards: List[Shard]
+
+    def files(self) -> Iterator[File]:
+        yield self.skeleton
+        for shard in self.shards:
+            yield shard.records
+            yield shard.annotations
+
+
+class Origin(msgspec.Struct):
+    """The source as it was when converted."""
+
+    path: str
+    size: int
+    stamp: Optional[str]
+
+
+class Finding(msgspec.Struct):
+    """Something in the data that will harm training."""
+
+    kind: str
+    count: int
+    examples: List[str]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.count:,}; first: {'; '.join(self.examples)})"
+
+
+class Manifest(msgspec.Struct):
+    """The one file that a conversion replaces. It names the generation to read."""
+
+    format: str
+    version: int
+    generation: str
+    contents_checksum: str
+    previous: Optional[str]
+    source: Origin
+    warnings: List[Finding]
+
+
+def encode(value: msgspec.Struct) -> bytes:
+    # The json module, unlike msgspec, writes and reads the lone surrogates that keys and paths may hold.
+    return json.dumps(msgspec.to_builtins(value), indent=1).encode()
+
+
+def damaged(path: Path, cause: object) -> StoreError:
+    return StoreError(f"{path}: damaged store: {cause}. Copy it again, or run `lightcoco convert --force` on its source.")
+
+
+def is_store(path: Path) -> bool:
+    """Whether the folder's manifest is lightcoco's, of any version."""
+    try:
+        return json.loads((path / MANIFEST).read_bytes())["format"] == FORMAT
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def read_manifest(store: Path) -> Manifest:
+    path = store / MANIFEST
+    try:
+        manifest = _read(path, Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        raise StoreError(f"{store}: not a store: it has no {MANIFEST}. Make one with `lightcoco convert`.") from None
+    if manifest.format != FORMAT or not GENERATION.fullmatch(manifest.generation):
+        raise damaged(path, f"{shown(manifest.generation)} is not a generation inside the store")
+    return manifest
+
+
+def read_contents(generation: Path) -> Contents:
+    path = generation / CONTENTS
+    try:
+        contents = _read(path, Contents)
+    except FileNotFoundError:
+        raise StoreError(
+            f"{generation}: this generation is gone. The store was deleted, copied in part, or converted twice since "
+            "this job opened it. Restart the job, or run `lightcoco convert --force` on the source."
+        ) from None
+    for file in contents.files():
+        if not _FILE.fullmatch(file.name):
+            raise damaged(path, f"{shown(file.name)} is not a file inside the store")
+    for shard in contents.shards:
+        if not len(shard.record_counts) == len(shard.annotation_counts) == len(shard.first_keys):
+            raise damaged(path, f"the block lists of {shard.records.name} differ in length")
+    return contents
+
+
+def _read(path: Path, kind: type[T]) -> T:
+    try:
+        fields: Any = json.loads(path.read_bytes())
+        if fields["version"] > VERSION:
+            raise StoreError(
+                f"{path}: the store has format version {fields['version']}, and this lightcoco reads up to {VERSION}. "
+                "Upgrade lightcoco."
+            )
+        return msgspec.convert(fields, kind)
+    except PermissionError as error:
+        raise StoreError(f"{path}: {error.strerror}. Ask its owner to run `chmod -R g+rX` on the store.") from None
+    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+        raise damaged(path, f"not a lightcoco description ({error})") from None

@@ -1,0 +1,28 @@
+"""Checking every byte of a store against its checksums."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from lightcoco._errors import StoreError
+from lightcoco._store import files
+from lightcoco._store.cache import damaged_arrays
+from lightcoco._store.manifest import CONTENTS, damaged, read_contents, read_manifest
+
+
+def verify_store(store: Path) -> int:
+    """Return the number of files checked, or raise an error that names each damaged one."""
+    manifest = read_manifest(store)
+    folder = store / manifest.generation
+    expected = {CONTENTS: manifest.contents_checksum}
+    expected.update((file.name, file.checksum) for file in read_contents(folder).files())
+    faults = [
+        f"{folder / name} {'does not match its checksum' if (folder / name).exists() else 'is missing'}"
+        for name, checksum in expected.items()
+        if not (folder / name).exists() or files.checksum(folder / name) != checksum
+    ]
+    if faults:
+        raise damaged(store, "; ".join(faults))
+    if arrays := ", ".join(map(str, damaged_arrays(folder))):
+        raise StoreError(f"{store}: damaged cache: {arrays}. Delete it; it is computed again when needed.")
+    return len(expected)
