@@ -140,7 +140,9 @@ def _unknown_categories(store: Store) -> Iterator[Finding]:
         mask = flags.UNKNOWN_CATEGORY | flags.NO_CATEGORY
         yield Finding(
             "unknown-category",
-            *examples(store, "annotations", "category_id", lambda b: b.annotations["flags"] & mask == flags.UNKNOWN_CATEGORY),
+            *examples(
+                store, "annotations", "category_id", lambda b: b.annotations["flags"] & mask == flags.UNKNOWN_CATEGORY
+            ),
             'annotations have a category_id that the "categories" list lacks. Add the category, or remove them',
         )
 

@@ -90,7 +90,9 @@ def read_chunk(path: str, span: Span) -> Chunk:
         stops, closer = scan_elements(file, span.start, size)
         chunk = Chunk(_bracketed(file, span.start, span.start + stops[-1]), span.start - 1, closed=closer != b",")
     stops = [stop + 1 for stop in stops]
-    is_empty_array = span.first and chunk.closed and len(stops) == 1 and not chunk.text[1:-1].strip(structure.WHITESPACE)
+    is_empty_array = (
+        span.first and chunk.closed and len(stops) == 1 and not chunk.text[1:-1].strip(structure.WHITESPACE)
+    )
     if not is_empty_array and not _parse_uniform(chunk, stops):
         _parse_each(chunk, stops)
     if closer == b"}":

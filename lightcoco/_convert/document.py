@@ -36,7 +36,7 @@ class Document(NamedTuple):
 
     def write_skeleton(self, path: Path) -> list[Member]:
         """The document with its two tables emptied."""
-        members = []
+        members: list[Member] = []
         with open(self.path, "rb") as source, open(path, "wb") as file:
             file.write(b"[" if self.is_list else b"{")
             for key, (start, end) in self.members.items():
@@ -78,8 +78,8 @@ class _Walker:
         if not opener:
             raise SourceError(f"{self._name}: the file is empty. Download or write it again.")
         if opener not in b"[{":
-            start = os.pread(self._file.fileno(), 40, self._at).decode(errors="replace")
-            raise Fault(self._at, f"not COCO JSON: the file starts with {shown(start)}. Expected {_EXPECTED}")
+            head = os.pread(self._file.fileno(), 40, self._at).decode(errors="replace")
+            raise Fault(self._at, f"not COCO JSON: the file starts with {shown(head)}. Expected {_EXPECTED}")
         if opener == b"[":
             self._tables["annotations"] = self._array("annotations", is_results=True)
         else:
@@ -138,7 +138,7 @@ class _Walker:
         self._at += len(text)
 
     def _array(self, table: str | None, is_results: bool = False) -> list[Run]:
-        runs = []
+        runs: list[Run] = []
         self.in_array, self.records = True, 0
         for chunk in self._splitter.index_array(self._at + 1, table):
             if chunk.run:
@@ -146,7 +146,7 @@ class _Walker:
                     raise self._not_coco(f"it is a list of objects with the keys {shown(list(chunk.run.fields))}")
                 runs.append(chunk.run)
             self._job.advance(chunk.end - self._at)
-            self._at, self.records = chunk.end, self.records + chunk.count
+            self._at, self.records = chunk.end, self.records + chunk.rows
         self.in_array = False
         return runs
 
@@ -165,7 +165,9 @@ class _Walker:
             raise Fault(self._at, limits.ENDS_EARLY)
         if found not in allowed:
             what = what or " or ".join(repr(chr(byte)) for byte in allowed)
-            raise Fault(self._at, f"invalid JSON: found {shown(chr(found[0]))} in place of {what}. Correct the file there")
+            raise Fault(
+                self._at, f"invalid JSON: found {shown(chr(found[0]))} in place of {what}. Correct the file there"
+            )
         self._at += 1
         return found
 

@@ -22,7 +22,7 @@ _LONG_NUMBER = 19  # digits of 2**63
 
 def parse_exactly(text: bytes, offset: int, record: int | None = None) -> tuple[Any, bool]:
     """The value at `offset` of the file, and whether only the standard library reads it right."""
-    odd = []
+    odd: list[float] = []
 
     def integer(digits: str) -> int:
         if (value := int(digits)) not in INT64:

@@ -103,7 +103,9 @@ def _boxes(table: _Rows) -> None:
         boxes[odd] = np.nan
         table.flag(flags.ODD_BOX, odd)
         table.flag_each(flags.NO_BOX, "bbox", lambda box: box is ABSENT)
-        table.flag_each(flags.EMPTY_BOX, "bbox", lambda box: box is not ABSENT and not (box and hasattr(box, "__len__")))
+        table.flag_each(
+            flags.EMPTY_BOX, "bbox", lambda box: box is not ABSENT and not (box and hasattr(box, "__len__"))
+        )
     table.rows["bbox"] = boxes
 
 
@@ -130,7 +132,7 @@ def _non_polygon_flags(segmentation: Any) -> int:
         return flags.NO_SEGMENTATION
     if type(segmentation) is not dict:
         return flags.BAD_SEGMENTATION
-    counts, size = segmentation.get("counts", ABSENT), segmentation.get("size")
+    counts, size = segmentation.get("counts", ABSENT), segmentation.get("size", ABSENT)
     compressible = type(counts) is not list or (_are_counts(counts) and _are_counts(size) and len(size) == 2)
     return flags.RLE if counts is not ABSENT and compressible else flags.RLE | flags.BAD_SEGMENTATION
 

@@ -32,7 +32,9 @@ class CategoryKeys(NamedTuple):
             return np.full(len(rows), -1)
         wanted = np.ascontiguousarray(rows["category_id"])
         places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
-        return np.where((self.keys[places] == wanted) & (rows["flags"] & flags.NO_CATEGORY == 0), self.indices[places], -1)
+        return np.where(
+            (self.keys[places] == wanted) & (rows["flags"] & flags.NO_CATEGORY == 0), self.indices[places], -1
+        )
 
 
 class Written(NamedTuple):

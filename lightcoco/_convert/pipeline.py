@@ -68,4 +68,4 @@ def _describe(table: str, runs: list[Run] | None, written: list[Written]) -> Tab
         union |= result.flags[table]
         in_order &= result.in_file_order[table] and result.first_positions.get(table, rows) == rows
         rows += sum(result.shard.record_counts if table == "images" else result.shard.annotation_counts)
-    return Table(sum(run.count for run in runs), dict(sorted(fields.items())), union, bool(in_order))
+    return Table(sum(run.rows for run in runs), dict(sorted(fields.items())), union, bool(in_order))

@@ -56,7 +56,7 @@ def common_dtypes(tables: dict[str, list[Run]], categories: int) -> Dtypes:
     dtypes: Dtypes = {"annotations.category_index": narrowest(np.array([categories]))}
     for table in TABLES:
         runs = tables.get(table, [])
-        dtypes[f"{table}.position"] = narrowest(np.array([sum(run.count for run in runs)]))
+        dtypes[f"{table}.position"] = narrowest(np.array([sum(run.rows for run in runs)]))
         for run in runs:
             for name, dtype in run.dtypes.items():
                 dtypes[name] = wider(dtypes.get(name), dtype)
@@ -77,4 +77,4 @@ def _plan_table(runs: list[Run], table: str, boundaries: np.ndarray) -> TablePla
     cuts = np.empty((len(runs), len(boundaries) + 1, 4), np.uint32)
     for index, run in enumerate(runs):
         cuts[index] = cut_run(run, table, boundaries)
-    return TablePlan([run.path for run in runs], np.cumsum([0, *(run.count for run in runs)]).tolist(), cuts)
+    return TablePlan([run.path for run in runs], np.cumsum([0, *(run.rows for run in runs)]).tolist(), cuts)

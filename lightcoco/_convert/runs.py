@@ -23,7 +23,7 @@ _SAMPLES = 256
 
 class Run(NamedTuple):
     path: str
-    count: int
+    rows: int
     dtypes: Dtypes
     fields: dict[str, int]
     sample_keys: np.ndarray  # with the weights, a sketch of how the run's bytes spread over keys
@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 
 class Indexed(NamedTuple):
-    count: int
+    rows: int
     end: int
     closed: bool
     run: Run | None
@@ -43,7 +43,7 @@ class Piece(NamedTuple):
     path: str
     first_position: int
     rows_at: int
-    count: int
+    rows: int
     text_at: int
     text_size: int
 
@@ -86,22 +86,22 @@ def _spill(chunk: Chunk, table: str, path: Path) -> Run:
 
 def cut_run(run: Run, table: str, boundaries: np.ndarray) -> np.ndarray:
     """(rows_at, count, text_at, text_size) of the run's piece for each block."""
-    index = np.fromfile(run.path, np.int64, 2 * run.count + 1)
-    cuts = np.concatenate([[0], np.searchsorted(index[: run.count], boundaries), [run.count]])
-    offsets, width = index[run.count :][cuts], ROW[table].itemsize
-    rows_at, text_at = index.nbytes, index.nbytes + run.count * width
+    index = np.fromfile(run.path, np.int64, 2 * run.rows + 1)
+    cuts = np.concatenate([[0], np.searchsorted(index[: run.rows], boundaries), [run.rows]])
+    offsets, width = index[run.rows :][cuts], ROW[table].itemsize
+    rows_at, text_at = index.nbytes, index.nbytes + run.rows * width
     return np.stack([rows_at + cuts[:-1] * width, np.diff(cuts), text_at + offsets[:-1], np.diff(offsets)], axis=1)
 
 
 def read_pieces(pieces: list[Piece], table: str, prefix: bytes = b"") -> tuple[np.ndarray, np.ndarray]:
     """The rows of all pieces, and their text after `prefix`."""
-    counts = [piece.count for piece in pieces]
+    counts = [piece.rows for piece in pieces]
     rows = np.empty(sum(counts), ROW[table])
     text = np.empty(len(prefix) + sum(piece.text_size for piece in pieces), np.uint8)
     text.data[: len(prefix)] = prefix
     free_rows, free_text, width = rows.view(np.uint8).data, text.data[len(prefix) :], rows.itemsize
     for piece in pieces:
-        rows_size = piece.count * width
+        rows_size = piece.rows * width
         descriptor = os.open(piece.path, os.O_RDONLY)
         try:
             read = os.preadv(descriptor, [free_rows[:rows_size]], piece.rows_at)

@@ -77,7 +77,9 @@ class Source:
     def start_checksum(self, executor: Executor) -> Callable[[], str]:
         """Submit the hashing, and return a function that waits for the checksum."""
         starts = range(0, self.size(), _SEGMENT_BYTES)
-        return joined_checksum(self.member, [executor.submit(files.checksum, self.path, at, _SEGMENT_BYTES) for at in starts])
+        return joined_checksum(
+            self.member, [executor.submit(files.checksum, self.path, at, _SEGMENT_BYTES) for at in starts]
+        )
 
     def prepare(self, scratch: Path) -> int:
         """Make the JSON readable by workers, check that there is room for the rest, and return the JSON's size."""

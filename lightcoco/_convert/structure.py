@@ -95,7 +95,7 @@ def _marks(text: bytes) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         offsets = np.flatnonzero((data == _QUOTE) | (data == _COMMA) | (folded == _OPEN) | (folded == _CLOSE))
         quotes = data[offsets] == _QUOTE
         inside = np.logical_xor.accumulate(quotes) ^ bool(in_string)
-        in_string ^= np.count_nonzero(quotes) & 1
+        in_string ^= int(np.count_nonzero(quotes)) & 1
         offsets = offsets[~(inside | quotes)]
         kinds = folded[offsets]
         changes = (kinds == _OPEN).view(np.int8) - (kinds == _CLOSE).view(np.int8)

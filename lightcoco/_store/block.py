@@ -19,7 +19,7 @@ from lightcoco._store.manifest import File, damaged
 Record = Dict[str, Any]
 
 # What stands under a null, and so in place of a column that is null throughout.
-_FILL = {"area": np.float32("nan"), "bbox": np.full(4, np.nan, np.float32)}
+_FILL: dict[str, Any] = {"area": np.float32("nan"), "bbox": np.full(4, np.nan, np.float32)}
 _DAMAGE = (ValueError, LookupError, TypeError, OSError, pa.ArrowException, compression.Error)
 
 

@@ -114,7 +114,9 @@ def encode(value: msgspec.Struct) -> bytes:
 
 
 def damaged(path: Path, cause: object) -> StoreError:
-    return StoreError(f"{path}: damaged store: {cause}. Copy it again, or run `lightcoco convert --force` on its source.")
+    return StoreError(
+        f"{path}: damaged store: {cause}. Copy it again, or run `lightcoco convert --force` on its source."
+    )
 
 
 def is_store(path: Path) -> bool:

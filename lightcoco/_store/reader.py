@@ -61,6 +61,10 @@ class Store:
     def path(self) -> Path:
         return self.folder.parent
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.contents.files())
+
     def locate(self, row: int) -> tuple[Block, int]:
         """The block of a record, and its row there."""
         index = bisect_right(self._record_starts, row) - 1

@@ -34,7 +34,7 @@ ROW = {
     ),
 }
 
-# The dtype of each narrowed column, such as "annotations.area". It is the same in all shards, so they read as one table.
+# The dtype of each narrowed column, such as "annotations.area". All shards share it, so they read as one table.
 Dtypes = Dict[str, Optional[str]]
 
 

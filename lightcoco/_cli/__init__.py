@@ -1,0 +1,41 @@
+"""The command line: it parses options and prints. Each command imports its work only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Sequence
+
+from lightcoco import LightCocoError, __version__
+from lightcoco._cli import convert, info, run, stores
+from lightcoco._cli.output import printable
+
+_COMMANDS = (convert, info, run, stores)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="lightcoco",
+        description="COCO-style annotations as memory-mapped Arrow shards that all ranks and workers share.",
+        epilog="Example: lightcoco convert train.json",
+    )
+    parser.add_argument("--version", action="version", version=f"lightcoco {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        module.add_commands(commands)
+    options = parser.parse_args(arguments)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        return options.run(options) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        return 141
+    except (LightCocoError, OSError) as error:
+        if options.own_traceback:
+            raise
+        print(f"lightcoco: error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("lightcoco: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,78 @@
+"""`lightcoco convert`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from lightcoco._cli.options import add_command, positive_integer
+from lightcoco._cli.output import megabytes, printable, say
+from lightcoco._errors import LightCocoError
+
+if TYPE_CHECKING:
+    from lightcoco._convert.api import Outcome
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(
+        commands, "convert", run, "convert annotation files into stores", "lightcoco convert train_96voc.json"
+    )
+    parser.add_argument("sources", nargs="+", metavar="FILE", help=".json, .json.gz or archive.zip::member.json")
+    parser.add_argument("-o", "--output", metavar="STORE", help="default: FILE with the suffix .lightcoco")
+    parser.add_argument(
+        "--workers",
+        type=positive_integer,
+        metavar="N",
+        help="worker processes, about 130 MiB each (default: the usable cores, at most 4)",
+    )
+    parser.add_argument("--compression", choices=("zstd", "none"), help="default: as the existing store, else none")
+    parser.add_argument("--force", action="store_true", help="convert even if the store is up to date")
+    parser.add_argument("--combine", action="store_true", help="join files, folders or quoted globs into one store")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster that shares the file system")
+
+
+def run(options: argparse.Namespace) -> int:
+    from lightcoco._convert.api import Options, ensure_store, source_named
+    from lightcoco._convert.cluster import dask_executor
+
+    if options.output and len(options.sources) > 1 and not options.combine:
+        raise LightCocoError("-o names one store. Convert one file at a time, or pass --combine to join them.")
+    status = 0
+    with ExitStack() as stack:
+        settings = Options(options.workers, options.compression, options.force)
+        if options.scheduler:
+            executor, threads = stack.enter_context(dask_executor(options.scheduler))
+            settings = settings._replace(executor=executor, workers=options.workers or threads)
+        for name in [options.sources] if options.combine else options.sources:
+            started = time.monotonic()
+            try:
+                outcome = ensure_store(source_named(name, options.combine), options.output, settings)
+            except LightCocoError as error:  # one bad file does not hold up the others
+                print(f"lightcoco: error: {printable(str(error))}", file=sys.stderr)
+                status = 1
+            else:
+                summarise(outcome, time.monotonic() - started)
+    return status
+
+
+def summarise(outcome: Outcome, seconds: float) -> None:
+    from lightcoco._store.manifest import read_manifest
+
+    store, manifest = outcome.store, read_manifest(outcome.store.path)
+    relative = os.path.relpath(store.path)
+    path = str(store.path) if relative.startswith("..") else relative
+    say(f"Wrote {path} in {seconds:.1f} s" if outcome.converted else f"{path} is up to date; nothing to do")
+    counts = store.images.count, store.annotations.count, len(store.categories)
+    say("  {:,} images, {:,} annotations, {:,} categories".format(*counts))
+    say(f"  {megabytes(manifest.source.size)} source, {megabytes(store.size)} store")
+    for finding in manifest.warnings:
+        say(f"  warning: {finding}")
+    if not store.images.count:
+        return
+    plain = "file_name" not in store.images.fields or not store.categories
+    keywords = 'format="coco"' if plain else 'image_root="...", filter_empty=True'
+    say(f"Next: dataset = lightcoco.LightCocoDataset({path!r}, {keywords})")

@@ -1,0 +1,30 @@
+"""What the commands' parsers share."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, Callable, Optional
+
+Run = Callable[[argparse.Namespace], Optional[int]]
+
+PATH_HELP = "a store, or an annotation file (converted first if need be)"
+
+
+def add_command(commands: Any, name: str, run: Run, summary: str, example: str) -> argparse.ArgumentParser:
+    """`run` returns the exit status, or None for 0."""
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # or each new option could break a script that abbreviates an old one
+    )
+    parser.set_defaults(run=run, own_traceback=False)
+    return parser
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)

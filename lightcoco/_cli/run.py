@@ -1,0 +1,34 @@
+"""`lightcoco run`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from lightcoco._cli.options import add_command
+from lightcoco._errors import LightCocoError
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(
+        commands,
+        "run",
+        run,
+        "run an unmodified training script, serving its datasets from stores",
+        "lightcoco run tools/train_net.py --config-file config.yaml --num-gpus 4",
+    )
+    parser.add_argument("--pycocotools", action="store_true", help="also serve every pycocotools COCO(file)")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as with python -m")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the script and its arguments")
+
+
+def run(options: argparse.Namespace) -> None:
+    from lightcoco._launch.script import find_script, run_script
+
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise LightCocoError("name the script to run, as in: lightcoco run tools/train_net.py --num-gpus 4")
+    if not options.is_module:
+        find_script(command[0])
+    options.own_traceback = True  # from here on, errors are the script's
+    run_script(command, options.is_module, options.pycocotools)

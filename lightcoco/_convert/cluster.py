@@ -1,0 +1,25 @@
+"""A Dask cluster as the converter's executor."""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import Iterator
+
+from lightcoco._errors import LightCocoError
+from lightcoco._extras import require
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
+    """The executor and its number of threads. Dask runs a dead worker's tasks again, which is harmless."""
+    require("distributed", "dask")
+    from distributed import Client
+
+    try:
+        client = Client(address, set_as_default=False)
+        client.wait_for_workers(1, timeout=60)
+    except (OSError, ValueError) as error:
+        raise LightCocoError(f"{address}: no Dask cluster with workers answers there ({error}).") from None
+    with client:
+        yield client.get_executor(pure=False), sum(client.nthreads().values())

@@ -1,0 +1,1 @@
+"""Looking into a dataset that is too large to load."""

@@ -1,0 +1,166 @@
+"""The map-style dataset."""
+
+from __future__ import annotations
+
+import logging
+import operator
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Callable, Iterator, Sequence, overload
+
+import numpy as np
+
+from lightcoco._convert.api import PathLike, open_store
+from lightcoco._records.base import Dataset
+from lightcoco._records.detection import Detectron2Format, sorted_categories
+from lightcoco._records.formats import Builder, CocoFormat, Format, holder
+from lightcoco._records.selection import Filter, Step, select, then
+from lightcoco._records.text import TEXT_FORMATS, TextFormat
+from lightcoco._store import flags
+from lightcoco._store.reader import Store
+
+logger = logging.getLogger("lightcoco")
+
+_MAPPED = ("_store", "_rows", "_build")
+
+
+class LightCocoDataset(Dataset):
+    """A COCO-style file as a lazy sequence of records, read from pages that all processes share.
+
+    Args:
+        path: A store, or an annotation file, which is converted on first use and again when it has changed.
+        image_root: Joined to each `file_name`, except in the "coco" format.
+        format: "detectron2", "coco", "deepsolo", "deepsolo++" or "adelaidet".
+        extra_annotation_keys: The custom keys to keep. By default all in "detectron2" and none in the text formats.
+        filter_empty: Leave out images that have no annotation other than crowds.
+        min_keypoints: Leave out images with fewer visible keypoints.
+        transform: Applied to each record.
+        voc_size: For "deepsolo", the config's VOC_SIZE. A `rec` of only this value is blank.
+        num_points: For both DeepSolo formats, the config's NUM_POINTS.
+        dataset_name: Both DeepSolo formats keep images without text only if this holds "test" or "val".
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        image_root: PathLike = "",
+        *,
+        format: str = "detectron2",
+        extra_annotation_keys: Sequence[str] | None = None,
+        filter_empty: bool = False,
+        min_keypoints: int = 0,
+        transform: Callable[[Any], Any] | None = None,
+        voc_size: int = 37,
+        num_points: int = 25,
+        dataset_name: str = "",
+    ) -> None:
+        if isinstance(extra_annotation_keys, str):
+            raise TypeError(f"extra_annotation_keys is a list of keys, such as [{extra_annotation_keys!r}]")
+        root, keys = os.fspath(image_root), None if extra_annotation_keys is None else tuple(extra_annotation_keys)
+        chosen: Format
+        if format == "detectron2":
+            chosen = Detectron2Format(root, keys)
+        elif format in TEXT_FORMATS:
+            chosen = TextFormat(format, root, keys, voc_size, num_points, dataset_name)
+        elif format != "coco":
+            raise ValueError(f"format is one of detectron2, coco, {', '.join(TEXT_FORMATS)}; not {format!r}")
+        elif keys is not None:
+            raise ValueError('format="coco" keeps every key, so it takes no extra_annotation_keys')
+        else:
+            chosen = CocoFormat()
+        self._open(open_store(path), chosen, Filter(False, bool(filter_empty), max(min_keypoints, 0)), transform)
+
+    def _open(self, store: Store, format: Format, wanted: Filter, transform: Callable[[Any], Any] | None) -> None:
+        format.check(store)
+        self._store, self._build = store, format.builder(store)
+        self._generation, self._format, self._transform = str(store.folder), format, transform
+        self._steps = then((), wanted._replace(any_annotation=format.drops_empty_images))
+        if not len(self) and store.images.count:
+            logger.warning(
+                "lightcoco: %s: none of its %d images has a usable annotation", store.path, store.images.count
+            )
+
+    # A copy that was unpickled maps the store on first use. An error then reaches the DataLoader's caller, where one
+    # during unpickling would only kill the worker.
+
+    @cached_property
+    def _store(self) -> Store:
+        return Store.open_generation(Path(self._generation))
+
+    @cached_property
+    def _rows(self) -> Sequence[int]:
+        return select(self._store, self._format, self._steps)
+
+    @cached_property
+    def _build(self) -> Builder:
+        return self._format.builder(self._store)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _MAPPED}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: slice) -> LightCocoDataset: ...
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> Any: ...
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is slice:
+            return self._then(range(len(self))[index])
+        record = self._build(*self._store.locate(self._row(index)))
+        return record if self._transform is None else self._transform(record)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r}, format={self._format.name!r}, images={len(self)})"
+
+    @property
+    def path(self) -> Path:
+        """The store."""
+        return Path(self._generation).parent
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each contiguous class: detectron2's `thing_classes`."""
+        return [category.get("name", str(category["id"])) for category in sorted_categories(self._store)]
+
+    def arrays(self, index: int) -> dict[str, np.ndarray]:
+        """An image's stored `boxes`, source `category_ids`, `areas` and `iscrowd`, as read-only views of the store.
+
+        All its annotations are there, also those that the format drops. A missing box or area is NaN, and a category
+        id that is missing or not an integer is -1.
+        """
+        block, row = self._store.locate(self._row(index))
+        if self._store.images.flags & flags.SUPERSEDED:
+            row = holder(block, row)
+        span, columns = block.span(row), block.annotations
+        return {
+            "boxes": columns["bbox"][span],
+            "category_ids": columns["category_id"][span],
+            "areas": columns["area"][span],
+            "iscrowd": columns["iscrowd"][span],
+        }
+
+    def _row(self, index: Any) -> int:
+        try:
+            return self._rows[operator.index(index)]
+        except IndexError:
+            raise IndexError(f"index {index} is outside a dataset of {len(self):,} images") from None
+
+    def _then(self, step: Step) -> LightCocoDataset:
+        """A lazy slice or filter of this dataset, on the same mappings."""
+        narrowed = object.__new__(type(self))
+        vars(narrowed).update(vars(self), _steps=then(self._steps, step))
+        vars(narrowed).pop("_rows", None)
+        return narrowed
+
+
+def dataset_in(format: Format, store: Store) -> LightCocoDataset:
+    """A dataset in a format that only an adapter uses."""
+    dataset = object.__new__(LightCocoDataset)
+    dataset._open(store, format, Filter(), None)
+    return dataset

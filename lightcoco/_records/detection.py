@@ -1,0 +1,261 @@
+"""The records of detectron2's `load_coco_json` and `load_lvis_json`."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+from typing import Any, Iterator, Mapping, Sequence
+
+import numpy as np
+from pycocotools import mask
+
+from lightcoco._checks.findings import examples
+from lightcoco._errors import RecordError, shown
+from lightcoco._records.formats import Builder, Format, Refusal
+from lightcoco._store import flags
+from lightcoco._store.block import Block, Record
+from lightcoco._store.cache import cached
+from lightcoco._store.reader import Store, usable_categories
+
+_ELSE = ', or use format="coco"'
+_FIX_POLYGONS = (
+    "A segmentation is a list of polygons, [[x, y, ...]], or RLE with counts and size: wrap a flat one in a list"
+)
+_STANDARD_KEYS = ("iscrowd", "bbox", "keypoints", "category_id")
+_UNLESS_PLAIN_POLYGONS = flags.NO_SEGMENTATION | flags.RLE | flags.SOME_BAD_POLYGON
+
+IMAGE_REFUSALS = (
+    Refusal("images", "id", flags.NO_ID, f"Give each image an id{_ELSE}"),
+    Refusal("images", "width", flags.NO_SIZE, f"Give each image a width and a height{_ELSE}"),
+)
+COMMON_REFUSALS = (
+    *IMAGE_REFUSALS,
+    Refusal("images", "file_name", flags.NO_FILE_NAME, f"Give each image a file_name{_ELSE}"),
+    Refusal("annotations", "ignore", flags.IGNORE, f"Remove them, or set iscrowd instead{_ELSE}", even_if_dropped=True),
+    Refusal("annotations", "category_id", flags.UNKNOWN_CATEGORY, f'Add the category to the "categories" list{_ELSE}'),
+)
+FLAT_POLYGONS = Refusal("annotations", "segmentation", flags.BAD_SEGMENTATION, _FIX_POLYGONS, even_if_dropped=True)
+
+
+def xywh_mode() -> Any:
+    """`BoxMode.XYWH_ABS`, or without detectron2 the integer that it equals."""
+    if find_spec("detectron2") is None:
+        return 1
+    from detectron2.structures import BoxMode
+
+    return BoxMode.XYWH_ABS
+
+
+def sorted_categories(store: Store) -> list[Record]:
+    """The category of each contiguous class. As in detectron2, a repeated id counts each time, with its last name."""
+    ids = [store.categories[index]["id"] for index in usable_categories(store.categories)]
+    try:
+        return [store.categories_by_id[value] for value in sorted(ids)]
+    except TypeError:
+        raise RecordError(
+            f"{store.path}: the category ids {shown(ids)} cannot be sorted. Use one type{_ELSE}."
+        ) from None
+
+
+def contiguous_ids(store: Store) -> dict[Any, int]:
+    return {category["id"]: index for index, category in enumerate(sorted_categories(store))}
+
+
+def usable_polygons(polygons: list[Any]) -> list[Any]:
+    return [polygon for polygon in polygons if len(polygon) % 2 == 0 and len(polygon) >= 6]
+
+
+class FrameworkFormat(Format):
+    """What detectron2 and its descendants share: images sorted by id, the last of each, and contiguous classes."""
+
+    def __init__(self, image_root: str, extra_keys: Sequence[str] | None) -> None:
+        self.image_root, self.extra_keys = image_root, extra_keys
+
+    def images(self, store: Store) -> Sequence[int]:
+        if not store.images.flags & (flags.NO_IMAGE | flags.SUPERSEDED | flags.HASHED_ID):
+            return range(store.record_count)
+        return cached(store, "images-by-id", lambda: _rows_by_id(store)).data
+
+    def served(self, block: Block) -> np.ndarray:
+        return block.annotations["flags"] & flags.NO_USABLE_POLYGON == 0
+
+    def classes(self, store: Store) -> Any:
+        """A function from a block to the `category_id` that each of its annotations has in a record."""
+        contiguous = contiguous_ids(store)
+        table = np.full(len(store.categories) + 1, -1)
+        for index in usable_categories(store.categories):
+            table[index] = contiguous[store.categories[index]["id"]]
+        return lambda block: table[block.annotations["category_index"]]
+
+    def frame(self) -> Any:
+        """A function from an image and its finished annotations to the record."""
+        prefix = os.path.join(self.image_root, "")  # os.path.join itself takes a microsecond a call
+
+        def frame(image: Record, annotations: list[Record]) -> Record:
+            name = image["file_name"]
+            return {
+                "file_name": name if name.startswith("/") else prefix + name,
+                "height": image["height"],
+                "width": image["width"],
+                "image_id": image["id"],
+                "annotations": annotations,
+            }
+
+        return frame
+
+
+def _rows_by_id(store: Store) -> Iterator[np.ndarray]:
+    hashed = False
+    rows, ids = [np.empty(0, np.int64)], []
+    for block in store.blocks:
+        bits = block.records["flags"]
+        hashed |= bool((bits & (flags.NO_IMAGE | flags.HASHED_ID) == flags.HASHED_ID).any())
+    for block in store.scan():
+        (local,) = np.nonzero(block.records["flags"] & (flags.NO_IMAGE | flags.SUPERSEDED) == 0)
+        rows.append(local + block.records.start)
+        if hashed:
+            ids += [store.image_id(block, row) for row in local.tolist()]
+    if not hashed:  # integer ids are stored in order
+        yield from rows
+        return
+    try:
+        yield np.concatenate(rows)[sorted(range(len(ids)), key=ids.__getitem__)]
+    except TypeError:
+        kinds = shown(list({type(value): value for value in ids}.values()))
+        raise RecordError(f"{store.path}: image ids such as {kinds} cannot be sorted. Use one type{_ELSE}.") from None
+
+
+class Detectron2Format(FrameworkFormat):
+    """`extra_keys=None` passes every custom key through."""
+
+    name = "detectron2"
+    refusals = (
+        *COMMON_REFUSALS,
+        FLAT_POLYGONS,
+        Refusal("annotations", "bbox", flags.EMPTY_BOX, "A box is [x, y, width, height]", even_if_dropped=True),
+        Refusal(
+            "annotations", "keypoints", flags.BAD_KEYPOINTS, "Keypoints are a flat list of numbers, [x, y, v, ...]"
+        ),
+    )
+
+    def builder(self, store: Store) -> Builder:
+        classes, mode, frame = contiguous_ids(store), xywh_mode(), self.frame()
+        keys = None if self.extra_keys is None else (*_STANDARD_KEYS, *self.extra_keys)
+        keeps_blank_segmentation = keys is not None and "segmentation" in keys
+
+        def build(block: Block, row: int) -> Record:
+            image, annotations, bits = block.read(row)
+            if bits & _UNLESS_PLAIN_POLYGONS:
+                annotations = _with_usable_segmentations(annotations, keeps_blank_segmentation)
+            if keys is not None:
+                annotations = [
+                    {key: annotation[key] for key in (*keys, "segmentation") if key in annotation}
+                    for annotation in annotations
+                ]
+            for annotation in annotations:
+                if keys is None:
+                    annotation.pop("id", None)
+                    annotation.pop("area", None)
+                    del annotation["image_id"]
+                if "keypoints" in annotation and (points := annotation["keypoints"]):
+                    # detectron2 moves pixel indices to pixel centres.
+                    points[0::3] = [x + 0.5 for x in points[0::3]]
+                    points[1::3] = [y + 0.5 for y in points[1::3]]
+                annotation["bbox_mode"] = mode
+                annotation["category_id"] = classes[annotation["category_id"]]
+            return frame(image, annotations)
+
+        return build
+
+
+def _with_usable_segmentations(annotations: list[Record], keep_blank: bool) -> list[Record]:
+    kept = []
+    for annotation in annotations:
+        if "segmentation" in annotation:
+            segmentation = annotation["segmentation"]
+            if not segmentation:
+                if not keep_blank:
+                    del annotation["segmentation"]
+            elif isinstance(segmentation, dict):
+                if isinstance(segmentation["counts"], list):
+                    annotation["segmentation"] = mask.frPyObjects(segmentation, *segmentation["size"])
+            elif polygons := usable_polygons(segmentation):
+                annotation["segmentation"] = polygons
+            else:
+                continue
+        kept.append(annotation)
+    return kept
+
+
+class LvisFormat(FrameworkFormat):
+    """Classes are ids less one, unless `class_ids` maps them."""
+
+    name = "lvis"
+    refusals = (
+        *IMAGE_REFUSALS,
+        Refusal("images", "coco_url", flags.NO_COCO_URL, "LVIS takes file names from coco_url: add it"),
+        Refusal("annotations", "bbox", flags.NO_BOX, "Give each annotation a box"),
+        Refusal("annotations", "category_id", flags.NO_CATEGORY | flags.HASHED_CATEGORY, "Use integer category ids"),
+        Refusal(
+            "annotations",
+            "segmentation",
+            _UNLESS_PLAIN_POLYGONS | flags.BAD_SEGMENTATION,
+            "LVIS needs polygons of at least three points. Correct or remove the annotation",
+        ),
+    )
+
+    def __init__(self, image_root: str, class_ids: Mapping[int, int] | None) -> None:
+        super().__init__(image_root, ())
+        self.class_ids = class_ids
+
+    def served(self, block: Block) -> np.ndarray:
+        return np.ones(block.annotations.count, bool)
+
+    def crowds(self, block: Block) -> np.ndarray:
+        return np.zeros(block.annotations.count, bool)
+
+    keypoints = crowds
+
+    def check(self, store: Store) -> None:
+        super().check(store)
+        if self.class_ids is not None:
+            classes = self.classes(store)
+            count, firsts = examples(store, "annotations", "category_id", lambda block: classes(block) < 0)
+            if count:
+                raise RecordError(f"{store.path}: {'; '.join(firsts)} ({count:,} in all) is not a COCO category.")
+
+    def classes(self, store: Store) -> Any:
+        def classes(block: Block) -> np.ndarray:
+            ids = block.annotations["category_id"].astype(np.int64)
+            if self.class_ids is None:
+                return ids - 1
+            distinct, places = np.unique(ids, return_inverse=True)
+            return np.array([self.class_ids.get(value, -1) for value in distinct.tolist()], np.int64)[places]
+
+        return classes
+
+    def builder(self, store: Store) -> Builder:
+        mode, class_ids, root = xywh_mode(), self.class_ids, self.image_root
+
+        def build(block: Block, row: int) -> Record:
+            image, annotations, _ = block.read(row)
+            split, name = image["coco_url"].split("/")[-2:]
+            return {
+                "file_name": os.path.join(root + split, name),  # the original adds no separator after the root
+                "height": image["height"],
+                "width": image["width"],
+                "not_exhaustive_category_ids": image.get("not_exhaustive_category_ids", []),
+                "neg_category_ids": image.get("neg_category_ids", []),
+                "image_id": image["id"],
+                "annotations": [
+                    {
+                        "bbox": each["bbox"],
+                        "bbox_mode": mode,
+                        "category_id": each["category_id"] - 1 if class_ids is None else class_ids[each["category_id"]],
+                        "segmentation": each["segmentation"],
+                    }
+                    for each in annotations
+                ],
+            }
+
+        return build

@@ -1,0 +1,117 @@
+"""What a record format is, and the plain COCO one."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple, Sequence
+
+import numpy as np
+
+from lightcoco._checks.findings import examples
+from lightcoco._errors import RecordError
+from lightcoco._store import flags
+from lightcoco._store.block import Block, Record
+from lightcoco._store.orders import file_order
+from lightcoco._store.reader import Store
+
+Builder = Callable[[Block, int], Record]
+
+
+class Refusal(NamedTuple):
+    """Records that a format cannot serve: those with any of `flags` and none of `unless`."""
+
+    table: str
+    field: str
+    flags: int
+    fix: str
+    unless: int = 0
+    even_if_dropped: bool = False
+
+
+class Format:
+    """A format holds options only, never a store: it is pickled with the dataset."""
+
+    name = ""
+    refusals: tuple[Refusal, ...] = ()
+    drops_empty_images = False
+
+    def images(self, store: Store) -> Sequence[int]:
+        """The rows of the format's images, in its order."""
+        raise NotImplementedError
+
+    def builder(self, store: Store) -> Builder:
+        raise NotImplementedError
+
+    def selection_key(self) -> Any:
+        """Everything that `served`, `crowds` and `keypoints` depend on. It names cached views."""
+        return self.name
+
+    def served(self, block: Block) -> np.ndarray:
+        """Which annotations appear in records."""
+        return np.ones(block.annotations.count, bool)
+
+    def crowds(self, block: Block) -> np.ndarray:
+        return block.annotations["iscrowd"] != 0
+
+    def keypoints(self, block: Block) -> np.ndarray:
+        return block.annotations["visible_keypoints"]
+
+    def check(self, store: Store) -> None:
+        """Raise now for every record that would fail in the middle of an epoch."""
+        if store.contents.images is None and store.annotations.count:
+            raise RecordError(
+                f'{store.path}: there is no "images" list, as in a results file, so there are no records.'
+            )
+        faults = [fault for refusal in self.refusals if (fault := self._fault(store, refusal))]
+        if faults:
+            raise RecordError(
+                "\n  ".join([f"{store.path}: the {self.name} format cannot serve these records:", *faults])
+            )
+
+    def _fault(self, store: Store, refusal: Refusal) -> str | None:
+        if not getattr(store, refusal.table).flags & refusal.flags:
+            return None
+
+        def select(block: Block) -> np.ndarray:
+            in_use = block.records["flags"] & (flags.NO_IMAGE | flags.SUPERSEDED) == 0
+            bits = block.records["flags"]
+            if refusal.table == "annotations":
+                bits = block.annotations["flags"]
+                in_use = in_use[block.owners()] & (refusal.even_if_dropped | self.served(block))
+            return in_use & (bits & refusal.flags != 0) & (bits & refusal.unless == 0)
+
+        count, firsts = examples(store, refusal.table, refusal.field, select)
+        return f"{'; '.join(firsts)} ({count:,} in all). {refusal.fix}." if count else None
+
+
+class CocoFormat(Format):
+    """Each image's own record with its `annotations`, in file order."""
+
+    name = "coco"
+
+    def images(self, store: Store) -> Sequence[int]:
+        return file_order(store, "images")
+
+    def builder(self, store: Store) -> Builder:
+        return _with_repeats if store.images.flags & flags.SUPERSEDED else _coco_record
+
+
+def holder(block: Block, row: int) -> int:
+    """The row with this image's annotations: of images that share an id, the last holds them for all."""
+    bits = block.records["flags"].data
+    while bits[row] & flags.SUPERSEDED:
+        row += 1
+    return row
+
+
+def _coco_record(block: Block, row: int) -> Record:
+    image, annotations, _ = block.read(row)
+    if annotations or "annotations" not in image:  # some files nest annotations in the image
+        image["annotations"] = annotations
+    return image
+
+
+def _with_repeats(block: Block, row: int) -> Record:
+    record = _coco_record(block, row)
+    if (last := holder(block, row)) != row:
+        record["annotations"] = block.annotations_of(last) or record["annotations"]
+    return record

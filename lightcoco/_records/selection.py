@@ -1,0 +1,73 @@
+"""Which rows of a store a dataset serves, answered from the index and kept as a mapped array."""
+
+from __future__ import annotations
+
+from typing import Iterator, NamedTuple, Sequence, Union
+
+import numpy as np
+import xxhash
+
+from lightcoco._records.formats import Format, holder
+from lightcoco._store import flags
+from lightcoco._store.block import Block
+from lightcoco._store.cache import cached
+from lightcoco._store.orders import as_array
+from lightcoco._store.reader import Store
+
+_ROWS_AT_ONCE = 1 << 20
+
+
+class Filter(NamedTuple):
+    any_annotation: bool = False
+    any_non_crowd: bool = False
+    min_keypoints: int = 0
+
+
+# A range picks places in the sequence so far, as a slice does.
+Step = Union[Filter, range]
+
+
+def then(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
+    """Append a step, merged with the last if it is of the same kind, so that a pickle stays small."""
+    last = steps[-1] if steps else None
+    if isinstance(step, range) and isinstance(last, range):
+        return (*steps[:-1], last[_as_slice(step)])
+    if isinstance(step, Filter) and isinstance(last, Filter):
+        return (*steps[:-1], Filter(*map(max, last, step)))  # type: ignore[arg-type]
+    return steps if step == Filter() else (*steps, step)
+
+
+def select(store: Store, format: Format, steps: tuple[Step, ...]) -> Sequence[int]:
+    if not steps:
+        return format.images(store)
+    step = steps[-1]
+    if isinstance(step, range):
+        return select(store, format, steps[:-1])[_as_slice(step)]
+
+    def compute() -> Iterator[np.ndarray]:
+        rows = select(store, format, steps[:-1])
+        passes = np.concatenate([np.empty(0, bool), *(_passes(block, format, step) for block in store.scan())])
+        for low in range(0, len(rows), _ROWS_AT_ONCE):
+            piece = as_array(rows[low : low + _ROWS_AT_ONCE])
+            yield piece[passes[piece]]
+
+    name = xxhash.xxh3_64_hexdigest(repr((format.selection_key(), steps)).encode())
+    return cached(store, f"view-{name}", compute).data
+
+
+def _passes(block: Block, format: Format, wanted: Filter) -> np.ndarray:
+    served = format.served(block)
+    passes = np.ones(block.records.count, bool)
+    if wanted.any_annotation or wanted.any_non_crowd:
+        passes &= block.sums(served & ~format.crowds(block) if wanted.any_non_crowd else served) > 0
+    if wanted.min_keypoints:
+        passes &= block.sums(format.keypoints(block) * served) >= wanted.min_keypoints
+    for row in np.flatnonzero(block.records["flags"] & flags.SUPERSEDED).tolist():
+        passes[row] = passes[holder(block, row)]
+    return passes
+
+
+def _as_slice(places: range) -> slice:
+    if not places:
+        return slice(0, 0)
+    return slice(places.start, places.stop if places.stop >= 0 else None, places.step)

@@ -1,0 +1,98 @@
+"""The records of `load_text_json` in DeepSolo, DeepSolo++ and AdelaiDet."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any, Sequence
+
+import numpy as np
+
+from lightcoco._records.curves import CurveSampler
+from lightcoco._records.detection import (
+    COMMON_REFUSALS,
+    FLAT_POLYGONS,
+    FrameworkFormat,
+    contiguous_ids,
+    usable_polygons,
+    xywh_mode,
+)
+from lightcoco._records.formats import Builder, Refusal
+from lightcoco._store import flags
+from lightcoco._store.block import Block, Record
+from lightcoco._store.reader import Store
+
+TEXT_FORMATS = ("deepsolo", "deepsolo++", "adelaidet")
+
+_REFUSALS = (
+    *COMMON_REFUSALS,
+    FLAT_POLYGONS._replace(unless=flags.RLE),  # RLE is passed on as it is
+    Refusal("annotations", "bezier_pts", flags.BAD_CURVE, "A curve is 16 numbers. Correct or remove the annotation"),
+)
+_LANGUAGE = Refusal("annotations", "language", flags.BAD_LANGUAGE, f"Use one of {', '.join(flags.LANGUAGES)}")
+
+
+class TextFormat(FrameworkFormat):
+    def __init__(
+        self,
+        name: str,
+        image_root: str,
+        extra_keys: Sequence[str] | None,
+        voc_size: int,
+        num_points: int,
+        dataset_name: str,
+    ) -> None:
+        super().__init__(image_root, extra_keys)
+        self.name, self.num_points = name, num_points
+        self.blank = {"deepsolo": voc_size, "deepsolo++": 0}.get(name)  # a `rec` of only this has no text
+        self.drops_empty_images = name != "adelaidet" and "test" not in dataset_name and "val" not in dataset_name
+
+    @property
+    def refusals(self) -> tuple[Refusal, ...]:  # type: ignore[override]
+        return (*_REFUSALS, _LANGUAGE) if self.name == "deepsolo++" else _REFUSALS
+
+    def selection_key(self) -> Any:
+        return "text", self.blank, "keypoints" in (self.extra_keys or ())
+
+    def served(self, block: Block) -> np.ndarray:
+        served = super().served(block)
+        return served if self.blank is None else served & (block.annotations["rec_fill"] != np.int64(self.blank))
+
+    def keypoints(self, block: Block) -> np.ndarray:
+        return super().keypoints(block) * ("keypoints" in (self.extra_keys or ()))
+
+    def builder(self, store: Store) -> Builder:
+        classes, mode, frame = contiguous_ids(store), xywh_mode(), self.frame()
+        is_adelaidet, has_language, blank = self.name == "adelaidet", self.name == "deepsolo++", self.blank
+        keys = ("iscrowd", *(("bbox", "rec") if is_adelaidet else ()), *(self.extra_keys or ()))
+        sampler = CurveSampler(self.num_points)
+
+        def build(block: Block, row: int) -> Record:
+            image, annotations, _ = block.read(row)
+            instances, curves = [], []
+            for annotation, fill in zip(annotations, block.annotations["rec_fill"][block.span(row)].tolist()):
+                if fill == blank:
+                    continue
+                instance = {key: annotation[key] for key in keys if key in annotation}
+                if segmentation := annotation.get("segmentation"):
+                    if not isinstance(segmentation, dict) and not (segmentation := usable_polygons(segmentation)):
+                        continue
+                    instance["segmentation"] = segmentation
+                instance["category_id"] = classes[annotation["category_id"]]
+                if is_adelaidet:
+                    instance["bbox_mode"], instance["beziers"] = mode, annotation["bezier_pts"]
+                else:
+                    curves.append(annotation["bezier_pts"])
+                    if box := annotation.get("bbox"):
+                        instance["bbox"], instance["bbox_mode"] = box, mode
+                if text := annotation.get("rec"):
+                    instance["text"] = text
+                if has_language and (language := annotation.get("language")):
+                    instance["language"] = flags.LANGUAGES.index(language)
+                instances.append(instance)
+            if curves:
+                controls = np.fromiter(chain.from_iterable(curves), np.float64, 16 * len(curves)).reshape(-1, 16)
+                for instance, beziers, boundary, polyline in zip(instances, *sampler.sample(controls)):
+                    instance["beziers"], instance["boundary"], instance["polyline"] = beziers, boundary, polyline
+            return frame(image, instances)
+
+        return build

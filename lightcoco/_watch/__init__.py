@@ -1,0 +1,1 @@
+"""Measuring the memory and descriptors of a tree of processes."""

@@ -1,0 +1,33 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    cache = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("LIGHTCOCO_CACHE", str(cache))
+    return cache
+
+
+@pytest.fixture
+def shared():
+    """The folder of real files and reference values, which is not part of the project."""
+    folder = os.environ.get("LIGHTCOCO_SHARED")
+    if not folder:
+        pytest.skip("LIGHTCOCO_SHARED is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def corpus_file(shared, tmp_path):
+    """Copies a real file into the test's folder, so that its store is written there."""
+    return lambda name, folder="corpus": Path(shutil.copyfile(shared / folder / name, tmp_path / name))

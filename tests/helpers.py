@@ -1,0 +1,95 @@
+"""Small documents, strict comparison, and running the product as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.limits import Sizes
+from lightcoco._convert.source import Source
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("LIGHTCOCO_SHARED", "no-shared-folder"))
+VALID_CORPUS = sorted(path.name for path in SHARED.glob("corpus/*.json") if "invalid" not in path.name)
+ENVIRONMENT = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+
+
+def image(id, **fields):
+    return {"id": id, "file_name": f"{id}.jpg", "width": 64, "height": 48, **fields}
+
+
+def annotation(id, image_id, **fields):
+    return {
+        "id": id,
+        "image_id": image_id,
+        "category_id": 1,
+        "bbox": [2, 3, 10, 12],
+        "area": 120,
+        "iscrowd": 0,
+        **fields,
+    }
+
+
+def document(images, annotations, categories=({"id": 1, "name": "thing"},), **members):
+    return {"images": list(images), "annotations": list(annotations), "categories": list(categories), **members}
+
+
+def write(path, content, **spacing):
+    path.write_text(json.dumps(content, **spacing), encoding="utf-8")
+    return path
+
+
+def load(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def convert_in_pieces(source, output=None, chunk=512, block=1024, shard=4096, **options):
+    """Convert with tiny sizes, so that a small file has many chunks, blocks and shards. Returns the store's path."""
+    return ensure_store(Source(source), output, Options(sizes=Sizes(chunk, block, shard), **options)).store.path
+
+
+def assert_same(actual, expected, where="value", key_order=False):
+    """Equal in values and types, at every level. NaN equals NaN."""
+    assert type(actual) is type(expected), f"{where}: {actual!r} is not of the type of {expected!r}"
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected) if key_order else actual.keys() == expected.keys(), where
+        for key in expected:
+            assert_same(actual[key], expected[key], f"{where}[{key!r}]", key_order)
+    elif isinstance(expected, (list, tuple)):
+        assert len(actual) == len(expected), f"{where}: {len(actual)} items in place of {len(expected)}"
+        for index, pair in enumerate(zip(actual, expected)):
+            assert_same(*pair, f"{where}[{index}]", key_order)
+    elif isinstance(expected, np.ndarray):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), where
+        np.testing.assert_array_equal(actual, expected, where)
+    else:
+        assert repr(actual) == repr(expected), f"{where}: {actual!r} in place of {expected!r}"
+
+
+def start(*arguments, env=(), **options):
+    """Start this Python with lightcoco and the tests' modules importable."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)], env={**os.environ, **ENVIRONMENT, **dict(env)}, **options
+    )
+
+
+def python(*arguments, status=0, timeout=300, **options):
+    """Run this Python to its end, and check its exit status."""
+    with start(*arguments, **options) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    assert process.returncode == status, f"{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+
+def cli(*arguments, **options):
+    result = python("-m", "lightcoco", *arguments, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
