@@ -32,8 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return 141
     except (LightCocoError, OSError) as error:
-        if options.own_traceback:
-            raise
         print(f"lightcoco: error: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

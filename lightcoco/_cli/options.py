@@ -20,7 +20,7 @@ def add_command(commands: Any, name: str, run: Run, summary: str, example: str) 
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,  # or each new option could break a script that abbreviates an old one
     )
-    parser.set_defaults(run=run, own_traceback=False)
+    parser.set_defaults(run=run)
     return parser
 
 

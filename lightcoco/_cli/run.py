@@ -23,12 +23,9 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from lightcoco._launch.script import find_script, run_script
+    from lightcoco._launch.script import become
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise LightCocoError("name the script to run, as in: lightcoco run tools/train_net.py --num-gpus 4")
-    if not options.is_module:
-        find_script(command[0])
-    options.own_traceback = True  # from here on, errors are the script's
-    run_script(command, options.is_module, options.pycocotools)
+    become(command, options.is_module, options.pycocotools)

@@ -14,7 +14,7 @@ import numpy as np
 from lightcoco._convert.api import PathLike, open_store
 from lightcoco._records.base import Dataset
 from lightcoco._records.detection import Detectron2Format, sorted_categories
-from lightcoco._records.formats import Builder, CocoFormat, Format, holder
+from lightcoco._records.formats import Builder, CocoFormat, Format, Locator, holder
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
 from lightcoco._store import flags
@@ -22,7 +22,7 @@ from lightcoco._store.reader import Store
 
 logger = logging.getLogger("lightcoco")
 
-_MAPPED = ("_store", "_rows", "_build")
+_MAPPED = ("_store", "_rows", "_locate", "_build")
 
 
 class LightCocoDataset(Dataset):
@@ -93,6 +93,10 @@ class LightCocoDataset(Dataset):
         return select(self._store, self._format, self._steps)
 
     @cached_property
+    def _locate(self) -> Locator:
+        return self._format.locator(self._store)
+
+    @cached_property
     def _build(self) -> Builder:
         return self._format.builder(self._store)
 
@@ -109,7 +113,7 @@ class LightCocoDataset(Dataset):
     def __getitem__(self, index: Any) -> Any:
         if type(index) is slice:
             return self._then(range(len(self))[index])
-        record = self._build(*self._store.locate(self._row(index)))
+        record = self._build(*self._locate(self._row(index)))
         return record if self._transform is None else self._transform(record)
 
     def __iter__(self) -> Iterator[Any]:

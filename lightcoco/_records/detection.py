@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from importlib.util import find_spec
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from pycocotools import mask
@@ -79,15 +79,14 @@ class FrameworkFormat(Format):
     def served(self, block: Block) -> np.ndarray:
         return block.annotations["flags"] & flags.NO_USABLE_POLYGON == 0
 
-    def classes(self, store: Store) -> Any:
-        """A function from a block to the `category_id` that each of its annotations has in a record."""
+    def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         contiguous = contiguous_ids(store)
         table = np.full(len(store.categories) + 1, -1)
         for index in usable_categories(store.categories):
             table[index] = contiguous[store.categories[index]["id"]]
         return lambda block: table[block.annotations["category_index"]]
 
-    def frame(self) -> Any:
+    def frame(self) -> Callable[[Record, list[Record]], Record]:
         """A function from an image and its finished annotations to the record."""
         prefix = os.path.join(self.image_root, "")  # os.path.join itself takes a microsecond a call
 
@@ -105,11 +104,9 @@ class FrameworkFormat(Format):
 
 
 def _rows_by_id(store: Store) -> Iterator[np.ndarray]:
-    hashed = False
+    either = flags.NO_IMAGE | flags.HASHED_ID
+    hashed = any((block.records["flags"] & either == flags.HASHED_ID).any() for block in store.blocks)
     rows, ids = [np.empty(0, np.int64)], []
-    for block in store.blocks:
-        bits = block.records["flags"]
-        hashed |= bool((bits & (flags.NO_IMAGE | flags.HASHED_ID) == flags.HASHED_ID).any())
     for block in store.scan():
         (local,) = np.nonzero(block.records["flags"] & (flags.NO_IMAGE | flags.SUPERSEDED) == 0)
         rows.append(local + block.records.start)
@@ -208,6 +205,9 @@ class LvisFormat(FrameworkFormat):
         super().__init__(image_root, ())
         self.class_ids = class_ids
 
+    def selection_key(self) -> Any:
+        return self.name, self.class_ids
+
     def served(self, block: Block) -> np.ndarray:
         return np.ones(block.annotations.count, bool)
 
@@ -224,7 +224,7 @@ class LvisFormat(FrameworkFormat):
             if count:
                 raise RecordError(f"{store.path}: {'; '.join(firsts)} ({count:,} in all) is not a COCO category.")
 
-    def classes(self, store: Store) -> Any:
+    def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         def classes(block: Block) -> np.ndarray:
             ids = block.annotations["category_id"].astype(np.int64)
             if self.class_ids is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lightcoco._store.block import Block, Record
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
 
+Locator = Callable[[int], Tuple[Block, int]]
 Builder = Callable[[Block, int], Record]
 
 
@@ -38,11 +39,14 @@ class Format:
         """The rows of the format's images, in its order."""
         raise NotImplementedError
 
+    def locator(self, store: Store) -> Locator:
+        return store.locate
+
     def builder(self, store: Store) -> Builder:
         raise NotImplementedError
 
     def selection_key(self) -> Any:
-        """Everything that `served`, `crowds` and `keypoints` depend on. It names cached views."""
+        """Everything that `served`, `crowds`, `keypoints` and `classes` depend on. It names cached views."""
         return self.name
 
     def served(self, block: Block) -> np.ndarray:
@@ -54,6 +58,10 @@ class Format:
 
     def keypoints(self, block: Block) -> np.ndarray:
         return block.annotations["visible_keypoints"]
+
+    def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
+        """A function from a block to the `category_id` that each of its annotations has in a record."""
+        return lambda block: block.annotations["category_id"]
 
     def check(self, store: Store) -> None:
         """Raise now for every record that would fail in the middle of an epoch."""

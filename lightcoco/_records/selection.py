@@ -51,8 +51,11 @@ def select(store: Store, format: Format, steps: tuple[Step, ...]) -> Sequence[in
             piece = as_array(rows[low : low + _ROWS_AT_ONCE])
             yield piece[passes[piece]]
 
-    name = xxhash.xxh3_64_hexdigest(repr((format.selection_key(), steps)).encode())
-    return cached(store, f"view-{name}", compute).data
+    return cached(store, f"view-{view_name(format.selection_key(), steps)}", compute).data
+
+
+def view_name(*choices: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(choices).encode())
 
 
 def _passes(block: Block, format: Format, wanted: Filter) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import BinaryIO, Iterable
+from typing import BinaryIO, Callable, Iterable
 
 from lightcoco._errors import LightCocoError
 from lightcoco._store import files
@@ -16,19 +16,19 @@ def export_store(store: Store, output: Path) -> None:
     if store.path.resolve() in (output.resolve().parent, output.resolve().parent.parent):
         raise LightCocoError(f"{output}: this is inside the store. Choose another output.")
     with files.replacing(output) as file:
-        write_document(store, file)
+        write_document(store, file, lambda table: texts_in_file_order(store, table))
 
 
-def write_document(store: Store, file: BinaryIO) -> None:
-    """The skeleton, with its empty tables filled in."""
+def write_document(store: Store, file: BinaryIO, records: Callable[[str], Iterable[list[bytes]]]) -> None:
+    """The skeleton, with each table filled from `records(table)`."""
     if store.contents.top_level == "list":
-        write_array(file, texts_in_file_order(store, "annotations"))
+        write_array(file, records("annotations"))
         return
     skeleton, done = store.skeleton.mapping, 0
     for member in store.contents.members:
         if member.key in TABLES and getattr(store.contents, member.key) is not None:
             file.write(skeleton[done : member.start])
-            write_array(file, texts_in_file_order(store, member.key))
+            write_array(file, records(member.key))
             done = member.end
     file.write(skeleton[done:])
 

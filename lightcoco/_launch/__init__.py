@@ -1,0 +1,1 @@
+"""`lightcoco run`. These modules load at interpreter start-up, so they import only the standard library."""
