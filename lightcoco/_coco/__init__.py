@@ -1,0 +1,1 @@
+"""pycocotools' API, answered from a store."""

@@ -1,0 +1,136 @@
+"""pycocotools' COCO class on a store."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from copy import deepcopy
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO as InMemoryCOCO
+
+from lightcoco._coco import views
+from lightcoco._coco.index import Index, Test
+from lightcoco._coco.readonly import editable
+from lightcoco._coco.refusals import require_ids, require_object
+from lightcoco._convert.api import PathLike, open_store
+from lightcoco._store.block import Record
+from lightcoco._store.manifest import TABLES
+
+_LISTS = {"images": views.ImageList, "annotations": views.AnnotationList}
+
+
+class COCO(InMemoryCOCO):
+    """pycocotools' COCO, reading from pages that all processes share. docs/pycocotools.md lists the differences.
+
+    Args:
+        annotation_file: A store, or an annotation file, which is converted on first use and again when it has changed.
+            Without one, this is pycocotools' empty object: set `dataset`, then call `createIndex`.
+    """
+
+    # Each query reads the attribute that pycocotools' reads, and leaves the work to it if that is no longer a view.
+    # So an attribute that is reassigned takes effect exactly as it does there.
+    dataset: dict[str, Any]
+    anns: Any
+    imgs: Any
+    cats: dict[Any, Record]
+    imgToAnns: Any
+    catToImgs: Any
+
+    def __init__(self, annotation_file: PathLike | None = None) -> None:
+        InMemoryCOCO.__init__(self)
+        if annotation_file is None:
+            return
+        store = open_store(annotation_file)
+        require_object(store)
+        index = Index(store)
+        for key in (member.key for member in store.contents.members):
+            is_table = key in TABLES and getattr(store.contents, key) is not None
+            self.dataset[key] = _LISTS[key](index) if is_table else store.member(key)
+        if type(self).createIndex is not COCO.createIndex:
+            # A subclass with an index of its own, such as mmdet's panoptic one, edits and keeps the records.
+            self.dataset = deepcopy(self.dataset)
+            self.createIndex()
+            return
+        require_ids(store, self.dataset)
+        self._attach(index)
+
+    def _attach(self, index: Index) -> None:
+        self.anns, self.imgs = views.Annotations(index), views.Images(index)
+        self.imgToAnns = views.AnnotationsByImage(index)
+        self.catToImgs = views.ImagesByCategory(index) if "categories" in self.dataset else defaultdict(list)
+        self.cats = {category["id"]: category for category in self.dataset.get("categories", ())}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> COCO:
+        return views.deep_copy_sharing_views(self, memo, *self.dataset.values())
+
+    def createIndex(self) -> None:
+        """Index `dataset` anew. If its images or annotations were replaced, both are held in memory from then on."""
+        images, annotations = map(self.dataset.get, TABLES)
+        if (
+            isinstance(images, views.ImageList)
+            and isinstance(annotations, views.AnnotationList)
+            and images._index is annotations._index
+        ):
+            self._attach(images._index)
+            return
+        for table, records in zip(TABLES, (images, annotations)):
+            if isinstance(records, views.View):
+                self.dataset[table] = deepcopy(records)
+            elif type(records) is list:
+                records[:] = map(editable, records)
+        super().createIndex()
+
+    def getAnnIds(self, imgIds: Any = (), catIds: Any = (), areaRng: Any = (), iscrowd: Any = None) -> list[Any]:
+        """The ids of the annotations that pass every filter given."""
+        imgIds, catIds = _several(imgIds), _several(catIds)
+        source = self.imgToAnns if len(imgIds) else self.dataset["annotations"]
+        if type(source) not in (views.AnnotationsByImage, views.AnnotationList):
+            return super().getAnnIds(imgIds, catIds, areaRng, iscrowd)
+        tests: list[Test] = []
+        if len(catIds):
+            tests.append(("category_id", lru_cache(maxsize=None)(lambda category: category in catIds)))
+        if len(areaRng):
+            tests.append(("area", lambda area: areaRng[0] < area < areaRng[1]))
+        if iscrowd is not None:
+            tests.append(("iscrowd", lambda crowd: crowd == iscrowd))
+        return source._index.annotation_ids_of(imgIds, tests) if len(imgIds) else source._index.annotation_ids(tests)
+
+    def getCatIds(self, catNms: Any = (), supNms: Any = (), catIds: Any = ()) -> list[Any]:
+        """The ids of the categories that pass every filter given."""
+        return super().getCatIds(catNms, supNms, _several(catIds))
+
+    def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> list[Any]:
+        """The ids of the images, among those given, that have all the categories given."""
+        return super().getImgIds(_several(imgIds), _several(catIds))
+
+    def loadAnns(self, ids: Any = ()) -> list[Record]:
+        """Annotations by id, as new dicts that belong to the caller."""
+        if type(self.anns) is not views.Annotations:
+            return super().loadAnns(_several(ids))
+        return self.anns._index.annotations(list(_several(ids)))
+
+    def loadImgs(self, ids: Any = ()) -> list[Record]:
+        """Images by id, as new dicts that belong to the caller."""
+        if type(self.imgs) is not views.Images:
+            return super().loadImgs(_several(ids))
+        return list(map(self.imgs._index.image, _several(ids)))
+
+    def loadCats(self, ids: Any = ()) -> list[Record]:
+        """Categories by id."""
+        return super().loadCats(_several(ids))
+
+    def loadRes(self, resFile: Any) -> InMemoryCOCO:
+        """Results, as an object that is held in memory."""
+        results = super().loadRes(resFile)
+        images = results.dataset["images"] = list(map(editable, results.dataset["images"]))
+        results.imgs = {image["id"]: image for image in images}
+        return results
+
+
+def _several(ids: Any) -> Any:
+    """One id or several, as several. pycocotools would take a string for a list of letters."""
+    if isinstance(ids, np.ndarray) and not ids.ndim:
+        return [ids.item()]
+    return ids if hasattr(ids, "__len__") and hasattr(ids, "__iter__") and not isinstance(ids, str) else [ids]
