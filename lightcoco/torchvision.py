@@ -1,0 +1,38 @@
+"""torchvision's CocoDetection on a store."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from torchvision import datasets
+
+from lightcoco._coco.api import COCO
+from lightcoco._coco.views import SortedImageIds, deep_copy_sharing_views
+from lightcoco._convert.api import PathLike
+
+__all__ = ["CocoDetection"]
+
+
+class CocoDetection(datasets.CocoDetection):
+    """torchvision's CocoDetection, whose `coco` and `ids` read from pages that all processes share.
+
+    `annFile` is a store, or an annotation file, which is converted on first use and again when it has changed.
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        annFile: PathLike,
+        transform: Callable[..., Any] | None = None,
+        target_transform: Callable[..., Any] | None = None,
+        transforms: Callable[..., Any] | None = None,
+    ) -> None:
+        # The parent's constructor would load the file.
+        super(datasets.CocoDetection, self).__init__(root, transforms, transform, target_transform)
+        self.coco = COCO(annFile)
+        self.ids = SortedImageIds(self.coco.imgs._index)
+        # Both build an index on first use. Do that here, and not in a worker.
+        len(self.ids), len(self.coco.anns)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CocoDetection:
+        return deep_copy_sharing_views(self, memo)

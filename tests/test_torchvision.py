@@ -1,0 +1,91 @@
+import copy
+import pickle
+
+import pytest
+from helpers import assert_same, convert_in_pieces, document, image, write
+from test_coco_support import examples, instances, write_with_pictures
+
+from lightcoco import COCO, RecordError
+
+torchvision = pytest.importorskip("torchvision")
+import torch  # noqa: E402
+
+from lightcoco.torchvision import CocoDetection  # noqa: E402
+
+
+@pytest.fixture
+def arguments(tmp_path):
+    return str(tmp_path / "images"), str(write_with_pictures(tmp_path, instances()))
+
+
+def test_samples_are_torchvisions(arguments):
+    options = {"transform": lambda picture: picture.tobytes(), "target_transform": lambda target: target[::-1]}
+    actual = CocoDetection(arguments[0], convert_in_pieces(arguments[1]), **options)
+    expected = torchvision.datasets.CocoDetection(*arguments, **options)
+    assert_same(list(actual.ids), expected.ids)
+    assert_same(list(actual), list(expected), key_order=True)
+    assert_same(actual[-1], expected[-1])
+    assert repr(actual) == repr(expected)
+
+
+@pytest.mark.parametrize("ids", [["b", "10", "9", "b"], [3, 1.5, 2**70, 3, -1], []])
+def test_ids_are_sorted_and_distinct(tmp_path, ids):
+    path = write(tmp_path / "ids.json", document(map(image, ids), []))
+    assert_same(list(CocoDetection("", path).ids), torchvision.datasets.CocoDetection("", str(path)).ids)
+
+
+def test_ids_that_cannot_be_sorted_are_refused(tmp_path):
+    with pytest.raises(RecordError, match="cannot be sorted"):
+        CocoDetection("", write(tmp_path / "ids.json", document([image(1), image("a")], [])))
+
+
+def test_ids_can_be_replaced_but_not_edited(arguments):
+    dataset = CocoDetection(*arguments)
+    third = dataset[2]
+    with pytest.raises(TypeError, match="would not keep the edit"):
+        dataset.ids.reverse()
+    dataset.ids = dataset.ids[2:4]
+    assert len(dataset) == 2
+    assert dataset[0] == third
+
+
+def test_the_v2_wrapper_in_a_spawned_worker(arguments):
+    keys = ["image_id", "boxes", "labels", "masks"]
+    actual, expected = (
+        torchvision.datasets.wrap_dataset_for_transforms_v2(kind(*arguments), target_keys=keys)
+        for kind in (CocoDetection, torchvision.datasets.CocoDetection)
+    )
+    loader = torch.utils.data.DataLoader(actual, batch_size=None, num_workers=1, multiprocessing_context="spawn")
+    samples = list(loader)
+    assert len(samples) == len(expected)
+    for index, (picture, target) in enumerate(samples):
+        assert picture.tobytes() == expected[index][0].tobytes()
+        torch.testing.assert_close(target, expected[index][1], rtol=0, atol=0)
+
+
+class DetrStyle(CocoDetection):
+    def __init__(self, folder, file):
+        super().__init__(folder, file)
+        self.extra = ["kept"]
+
+    def __getitem__(self, index):
+        _, target = super().__getitem__(index)
+        return {"image_id": self.ids[index], "annotations": target}
+
+
+def test_a_subclass_and_its_copies_stay_lazy(arguments):
+    dataset, expected = DetrStyle(*arguments), torchvision.datasets.CocoDetection(*arguments)
+    for twin in (dataset, copy.deepcopy(dataset), pickle.loads(pickle.dumps(dataset))):
+        assert isinstance(twin, torchvision.datasets.CocoDetection)
+        assert isinstance(twin.coco, COCO)
+        assert twin.extra == ["kept"]
+        assert_same(twin[3], {"image_id": expected.ids[3], "annotations": expected[3][1]})
+        assert len(pickle.dumps(twin)) < 2000
+        assert not isinstance(twin.ids, list)
+
+
+def test_the_example(arguments, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,), names = examples("torchvision.md"), {}
+    exec(example, names)
+    assert names["target"]["masks"].shape == (len(names["target"]["boxes"]), *names["image"].shape[1:])
