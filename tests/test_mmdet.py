@@ -1,0 +1,178 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
+from test_coco_support import examples, instances, write_with_pictures
+
+from lightcoco import RecordError
+
+datasets = pytest.importorskip("mmdet.datasets")
+from mmdet.registry import DATASETS  # noqa: E402
+from mmengine import Config, init_default_scope  # noqa: E402
+
+from lightcoco.mmdet import CocoDataset  # noqa: E402
+
+FILTER = {"filter_empty_gt": True, "min_size": 32}
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = write(tmp_path / "instances.json", instances())
+    convert_in_pieces(path, block=8192, shard=32768)
+    return path
+
+
+def both(path, **options):
+    options = {"ann_file": str(path), "data_prefix": {"img": "images"}, **options}
+    # mmdet's own serialisation collects garbage, which is slow, and fails on an empty list.
+    return CocoDataset(**options), datasets.CocoDataset(**options, serialize_data=False)
+
+
+def infos(dataset):
+    return [dataset.get_data_info(index) for index in range(len(dataset))]
+
+
+def assert_agree(actual, expected):
+    assert_same(infos(actual), infos(expected), key_order=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"filter_cfg": FILTER},
+        {"filter_cfg": {"min_size": 50}},
+        {"filter_cfg": FILTER, "test_mode": True},
+        {"filter_cfg": FILTER, "metainfo": {"classes": ("dog",)}},
+        {"metainfo": {"classes": ("hot dog", "person")}},
+        {"filter_cfg": FILTER, "indices": 5},
+        {"indices": -4},
+        {"filter_cfg": FILTER, "indices": [3, -1, 3, 0]},
+        {"return_classes": True, "caption_prompt": {"dog": {"prefix": "a "}}},
+        {"data_root": "/data", "data_prefix": {"img": "a", "seg": "b"}},
+        {"lazy_init": True, "filter_cfg": FILTER},
+    ],
+    ids=str,
+)
+def test_options(path, options):
+    actual, expected = both(path, **options)
+    assert_same(actual.get_data_info(-1), expected.get_data_info(-1))
+    assert_agree(actual, expected)
+    assert actual.get_cat_ids(1) == expected.get_cat_ids(1)
+    assert (actual.cat_ids, actual.cat2label) == (expected.cat_ids, expected.cat2label)
+    assert actual.cat_img_map[7] == expected.cat_img_map[7]
+    assert not isinstance(actual.data_list, list)
+
+
+@pytest.mark.parametrize("name", VALID_CORPUS)
+def test_real_files(corpus_file, name):
+    path = corpus_file(name)
+    try:
+        classes = [category["name"] for category in load(path)["categories"]][::2]
+    except (KeyError, TypeError):
+        classes = []
+    options = {"ann_file": str(path), "metainfo": {"classes": classes}, "filter_cfg": FILTER}
+    options["data_prefix"] = {"img": ""}
+    try:
+        expected = datasets.CocoDataset(**options, serialize_data=False)
+    except (KeyError, TypeError, ValueError, AssertionError):
+        with pytest.raises(RecordError):
+            CocoDataset(**options)
+    else:
+        assert_agree(CocoDataset(**options), expected)
+
+
+def test_repeated_images_orphans_and_odd_values(tmp_path):
+    images = [image("b", width=8), image(1), image(2, width=40.5), image("b"), image(3), image(4, height=31.5)]
+    annotations = [
+        *(annotation(id, owner) for id, owner in enumerate(["b", 2, 4, "nowhere"])),
+        annotation(0, "nowhere", area=7, bbox=[1, 1, 5, 5]),
+        {"id": 9, "image_id": 3, "category_id": 1, "ignore": 1},
+    ]
+    path = write(tmp_path / "odd.json", document(images, annotations))
+    for wanted in (None, FILTER):
+        assert_agree(*both(path, metainfo={"classes": ["thing"]}, filter_cfg=wanted))
+
+
+@pytest.mark.parametrize(
+    ("images", "annotations", "message"),
+    [
+        ([image(1)], [annotation(5, 1), annotation(5, 1)], r"not unique: annotations\[0\].id = 5"),
+        ([image(1), image(2)], [annotation(5, 2, bbox=[])], r"images\[1\] \(id 2\)"),
+        ([image(1)], [annotation(5, 1, area=None)], r"images\[0\]"),
+        ([{"id": 1, "file_name": "a"}], [], r"images\[0\].*height"),
+    ],
+)
+def test_bad_records_are_named_at_construction(tmp_path, images, annotations, message):
+    path = write(tmp_path / "bad.json", document(images, annotations))
+    with pytest.raises(RecordError, match=f"bad.json.*{message}"):
+        CocoDataset(ann_file=str(path), data_prefix={"img": ""})
+
+
+def test_subsets_and_copies_stay_lazy(path):
+    actual, expected = both(path, filter_cfg=FILTER)
+    subsets = [dataset.get_subset([5, 1, 2, 7]).get_subset(-3) for dataset in (actual, expected)]
+    assert_agree(*subsets)
+    assert_agree(actual, expected)
+    for dataset in (actual, expected):
+        dataset.get_subset_(6)
+    for twin in (actual, copy.deepcopy(actual), pickle.loads(pickle.dumps(actual))):
+        assert_agree(twin, expected)
+        assert b"img_path" not in pickle.dumps(twin)
+    with pytest.raises(IndexError):
+        actual.get_subset([6])
+
+
+def test_a_subclass_parses_only_what_is_read(path):
+    class Counting(CocoDataset):
+        parsed = 0
+
+        def parse_data_info(self, raw):
+            self.parsed += 1
+            return {**super().parse_data_info(raw), "extra": 1}
+
+    dataset = Counting(ann_file=str(path), data_prefix={"img": ""}, filter_cfg=FILTER, indices=[1, 2])
+    assert dataset[0]["extra"] == dataset.parsed == 1
+    with pytest.raises(TypeError, match="would not keep the edit"):
+        dataset.data_list[0]["extra"] = 2
+
+
+def test_proposals(path, tmp_path):
+    proposals = {
+        f"images/{record['file_name']}": {"bboxes": np.full((1, 4), record["id"])} for record in load(path)["images"]
+    }
+    (tmp_path / "proposals.pkl").write_bytes(pickle.dumps(proposals))
+    assert_agree(*both(path, data_root=str(tmp_path), proposal_file="proposals.pkl", filter_cfg=FILTER))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: {"type": "ConcatDataset", "datasets": [inner, {**inner, "indices": 3}]},
+        lambda inner: {"type": "RepeatDataset", "dataset": inner, "times": 2},
+        lambda inner: {"type": "ClassBalancedDataset", "dataset": inner, "oversample_thr": 0.9},
+        lambda inner: {"type": "MultiImageMixDataset", "dataset": inner, "pipeline": []},
+    ],
+)
+def test_wrappers(path, wrap):
+    init_default_scope("mmdet")
+    options = {"ann_file": str(path), "data_prefix": {"img": ""}, "filter_cfg": FILTER}
+    actual, expected = (DATASETS.build(wrap({"type": name, **options})) for name in ("LightCocoDataset", "CocoDataset"))
+    assert_agree(actual, expected)
+    assert_same(actual[len(actual) - 1], expected[len(expected) - 1])
+
+
+def test_the_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_with_pictures(tmp_path, instances())
+    (tmp_path / "config.py").write_text(*examples("mmdet.md"))
+    init_default_scope("mmdet")
+    config = Config.fromfile("config.py").train_dataloader.dataset
+    actual, expected = DATASETS.build(config), DATASETS.build({**config, "type": "CocoDataset"})
+    assert type(actual) is CocoDataset
+    assert actual[0]["inputs"].equal(expected[0]["inputs"])
+    masks = [dataset[0]["data_samples"].gt_instances.masks.masks for dataset in (actual, expected)]
+    assert masks[0].any()
+    assert_same(*masks)
