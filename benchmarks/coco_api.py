@@ -1,0 +1,149 @@
+"""The COCO class beside pycocotools, faster-coco-eval and hotcoco: time to open, memory of a worker, time of a query.
+
+    python tools/generate.py coco train.json --shuffle
+    python benchmarks/coco_api.py train.json
+
+Each contender runs in a fresh process. It opens the file, then forks a worker that runs one shuffled epoch of
+`loadAnns(getAnnIds(imgIds=i))`, as a DataLoader's does. Imports are not timed. The store and its indexes are built
+first, and the page cache is warm for all.
+
+A worker's private memory is the anonymous memory that it does not share with its parent: what it has allocated, and
+the parent's pages that it has copied by writing to them.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import redirect_stdout
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any, Callable, Dict
+
+import numpy as np
+import psutil
+
+import lightcoco
+from lightcoco._watch.sampler import sample_process
+
+MIB = 1 << 20
+RECORDS = "LightCocoDataset"
+RIVALS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}
+MODULES = {"lightcoco": "lightcoco", RECORDS: "lightcoco", **RIVALS}
+
+Figures = Dict[str, float]
+
+
+def private_anonymous() -> int:
+    """Inherited pages count in the sampler's `anonymous` while they are still shared, so take those off."""
+    process = psutil.Process()
+    shared = sum(min(mapping.anonymous, mapping.shared_dirty) for mapping in process.memory_maps(grouped=False))
+    return sample_process(process).anonymous - shared
+
+
+def in_worker(work: Callable[[], Figures]) -> Figures:
+    source, sink = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            os.write(sink, json.dumps(work()).encode())
+        except Exception:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(0)
+    os.close(sink)
+    with os.fdopen(source) as pipe:
+        answer = pipe.read()
+    os.waitpid(pid, 0)
+    return json.loads(answer)
+
+
+def measure(name: str, path: str) -> Figures:
+    opener = getattr(import_module(MODULES[name]), RECORDS if name == RECORDS else "COCO")
+    before, started = sample_process(psutil.Process()).anonymous, time.perf_counter()
+    opened: Any = opener(path)
+    seconds = time.perf_counter() - started
+    held = sample_process(psutil.Process()).anonymous - before
+    keys = np.arange(len(opened)) if name == RECORDS else np.sort(opened.getImgIds())
+    np.random.default_rng(0).shuffle(keys)
+
+    def annotations(key: int) -> list[Any]:
+        return opened[key]["annotations"] if name == RECORDS else opened.loadAnns(opened.getAnnIds(imgIds=key))
+
+    def epoch() -> Figures:
+        started = time.perf_counter()
+        count = sum(len(annotations(key)) for key in map(int, keys))
+        each = (time.perf_counter() - started) / len(keys)
+        return {"query_us": each * 1e6, "worker_mib": private_anonymous() / MIB, "annotations": count}
+
+    return {"open_s": seconds, "opened_mib": held / MIB, **in_worker(epoch)}
+
+
+def in_fresh_process(name: str, path: str) -> Figures:
+    command = [sys.executable, __file__, path, "--contender", name]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def targets(figures: dict[str, Figures]) -> list[dict[str, Any]]:
+    ours, loads = figures["lightcoco"], {name: figures[name]["open_s"] for name in RIVALS if name in figures}
+    fastest = min(loads, key=loads.__getitem__)
+    ratios = [
+        (f"Open / the fastest load ({fastest})", ours["open_s"] / loads[fastest], 0.01),
+        ("Private memory of a worker / 10 MiB", ours["worker_mib"] / 10, 1),
+        (f"Query / a {RECORDS} record", ours["query_us"] / figures[RECORDS]["query_us"], 2),
+    ]
+    return [{"target": text, "ratio": ratio, "limit": limit, "met": ratio <= limit} for text, ratio, limit in ratios]
+
+
+def print_tables(figures: dict[str, Figures], versions: dict[str, str]) -> None:
+    print("| | Open (s) | Memory after opening (MiB) | Private memory of a worker (MiB) | One image (µs) |")
+    print("|---|--:|--:|--:|--:|")
+    for name, row in figures.items():
+        label = f"{name} {versions.get(name, '')}".strip()
+        cells = f"{row['open_s']:.3g} | {row['opened_mib']:,.1f} | {row['worker_mib']:,.1f} | {row['query_us']:.1f}"
+        print(f"| {label} | {cells} |")
+    print("\n| Target | Ratio | At most | |\n|---|--:|--:|---|")
+    for row in targets(figures):
+        print(f"| {row['target']} | {row['ratio']:.3g} | {row['limit']} | {'met' if row['met'] else 'missed'} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", help="a COCO file with integer image ids")
+    parser.add_argument("--repeats", type=int, default=3, help="the median is reported (default: 3)")
+    parser.add_argument("--json", type=Path, metavar="OUT", help="also write every run's figures here")
+    parser.add_argument("--contender", choices=MODULES, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.contender:
+        with redirect_stdout(None):  # pycocotools prints its progress
+            result = measure(options.contender, options.file)
+        print(json.dumps(result))
+        return
+
+    len(lightcoco.COCO(options.file).anns)  # converts, and builds the index of ids
+    names = [name for name, module in MODULES.items() if find_spec(module)]
+    for name in MODULES.keys() - names:
+        print(f"{name} is not installed, so it is left out.", file=sys.stderr)
+    runs: dict[str, list[Figures]] = {name: [] for name in names}
+    for _ in range(options.repeats):
+        for name in names:
+            runs[name].append(in_fresh_process(name, options.file))
+    figures = {name: {key: median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
+    counts = {name: row["annotations"] for name, row in figures.items() if name != RECORDS}
+    if len(set(counts.values())) > 1:
+        sys.exit(f"The contenders served different numbers of annotations: {counts}")
+    versions = {"lightcoco": lightcoco.__version__, **{name: version(name) for name in RIVALS if name in names}}
+    print_tables(figures, versions)
+    if options.json:
+        report = {"versions": versions, "runs": runs, "medians": figures, "targets": targets(figures)}
+        options.json.write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
