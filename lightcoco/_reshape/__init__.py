@@ -1,0 +1,1 @@
+"""Making new datasets from parts of others."""

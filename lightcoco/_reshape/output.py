@@ -1,0 +1,105 @@
+"""Writing a new dataset, as JSON or as a store."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any, BinaryIO, Callable, Dict, Iterable, Iterator, List, Union
+
+import numpy as np
+
+from lightcoco._convert import limits
+from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.pool import default_workers
+from lightcoco._convert.source import SUFFIX, Source
+from lightcoco._store import files
+from lightcoco._store.block import Block
+from lightcoco._store.export import write_array
+from lightcoco._store.manifest import TABLES
+from lightcoco._store.orders import as_array, file_order
+from lightcoco._store.reader import Store
+
+SUFFIXES = (".json", SUFFIX)
+_TEXT_BYTES = 8 * limits.MIB
+_WORKERS = 2  # more would take the whole command past 400 MiB
+
+Pieces = Iterable[List[bytes]]
+Members = Dict[str, Union[bytes, memoryview, Pieces]]  # each top-level value as JSON, or as its elements' JSON
+Reader = Callable[[Block, np.ndarray], List[bytes]]
+
+
+def image_texts(block: Block, rows: np.ndarray) -> list[bytes]:
+    return [block.image_text(row).tobytes() for row in rows.tolist()]
+
+
+def texts(store: Store, table: str, read: Reader, keep: np.ndarray | None = None) -> Iterator[list[bytes]]:
+    """What `read` gives for the rows that `keep` marks, in the file's order. Other rows are never touched."""
+    order = file_order(store, table)
+    unpacked = store.size * (4 if store.contents.compression == "zstd" else 1)
+    step = min(max(_TEXT_BYTES * len(order) // unpacked, 1), 1 << 16)
+    for low in range(0, len(order), step):
+        rows = as_array(order[low : low + step])
+        rows = rows if keep is None else rows[keep[rows]]
+        piece = [b""] * len(rows)
+        for block, local, places in store.by_block(rows, table):
+            for place, text in zip(places.tolist(), read(block, local)):
+                piece[place] = text
+            block.release()
+        yield piece
+
+
+def member_texts(store: Store) -> dict[str, memoryview]:
+    """The JSON of each top-level value. The two tables are empty."""
+    skeleton = memoryview(store.skeleton.mapping).cast("B")
+    return {member.key: skeleton[member.start : member.end] for member in store.contents.members}
+
+
+def tables_of(store: Store) -> list[str]:
+    return [table for table in TABLES if getattr(store.contents, table) is not None]
+
+
+def encoded(value: Any) -> bytes:
+    return json.dumps(value).encode()
+
+
+def write_dataset(output: Path, members: Members, top_level: str, made_by: str) -> None:
+    if output.suffix.lower() != SUFFIX:
+        with files.replacing(output) as file:
+            _write_document(file, members, top_level)
+        return
+    with tempfile.TemporaryDirectory(prefix=".lightcoco-", dir=output.parent) as scratch:
+        source = _Scratch(Path(scratch, f"{output.stem}.json"), made_by)
+        with open(source.path, "wb") as file:
+            _write_document(file, members, top_level)
+        workers = min(default_workers(), _WORKERS) if source.size() >= 4 * limits.MIB else None
+        ensure_store(source, output, Options(workers, force=True))
+
+
+def _write_document(file: BinaryIO, members: Members, top_level: str) -> None:
+    def write(value: bytes | memoryview | Pieces) -> None:
+        if isinstance(value, (bytes, memoryview)):
+            file.write(value)
+        else:
+            write_array(file, value)
+
+    if top_level == "list":
+        write(members["annotations"])
+        return
+    file.write(b"{")
+    for index, (key, value) in enumerate(members.items()):
+        file.write(b", " * bool(index) + encoded(key) + b": ")
+        write(value)
+    file.write(b"}")
+
+
+class _Scratch(Source):
+    """A file that is gone once it is converted, so the manifest says what made the store instead."""
+
+    def __init__(self, path: Path, made_by: str) -> None:
+        super().__init__(path)
+        self._made_by = made_by
+
+    @property
+    def absolute_name(self) -> str:
+        return self._made_by
