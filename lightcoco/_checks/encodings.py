@@ -1,0 +1,68 @@
+"""Reading masks and words that may be malformed."""
+
+from __future__ import annotations
+
+import string
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from lightcoco._store.reader import Store
+
+_WORDS_TO_GUESS_FROM = 2000
+# By voc_size. The next code stands for any other character, and the one after it, voc_size, for padding.
+_ALPHABETS = {96: "".join(map(chr, range(32, 127))), 37: string.ascii_lowercase + string.digits}
+
+
+def run_lengths(counts: Any) -> np.ndarray | None:
+    """The runs of an RLE's `counts`, or None if it is malformed. pycocotools trusts them, and may crash."""
+    if isinstance(counts, str):
+        runs = _unpacked(counts)
+    elif isinstance(counts, list) and all(type(run) in (int, float) and 0 <= run < 2**32 for run in counts):
+        runs = np.array(counts, np.int64)
+    else:
+        return None
+    return None if runs is None or (runs < 0).any() else runs
+
+
+def _unpacked(text: str) -> np.ndarray | None:
+    """Five bits a character, the lowest first. From the fourth on, a run is stored less the run two before it."""
+    codes = np.frombuffer(text.encode("ascii", "backslashreplace"), np.uint8).astype(np.int64) - ord("0")
+    if not text or not text.isascii() or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+        return None
+    (ends,) = np.nonzero(codes & 32 == 0)
+    widths = np.diff(ends, prepend=-1)
+    if widths.max() > 7:
+        return None
+    starts = ends + 1 - widths
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, widths)), starts)
+    runs -= (codes[ends] >> 4) << 5 * widths  # the last character's top bit is the sign
+    runs[1::2], runs[2::2] = np.cumsum(runs[1::2]), np.cumsum(runs[2::2])
+    return runs
+
+
+def guess_voc_size(store: Store) -> int | None:
+    """Words are padded with voc_size, so it is the code that most end in twice. DeepSolo++ pads with 0 instead."""
+    if "rec" not in store.annotations.fields:
+        return None
+    annotations = (
+        each for block in store.scan() for row in range(block.records.count) for each in block.annotations_of(row)
+    )
+    words = islice((each["rec"] for each in annotations if "rec" in each), _WORDS_TO_GUESS_FROM)
+    paddings = Counter(
+        rec[-1] for rec in words if type(rec) is list and len(rec) > 1 and type(rec[-1]) is int and rec[-1] == rec[-2]
+    )
+    return next((code for code, _ in paddings.most_common(1) if code > 0), None)
+
+
+def decoded(rec: Any, voc_size: int | None) -> str:
+    """A word as text; or as its codes, if the alphabet is not known."""
+    if not isinstance(rec, list):
+        return str(rec)
+    codes = [code for code in rec if code != (voc_size or 0)]
+    alphabet = _ALPHABETS.get(voc_size or 0)
+    if alphabet is None:
+        return " ".join(map(str, codes))
+    return "".join(alphabet[code] if type(code) is int and 0 <= code < len(alphabet) else "\ufffd" for code in codes)

@@ -1,0 +1,45 @@
+"""Every kind of finding that `validate` adds to the converter's warnings, which are all errors. See docs/tools.md."""
+
+from __future__ import annotations
+
+# What stops training or evaluation, or feeds them wrong targets.
+ERRORS = {
+    "missing-table": 'a table is absent or is not a list. A dataset has the lists "images" and "categories"',
+    "bad-category": "categories are not objects with an id and a name. Give each both",
+    "missing-image-id": "images have no usable id, so no annotation can refer to them. Give each a number or a string",
+    "mixed-id-types": "ids are strings while others are numbers, so they cannot be sorted. Use one type",
+    "missing-file-name": "images have no file_name, so they cannot be loaded. Add it",
+    "bad-image-size": "images lack a whole, positive width or height. Set both from the image file",
+    "missing-category": "annotations have no usable category_id while others do. Add it",
+    "box-not-numbers": "boxes are not four numbers. Write [x, y, width, height], without quotes",
+    "box-not-finite": "boxes hold NaN or Infinity, which makes the loss NaN. Correct or remove them",
+    "box-negative": "boxes have a negative width or height. Write [x, y, width, height], from the top left corner",
+    "bad-segmentation": (
+        "segmentations are neither polygons nor RLE. Write finite numbers as [[x, y, ...]], wrapping a flat polygon "
+        "in a list, or RLE with counts and size"
+    ),
+    "odd-polygon": "annotations have a polygon with an odd number of coordinates. Write x and y for each point",
+    "rle-size": "masks are RLE whose size or runs do not match the image. Encode them at [height, width]",
+    "keypoint-count": "annotations do not have three finite numbers for each of their category's keypoints. Pad with 0",
+    "bad-curve": "annotations have no bezier_pts of 16 finite numbers. Correct or remove them",
+    "rec-length": "annotations have no rec of the usual length, so a batch cannot be stacked. Pad all to one length",
+    "rec-vocabulary": "annotations have a rec with codes outside the vocabulary. Encode them again, or check voc_size",
+    "missing-file": "image files do not exist. Check the root and file_name",
+    "unreadable-file": "image files cannot be opened as images. Download or write them again",
+    "file-size-differs": "image files have another size than their record, after EXIF rotation. Correct the record",
+}
+
+# What official files have too, or what only some tools mind.
+WARNINGS = {
+    "no-annotations": "the file has no annotations. That suits a test set, and nothing else",
+    "backslash-in-file-name": "file names hold a backslash, which separates folders only on Windows. Use /",
+    "missing-annotation-id": "annotations have no id, so pycocotools cannot load the file. Number them from 1",
+    "annotation-id-zero": "annotations have the id 0, whose matches COCOeval scores as unmatched. Number them from 1",
+    "missing-area": "annotations with a box have no finite area, which COCOeval needs. Add it",
+    "ignored-annotation": "annotations set ignore, which detectron2 refuses and COCOeval overwrites. Use iscrowd",
+    "missing-box": "annotations have no bbox while others do. Add it, or remove them",
+    "box-empty": "boxes have no width or no height, so training drops them. Correct or remove them",
+    "box-outside-image": "boxes reach more than a pixel outside their image. Clip them, or check the image's size",
+    "short-polygon": "annotations have a polygon of fewer than three points, which training drops. Remove it",
+    "num-keypoints": "annotations have a num_keypoints that is not the number of labelled points. Count them again",
+}
