@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     mapped: int  # resident pages of files and shared memory
     descriptors: int
     descriptor_limit: int
+    private: int  # heap and stacks that no other process shares: leaks and copy-on-write both show here
 
 
 def sample_process(process: psutil.Process) -> Sample:
@@ -38,6 +39,7 @@ def sample_process(process: psutil.Process) -> Sample:
         mapped=sizes["Rss"] - sizes["Anonymous"],
         descriptors=process.num_fds(),
         descriptor_limit=process.rlimit(psutil.RLIMIT_NOFILE)[0],
+        private=min(sizes["Private_Dirty"], sizes["Anonymous"]),
     )
 
 
