@@ -8,10 +8,10 @@ import sys
 from typing import Sequence
 
 from lightcoco import LightCocoError, __version__
-from lightcoco._cli import convert, info, run, stores
+from lightcoco._cli import convert, info, reshape, run, show, stores, validate, watch
 from lightcoco._cli.output import printable
 
-_COMMANDS = (convert, info, run, stores)
+_COMMANDS = (convert, info, validate, show, reshape, run, watch, stores)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

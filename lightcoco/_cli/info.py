@@ -8,17 +8,20 @@ from typing import Any
 from lightcoco._cli.options import PATH_HELP, add_command
 from lightcoco._cli.output import megabytes, say, say_json
 
+_LISTED, _BAR = 100, 24
+
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "info", run, "describe a dataset", "lightcoco info train.lightcoco")
+    parser = add_command(commands, "info", run, "describe a dataset", "lightcoco info train.json --plot train.png")
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("--plot", metavar="FILE", help="draw the histograms, as .png, .svg or .pdf")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
     from lightcoco._inspect.info import info
 
-    report = info(options.path)
+    report = info(options.path, plot=options.plot)
     if options.json:
         say_json(report)
         return
@@ -28,4 +31,30 @@ def run(options: argparse.Namespace) -> None:
         total, fields = report[table]["count"], report[table]["fields"]
         names = ", ".join(name if count == total else f"{name} (in {count:,})" for name, count in fields.items())
         say(f"{table:12} {total:,}: {names}")
-    say(f"categories   {len(report['categories']):,}: {', '.join(str(each['name']) for each in report['categories'])}")
+    counts, sizes = report["annotations_per_image"], report["box_sizes"]
+    if counts["histogram"]:
+        say("per image    min {min:,}, median {median:g}, mean {mean:,.1f}, max {max:,} annotations".format(**counts))
+        if counts["min"] == 0:
+            say(f"             {counts['histogram'][0][1]:,} images have none")
+    if sizes["histogram"]:
+        say(
+            "boxes        {small:,} small (under 32x32), {medium:,} medium, {large:,} large (from 96x96)".format(
+                **sizes
+            )
+        )
+    say(f"categories   {len(report['categories']):,}")
+    _histogram(report["categories"])
+
+
+def _histogram(categories: list[dict[str, Any]]) -> None:
+    from lightcoco._inspect.figures import one_line
+
+    largest = sorted(categories, key=lambda category: -category["annotations"])[:_LISTED]
+    if largest:
+        say(f"  {'id':>8}  {'name':24} {'images':>10} {'annotations':>12}")
+    for each in largest:
+        bar = "#" * -(-_BAR * each["annotations"] // max(largest[0]["annotations"], 1))
+        names = f"{one_line(each['id'], 20):>8}  {one_line(each['name'], 24):24}"
+        say(f"  {names} {each['images']:10,} {each['annotations']:12,}  {bar}".rstrip())
+    if len(categories) > _LISTED:
+        say(f"  and {len(categories) - _LISTED:,} smaller ones, which --json lists")

@@ -1,0 +1,109 @@
+"""`lightcoco subset`, `lightcoco split` and `lightcoco merge`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import lightcoco
+from lightcoco._cli.options import PATH_HELP, add_command, positive_integer
+from lightcoco._cli.output import say, say_json
+from lightcoco._errors import LightCocoError
+
+_OUTPUT_HELP = "NAME.json for JSON, or NAME.lightcoco for a store"
+_JSON_HELP = "print the report as JSON"
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(
+        commands,
+        "subset",
+        subset,
+        "keep some categories or images",
+        "lightcoco subset train.json --category cat --category dog --sample 500 -o pets.json",
+    )
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("-o", "--output", required=True, help=_OUTPUT_HELP)
+    parser.add_argument("--category", action="append", metavar="NAME", help="a name or id to keep; may be repeated")
+    parser.add_argument("--id", action="append", dest="ids", metavar="ID", help="an image to keep; may be repeated")
+    parser.add_argument("--ids-from", metavar="FILE", help="keep the images that this file lists, one id a line")
+    parser.add_argument("--sample", type=positive_integer, metavar="N", help="keep N random images of those left")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the sample (default: 0)")
+    parser.add_argument("--json", action="store_true", help=_JSON_HELP)
+
+    parser = add_command(
+        commands,
+        "split",
+        split,
+        "deal the images out into parts, at random",
+        "lightcoco split all.json train.json=0.9 val.json=0.1",
+    )
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("parts", nargs="+", type=_part, metavar="OUTPUT=FRACTION", help=_OUTPUT_HELP)
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument("--json", action="store_true", help=_JSON_HELP)
+
+    parser = add_command(
+        commands,
+        "merge",
+        merge,
+        "join datasets, matching categories by name and renumbering ids that collide",
+        "lightcoco merge monday.json tuesday.json -o week.json",
+    )
+    parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("-o", "--output", required=True, help=_OUTPUT_HELP)
+    parser.add_argument("--json", action="store_true", help=_JSON_HELP)
+
+
+def subset(options: argparse.Namespace) -> None:
+    ids = options.ids
+    if options.ids_from:
+        lines = Path(options.ids_from).read_text("utf-8-sig", "replace").splitlines()
+        ids = [*(ids or ()), *filter(None, map(str.strip, lines))]
+    report = lightcoco.subset(
+        options.path,
+        options.output,
+        categories=options.category,
+        image_ids=ids,
+        sample=options.sample,
+        seed=options.seed,
+    )
+    _print(report, [_written(report)], options)
+
+
+def split(options: argparse.Namespace) -> None:
+    outputs = dict(options.parts)
+    if len(outputs) < len(options.parts):
+        raise LightCocoError("an output is named twice. Give each part its own name.")
+    reports = lightcoco.split(options.path, outputs, seed=options.seed)
+    _print(reports, list(map(_written, reports)), options)
+
+
+def merge(options: argparse.Namespace) -> None:
+    report = lightcoco.merge(options.paths, options.output)
+    changes = f"  new ids for {_counts(report['renumbered'])}: see {report['mapping']}"
+    _print(report, [_written(report), changes], options)
+
+
+def _part(text: str) -> tuple[str, float]:
+    name, _, fraction = text.rpartition("=")
+    try:
+        return name, float(fraction)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a fraction, such as val.json=0.1") from None
+
+
+def _counts(counts: dict[str, Any]) -> str:
+    return "{images:,} images, {annotations:,} annotations, {categories:,} categories".format(**counts)
+
+
+def _written(report: dict[str, Any]) -> str:
+    return f"Wrote {report['path']}: {_counts(report)}"
+
+
+def _print(report: Any, lines: list[str], options: argparse.Namespace) -> None:
+    if options.json:
+        say_json(report)
+    else:
+        say("\n".join(lines))
