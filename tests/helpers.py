@@ -2,12 +2,15 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 
+import lightcoco
 from lightcoco._convert.api import Options, ensure_store
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.source import Source
@@ -92,4 +95,38 @@ def python(*arguments, status=0, timeout=300, **options):
 def cli(*arguments, **options):
     result = python("-m", "lightcoco", *arguments, **options)
     assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def joined(content):
+    """What format="coco" serves, by pycocotools' rule."""
+    by_image = {}
+    for each in content.get("annotations", ()):
+        by_image.setdefault(each["image_id"], []).append(each)
+    return [{**each, "annotations": by_image.get(each["id"], [])} for each in content["images"]]
+
+
+def assert_exports_equal(store, expected):
+    output = store.with_name("exported.json")
+    lightcoco.export(store, output)
+    assert_same(load(output), expected, key_order=True)
+
+
+def many(count, tag="a"):
+    """A document whose annotations are not grouped by image."""
+    annotations = [annotation(n, n * 7 % count, tag=tag) for n in range(3 * count)]
+    return document(map(image, range(count)), annotations)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
     return result

@@ -125,7 +125,9 @@ def test_building_a_loader_reads_one_record_at_most(files):
 
 def test_repeat_factors_are_exactly_detectron2s(files):
     lazy, listed = (get_detection_dataset_dicts(register([r, r], files), False) for r in (register_lazy, register_list))
-    actual, expected = (RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(d, 0.9) for d in (lazy, listed))
+    actual, expected = (
+        RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(d, 0.9) for d in (lazy, listed)
+    )
     assert len(expected.unique()) > 2
     assert_same(actual.numpy(), expected.numpy())
 

@@ -1,11 +1,10 @@
 """`lightcoco run` on scripts that know nothing of lightcoco."""
 
 import os
-import socket
 from importlib.util import find_spec
 
 import pytest
-from helpers import ENVIRONMENT, ROOT, annotation, assert_same, cli, document, image, load, python, write
+from helpers import ENVIRONMENT, ROOT, annotation, assert_same, cli, document, free_port, image, load, python, write
 
 SCRIPTS = ROOT / "tests" / "scripts"
 needs_detectron2 = pytest.mark.skipif(find_spec("detectron2") is None, reason="needs detectron2")
@@ -14,7 +13,9 @@ needs_detectron2 = pytest.mark.skipif(find_spec("detectron2") is None, reason="n
 def test_the_script_runs_as_under_python(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import os; os.environ['SEEN'] = 'yes'")
     script = tmp_path / "script.py"
-    script.write_text("import os, sys; print(__name__, sys.argv[1:], os.environ['SEEN'], 'numpy' in sys.modules); exit(3)")
+    script.write_text(
+        "import os, sys; print(__name__, sys.argv[1:], os.environ['SEEN'], 'numpy' in sys.modules); exit(3)"
+    )
     paths = {"PYTHONPATH": os.pathsep.join([ENVIRONMENT["PYTHONPATH"], str(tmp_path)])}
     for command in ([script], ["-m", "script"]):
         result = cli("run", *command, "--pycocotools", "-m", "a b", "$HOME", status=3, env=paths)
@@ -49,7 +50,7 @@ def test_training_on_two_ranks_gives_the_same_losses_and_scores(tmp_path):
     python(SCRIPTS / "train_tiny.py", tmp_path, "plain")
     expected = [load(tmp_path / f"rank{rank}.json") for rank in range(2)]
     assert expected[0]["kinds"] == ["list", "pycocotools"] and expected[0]["scores"]["bbox"]["AP50"] > 0
-    result = cli("run", SCRIPTS / "train_tiny.py", tmp_path, "served")
+    result = python("-m", "lightcoco", "run", SCRIPTS / "train_tiny.py", tmp_path, "served")
     for rank, report in enumerate(expected):
         assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["LightCocoDataset", "lightcoco"]})
     assert result.stderr.count("serving 'scenes' from") == 1
@@ -61,11 +62,8 @@ def test_only_datasets_with_equal_records_are_taken_over_also_under_torchrun(tmp
     write(tmp_path / "scenes.json", document(map(image, range(1000)), annotations))
     python(SCRIPTS / "forked_loaders.py", tmp_path)
     expected = load(tmp_path / "rank.json")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = ["torchrun", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={port}"]
-    log = cli("run", *torchrun, SCRIPTS / "forked_loaders.py", tmp_path).stderr
+    torchrun = ["torchrun", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    log = python("-m", "lightcoco", "run", *torchrun, SCRIPTS / "forked_loaders.py", tmp_path).stderr
     for name in ("plain", "partial"):
         expected[name]["kind"] = "LightCocoDataset"
         assert f"serving {name!r}" in log

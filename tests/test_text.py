@@ -35,7 +35,9 @@ def test_the_original_loaders_values(name, shared, corpus_file):
     expected = load(shared / "expected" / name)
     options = {{"voc_size_cfg": "voc_size", "num_pts_cfg": "num_points"}[k]: v for k, v in expected["options"].items()}
     path, format = corpus_file(expected["source"]), FORMATS[name.split("-")[0]]
-    dataset = LightCocoDataset(path, expected["image_root"], format=format, dataset_name=expected["dataset_name"], **options)
+    dataset = LightCocoDataset(
+        path, expected["image_root"], format=format, dataset_name=expected["dataset_name"], **options
+    )
     records = list(dataset)
     assert [record["image_id"] for record in records] == expected["image_ids"]
     assert [len(record["annotations"]) for record in records] == expected["instances"]

@@ -8,10 +8,11 @@ import sys
 from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, Union
+from typing import Any, Callable, NamedTuple, Sequence, Union
 
 from lightcoco._checks.findings import find_hazards
 from lightcoco._convert import limits
+from lightcoco._convert.combine import Collection
 from lightcoco._convert.freshness import open_if_current, store_places
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Sizes
@@ -44,7 +45,7 @@ class Outcome(NamedTuple):
 
 
 def convert(
-    source: PathLike,
+    source: PathLike | Sequence[PathLike],
     output: PathLike | None = None,
     *,
     workers: int | None = None,
@@ -56,7 +57,7 @@ def convert(
     """Convert a COCO-style file, unless its store is up to date, and return the store's path.
 
     Args:
-        source: A `.json` or `.json.gz` file, or `archive.zip::member.json`. With `combine`, a folder or a glob.
+        source: A `.json` or `.json.gz` file, or `archive.zip::member.json`. With `combine`, a folder, a glob or a list.
         output: The store. By default beside the source, or in the cache directory if that folder is read-only.
         workers: Worker processes; by default the usable cores, at most 4. With `executor`, how many it has.
         compression: "zstd" or "none". By default that of the existing store, else none.
@@ -80,8 +81,10 @@ def verify(path: PathLike) -> None:
     verify_store(existing_store(path))
 
 
-def source_named(name: PathLike, combine: bool) -> Source:
-    return Source(name)
+def source_named(name: Any, combine: bool) -> Source:
+    if not combine:
+        return Source(name)
+    return Collection([name] if isinstance(name, (str, os.PathLike)) else list(name))
 
 
 def existing_store(path: PathLike) -> Path:
@@ -119,6 +122,7 @@ def ensure_store(source: Source, output: PathLike | None, options: Options) -> O
     target = next(filter(cache.is_writable, places), places[-1])
     try:
         if store := current(places):
+            publish.clear_debris(store.path)  # a converter may have died just after it published
             return Outcome(store, converted=False)
         with publish.claim(target, f"convert {source.name}"):
             if store := current([target]):

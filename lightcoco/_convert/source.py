@@ -105,6 +105,11 @@ class Source:
             head = file.read(4)
         return not self.member and not head.startswith((b"\x1f\x8b", b"PK\x03\x04")) and _is_utf8(head)
 
+    def read_whole(self) -> bytes:
+        text = io.BytesIO()
+        self.unpack(text)
+        return text.getvalue()
+
     def unpack(self, target: IO[bytes]) -> None:
         """Write the JSON as UTF-8."""
         try:

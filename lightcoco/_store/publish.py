@@ -94,6 +94,8 @@ def publish(staged: Path, contents: Contents, origin: Origin, warnings: list[Fin
 
 def clear_debris(store: Path) -> None:
     """Remove what dead converters left, and all generations but the current and the previous one."""
+    if not cache.is_writable(store):
+        return
     generations = [name for name in os.listdir(store) if GENERATION.fullmatch(name)]
     if _clear_staging(store):
         return  # a live converter may be about to publish one of them

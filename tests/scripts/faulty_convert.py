@@ -1,0 +1,54 @@
+"""faulty_convert.py FILE FAULT [N]: convert in small pieces under a fault, then print a digest of the records.
+
+kill N     SIGKILL just before the Nth change to the file system
+blind      locks exclude nobody, as with NFS's local_lock across nodes
+refused    locks are unsupported, as with Lustre's noflock
+full N     no file may grow past N bytes
+workers N  no fault, and N worker processes
+"""
+
+import errno
+import fcntl
+import hashlib
+import itertools
+import logging
+import os
+import resource
+import signal
+import sys
+
+from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.limits import Sizes
+from lightcoco._convert.source import Source
+from lightcoco._store.orders import texts_in_file_order
+
+path, fault, number = sys.argv[1], sys.argv[2], int(sys.argv[3]) if len(sys.argv) > 3 else 0
+changes = itertools.count(1)
+
+
+def kill_before_change(event, arguments):
+    writes = event == "open" and arguments[2] & os.O_CREAT
+    if (writes or event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir")) and next(changes) == number:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def unsupported(*arguments):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+
+if fault == "kill":
+    sys.dont_write_bytecode = True
+    sys.addaudithook(kill_before_change)
+elif fault in ("blind", "refused"):
+    fcntl.flock = unsupported if fault == "refused" else lambda *arguments: None
+elif fault == "full":
+    resource.setrlimit(resource.RLIMIT_FSIZE, (number, number))
+
+logging.basicConfig()
+print("ready", flush=True)
+sys.stdin.read()
+size = max(os.path.getsize(path) // 4, 1) if fault != "workers" else 20_000
+options = Options(sizes=Sizes(size, 2 * size, 2 * size), workers=number if fault == "workers" else None)
+store, converted = ensure_store(Source(path), None, options)
+texts = [text for piece in texts_in_file_order(store, "annotations") for text in piece]
+print(converted, hashlib.sha256(b"".join(texts)).hexdigest())

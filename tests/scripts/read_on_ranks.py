@@ -1,0 +1,36 @@
+"""read_on_ranks.py FILE OUT RANKS: spawned gloo ranks with two workers each read one epoch, and save what they saw.
+
+Under torchrun, leave out RANKS.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from torch.utils.data import DataLoader
+
+import lightcoco
+
+
+def read(rank=None, ranks=None):
+    out = Path(sys.argv[2])
+    placement = {} if rank is None else {"init_method": f"file://{out}/rendezvous", "rank": rank, "world_size": ranks}
+    torch.distributed.init_process_group("gloo", **placement)
+    rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    dataset = lightcoco.LightCocoDataset(sys.argv[1], format="coco")
+    order = torch.randperm(len(dataset), generator=torch.Generator().manual_seed(0))[rank::ranks].tolist()
+    loader = DataLoader(
+        dataset, 8, sampler=order, num_workers=2, collate_fn=lightcoco.collate, multiprocessing_context="fork"
+    )
+    seen = {"store": str(dataset.path), "records": [record for batch in loader for record in batch]}
+    (out / f"rank{rank}.json").write_text(json.dumps(seen))
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 3:
+        torch.multiprocessing.spawn(read, (int(sys.argv[3]),), nprocs=int(sys.argv[3]))
+    else:
+        read()

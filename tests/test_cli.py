@@ -1,0 +1,62 @@
+"""`lightcoco convert` and `export` as a user sees them."""
+
+import os
+import pty
+import signal
+from contextlib import suppress
+
+from helpers import annotation, cli, document, image, load, many, python, start, wait_until, write
+
+import lightcoco
+
+
+def test_convert_then_again_then_export(tmp_path):
+    write(tmp_path / "train_96voc.json", many(9))
+    lines = cli("convert", "train_96voc.json", cwd=tmp_path).stdout.splitlines()
+    assert lines[0].startswith("Wrote train_96voc.lightcoco in ") and "9 images, 27 annotations" in lines[1]
+    scope = {"lightcoco": lightcoco}
+    exec(lines[-1][len("Next: ") :].replace("train_96voc", str(tmp_path / "train_96voc")), scope)
+    assert len(scope["dataset"]) == 9
+    assert "is up to date; nothing to do" in cli("convert", "train_96voc.json", cwd=tmp_path).stdout
+    assert "Wrote" in cli("convert", "train_96voc.json", "--force", cwd=tmp_path).stdout
+    cli("export", "train_96voc.lightcoco", "-o", "out.json", cwd=tmp_path)
+    assert load(tmp_path / "out.json") == many(9)
+
+
+def test_one_bad_file_among_several(tmp_path):
+    (tmp_path / "bad.json").write_text('{"images": [')
+    write(tmp_path / "good.json", many(2))
+    result = cli("convert", "bad.json", "good.json", cwd=tmp_path, status=1)
+    assert result.stderr.startswith("lightcoco: error: bad.json: byte 12") and "Wrote good.lightcoco" in result.stdout
+    assert sorted(os.listdir(tmp_path)) == ["bad.json", "good.json", "good.lightcoco"]
+    assert "-o names one store" in cli("convert", "bad.json", "good.json", "-o", "x", cwd=tmp_path, status=1).stderr
+
+
+def test_text_from_a_file_stays_text_under_any_locale(tmp_path):
+    path = write(tmp_path / "a\x1b[2J.json", document([image(1)], [annotation(1, "猫\x1b[31m")]))
+    stdout = cli("convert", path, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}).stdout
+    assert "\x1b" not in stdout and r"\u732b\x1b[31m" in stdout
+
+
+def test_progress_shows_only_on_a_terminal(tmp_path):
+    path, (screen, terminal) = write(tmp_path / "a.json", many(9)), pty.openpty()
+    assert cli("convert", path).stderr == ""
+    python("-m", "lightcoco", "convert", path, "--force", stderr=terminal, env={"TQDM_NCOLS": "80", "TQDM_NROWS": "9"})
+    os.close(terminal)
+    with suppress(OSError), open(screen, "rb", buffering=0) as file:
+        shown = file.read(4096)
+    assert b"Converting 'a.json'" in shown
+
+
+def test_ctrl_c(tmp_path):
+    process = start("-m", "lightcoco", "convert", write(tmp_path / "a.json", many(20_000)))
+    wait_until(lambda: list(tmp_path.glob("*/.staging-*/*.run")))
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate(timeout=60)[1], process.returncode) == ("lightcoco: interrupted\n", 130)
+    assert os.listdir(tmp_path) == ["a.json"]
+
+
+def test_no_framework_is_imported(tmp_path):
+    script = "import sys; from lightcoco._cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    modules = python("-c", script, "convert", write(tmp_path / "a.json", many(2))).stdout.split()
+    assert "pyarrow" in modules and not {"torch", "detectron2", "pandas"} & set(modules)

@@ -1,0 +1,139 @@
+"""Races, kills and full disks, with real processes."""
+
+import hashlib
+import json
+import logging
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from helpers import ROOT, assert_exports_equal, joined, many, start, wait_until, write
+
+import lightcoco
+from lightcoco import LightCocoDataset, StoreError
+from lightcoco._store import locking
+
+OLD, NEW = many(40, "old"), many(40, "new")
+
+
+def converters(path, *fault, count=1):
+    """Processes that begin to convert at the same moment."""
+    script = ROOT / "tests/scripts/faulty_convert.py"
+    processes = [start(script, path, *fault, stdin=subprocess.PIPE) for _ in range(count)]
+    for process in processes:
+        assert process.stdout.readline() == "ready\n"
+    for process in processes:
+        process.stdin.close()
+        process.stdin = None
+    return processes
+
+
+def digest(content):
+    return hashlib.sha256("".join(map(json.dumps, content["annotations"])).encode()).hexdigest()
+
+
+def assert_next_run_cleans_up(path, content):
+    store = lightcoco.convert(path)
+    assert_exports_equal(store, content)
+    lightcoco.verify(store)
+    assert not list(store.glob(".staging-*")) and len(list(store.glob("g-*"))) <= 2
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.mark.parametrize("locks", ["working", "blind", "refused"])
+def test_sixteen_processes_open_one_file(tmp_path, locks):
+    path = write(tmp_path / "a.json", content := many(2000))
+    outputs = [process.communicate(timeout=120) for process in converters(path, locks, count=16)]
+    assert [stdout.split()[1:] for stdout, _ in outputs] == [[digest(content)]] * 16, outputs
+    converted = sum(stdout.startswith("True") for stdout, _ in outputs)
+    assert converted == 1 if locks == "working" else converted > 1
+    assert_next_run_cleans_up(path, content)
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_a_kill_before_any_change_to_the_file_system(tmp_path, older):
+    outcomes = set()
+    for point in range(1 + older, 200, 2):
+        path = tmp_path / f"{point}.json"
+        if older:
+            lightcoco.convert(write(path, many(3)))
+            lightcoco.convert(write(path, OLD))
+        (process,) = converters(write(path, NEW), "kill", point)
+        _, stderr = process.communicate(timeout=60)
+        if process.returncode == 0:
+            break
+        assert process.returncode == -signal.SIGKILL, stderr
+        try:
+            records = list(LightCocoDataset(path.with_suffix(".lightcoco"), format="coco"))
+        except StoreError:
+            outcomes.add("nothing")
+        else:
+            outcomes.add({repr(joined(OLD)): "old", repr(joined(NEW)): "new"}[repr(records)])
+        assert_next_run_cleans_up(path, NEW)
+    assert process.returncode == 0 and outcomes == {"old" if older else "nothing", "new"}
+
+
+@pytest.mark.parametrize("stage", ["*.run", "*.arrow"])
+@pytest.mark.parametrize("victim", ["converter", "worker", "ctrl-c"])
+def test_a_kill_among_workers_leaves_no_process_and_a_waiter_carries_on(tmp_path, victim, stage):
+    path = write(tmp_path / "a.json", OLD)
+    store = lightcoco.convert(path)
+    write(path, content := many(9000))
+    (process,) = converters(path, "workers", 2)
+    wait_until(lambda: len(list(store.glob(f".staging-*/{stage}"))) > 2)
+    workers = psutil.Process(process.pid).children()
+    assert len(workers) == 2
+    for worker in workers:
+        worker.suspend()
+    (waiter,) = converters(path, "working")
+    assert f"waiting for another process to convert {path}" in waiter.stderr.readline()
+    assert list(LightCocoDataset(store, format="coco")) == joined(OLD)
+    os.kill(
+        workers[0].pid if victim == "worker" else process.pid, signal.SIGINT if victim == "ctrl-c" else signal.SIGKILL
+    )
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.resume()
+    _, stderr = process.communicate(timeout=60)
+    assert process.returncode != 0 and (victim != "worker" or "a conversion worker ended with status -9" in stderr)
+    wait_until(lambda: all(map(has_ended, workers)))
+    assert waiter.communicate(timeout=60)[0].split() == ["True", digest(content)]
+    assert not list(store.glob(".staging-*"))
+
+
+@pytest.mark.parametrize("limit", [100, 4000, 8000])
+def test_a_write_that_fails_keeps_the_older_store(tmp_path, limit):
+    store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
+    (process,) = converters(write(path, NEW), "full", limit)
+    assert f"StoreError: {path}: cannot write {store}: File too large" in process.communicate(timeout=60)[1]
+    assert not list(store.glob(".staging-*"))
+    assert_exports_equal(store, OLD)
+    assert_next_run_cleans_up(path, NEW)
+
+
+def test_a_lock_whose_holder_hangs_is_given_up(tmp_path, monkeypatch, caplog):
+    store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
+    monkeypatch.setattr(locking, "PATIENCE_SECONDS", 0.2)
+    with locking.exclusive(store / ".lock", "hang"), caplog.at_level(logging.WARNING):
+        assert_exports_equal(lightcoco.convert(write(path, NEW)), NEW)
+    assert "no sign of life" in caplog.text
+
+
+def test_another_hosts_staging_is_removed_only_once_it_is_silent(tmp_path):
+    store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
+    foreign = store / f".staging-00000000-1-{'0' * 32}"
+    foreign.mkdir()
+    lightcoco.convert(path, force=True)
+    assert foreign.exists()
+    os.utime(foreign, (time.time() - 3600,) * 2)
+    lightcoco.convert(path, force=True)
+    assert not foreign.exists()

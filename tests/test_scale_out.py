@@ -1,0 +1,139 @@
+"""Many files, a Dask cluster, and several nodes."""
+
+import gzip
+import json
+import subprocess
+
+import psutil
+import pytest
+from helpers import (
+    ROOT,
+    annotation,
+    assert_exports_equal,
+    cli,
+    convert_in_pieces,
+    document,
+    free_port,
+    image,
+    joined,
+    load,
+    many,
+    start,
+    wait_until,
+    write,
+)
+
+import lightcoco
+from lightcoco import LightCocoDataset, SourceError
+from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.combine import Collection
+from lightcoco._convert.limits import Sizes
+from lightcoco._store.manifest import read_manifest
+
+
+@pytest.mark.parametrize("chunk", [50, 400, 10**6])
+def test_one_file_for_each_image(tmp_path, chunk):
+    (folder := tmp_path / "sa").mkdir()
+    for n in range(12):
+        masks = [{"id": 10 * n + k, "area": 2**70} for k in range(n % 3)]
+        write(folder / f"sa_{n:02}.json", {"image": {"image_id": n, "file_name": f"{n}.jpg"}, "annotations": masks})
+    store = ensure_store(Collection([folder]), None, Options(sizes=Sizes(chunk, 500, 2000))).store.path
+    assert store == tmp_path / "sa.lightcoco"
+    dataset = LightCocoDataset(store, format="coco")
+    assert [len(record["annotations"]) for record in dataset] == [0, 1, 2] * 4
+    masks = [{"id": 40, "area": 2**70, "image_id": 4}]
+    assert dataset[4] == {"image_id": 4, "file_name": "4.jpg", "id": 4, "annotations": masks}
+
+
+def test_parts_of_one_dataset(tmp_path):
+    categories = [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}]
+    write(tmp_path / "p1.json", document([image(1)], [annotation(1, 2)], categories[:1], info={"part": 1}))
+    second = document([image(2)], [annotation(2, 1)], categories, info={"part": 2})
+    (tmp_path / "p2.json.gz").write_bytes(gzip.compress(json.dumps(second).encode()))
+    arguments = "convert", "--combine", "p*.json*", "-o", "all"
+    assert "warning: top-level values differ" in cli(*arguments, cwd=tmp_path).stdout
+    tables = {"images": [image(1), image(2)], "annotations": [annotation(1, 2), annotation(2, 1)]}
+    assert_exports_equal(tmp_path / "all", {"categories": categories, "info": {"part": 1}, **tables})
+    assert "up to date" in cli(*arguments, cwd=tmp_path).stdout
+    write(tmp_path / "p3.json", document([image(3)], [], []))
+    assert len(LightCocoDataset(lightcoco.convert(tmp_path / "p*.json*", tmp_path / "all", combine=True))) == 3
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (json.dumps(document([image(1, file_name="other.jpg")], [])), "id 1 names two images.*merge"),
+        (json.dumps(document([], [], [{"id": 1, "name": "other"}])), r"b\.json: category 1 is 'other' here.*merge"),
+        ('{"images": [{"id": 2},', r"b\.json: byte 22, in images\[1\]: the file ends early"),
+        ('{"name": 1}', r"b\.json: not a COCO file"),
+    ],
+)
+def test_files_that_cannot_be_combined(tmp_path, second, message):
+    write(tmp_path / "a.json", document([image(1)], []))
+    (tmp_path / "b.json").write_text(second)
+    with pytest.raises(SourceError, match=message):
+        lightcoco.convert(tmp_path, tmp_path / "all.lightcoco", combine=True)
+    assert not (tmp_path / "all.lightcoco").exists()
+
+
+@pytest.fixture
+def cluster():
+    """A scheduler and two workers on loopback. No nanny restarts a worker."""
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as local:
+        options = ["--no-nanny", "--no-dashboard", "--nthreads", 1, "--host", "127.0.0.1"]
+        command = ["-m", "distributed.cli.dask_worker", local.scheduler_address, *options]
+        workers = [start(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(2)]
+        try:
+            with distributed.Client(local) as client:
+                client.wait_for_workers(2, timeout=60)
+                yield client, workers
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_dask_cluster_that_loses_a_worker_writes_the_same_store(tmp_path, cluster):
+    from concurrent.futures import ThreadPoolExecutor
+
+    client, workers = cluster
+    path, sizes = write(tmp_path / "a.json", many(3000)), (20_000, 40_000, 80_000)
+    cli("convert", path, "-o", tmp_path / "cli", "--scheduler", client.scheduler.address)
+    assert read_manifest(tmp_path / "cli").generation == read_manifest(lightcoco.convert(path)).generation
+    with ThreadPoolExecutor(1) as background:
+        executor = client.get_executor(pure=False)
+        remote = background.submit(convert_in_pieces, path, tmp_path / "remote", *sizes, executor=executor, workers=2)
+        wait_until(lambda: len(list(tmp_path.glob("remote/.staging-*/*.run"))) > 20)
+        workers[0].kill()
+        assert not remote.done()
+    assert (
+        read_manifest(remote.result()).generation
+        == read_manifest(convert_in_pieces(path, tmp_path / "local", *sizes)).generation
+    )
+    lightcoco.verify(remote.result())
+
+
+def test_two_nodes_with_their_own_caches_see_every_record_once(tmp_path):
+    pytest.importorskip("torch")
+    (data := tmp_path / "data").mkdir()
+    path = write(data / "a.json", many(101))
+    data.chmod(0o555)
+    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
+    script = [f"--master_port={free_port()}", ROOT / "tests/scripts/read_on_ranks.py", path, tmp_path]
+    agents = [
+        start(*torchrun, f"--node_rank={node}", *script, env={"LIGHTCOCO_CACHE": str(tmp_path / f"node{node}")})
+        for node in range(2)
+    ]
+    try:
+        for agent in agents:
+            assert agent.communicate(timeout=200) and agent.returncode == 0
+    finally:
+        for agent in agents:
+            for process in [] if agent.poll() is not None else psutil.Process(agent.pid).children(recursive=True):
+                process.kill()
+            agent.kill()
+    reports = [load(tmp_path / f"rank{rank}.json") for rank in range(4)]
+    assert [f"/node{rank // 2}/" in report["store"] for rank, report in enumerate(reports)] == [True] * 4
+    seen = sorted((record for report in reports for record in report["records"]), key=lambda record: record["id"])
+    assert seen == joined(many(101))
