@@ -2,14 +2,15 @@
 
     python benchmarks/commands.py train_96voc.json --json commands.json
 
-The targets: under 400 MiB and faster than pycocotools, and `--help` in under 0.3 s of CPU time. The file is converted
-into a scratch folder beside it, and the commands read that store. Their first run on a JSON file adds the conversion.
+The targets: under 400 MiB and faster than pycocotools, and `--help` in under 0.3 s of CPU time. In a scratch folder,
+`in.json` is a link to the file. The first command therefore includes its conversion, and the others read that store.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import re
 import resource
 import statistics
 import subprocess
@@ -26,7 +27,7 @@ MOST_PSS, MOST_HELP_SECONDS = 400 * MIB, 0.3
 LIGHTCOCO = [sys.executable, "-m", "lightcoco"]
 LOAD = [sys.executable, "-c", "import os, sys; from pycocotools.coco import COCO; COCO(sys.argv[1]); os._exit(0)"]
 COMMANDS = (
-    "convert FILE -o in.lightcoco --workers 2",
+    "validate in.json",
     "validate in.lightcoco",
     "info in.lightcoco --plot info.png",
     "show in.lightcoco --sample 16 -o show.png",
@@ -48,7 +49,7 @@ def measure(command: list[str], folder: str, interval: float) -> dict[str, Any]:
         seconds = time.monotonic() - started
         errors.seek(0)
         message = errors.read().decode(errors="replace")
-    found_errors = "validate" in command and process.returncode == 1 and not message
+    found_errors = "validate" in command and process.returncode == 1 and not re.search("error:|Traceback", message)
     if process.returncode and not found_errors:
         raise SystemExit(f"{' '.join(command)} ended with status {process.returncode}:\n{message}")
     return {"seconds": seconds, "peak_pss": peak}
@@ -65,9 +66,9 @@ def benchmark(source: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="commands-", dir=source.parent) as folder:
         # Reading the PSS of gigabytes takes long enough to slow the process, so that one is sampled less often.
         baseline, commands = measure([*LOAD, str(source)], folder, 0.25), []
+        Path(folder, "in.json").symlink_to(source)
         for command in COMMANDS:
-            arguments = [str(source) if word == "FILE" else word for word in command.split()]
-            result = measure([*LIGHTCOCO, *arguments], folder, 0.04)
+            result = measure([*LIGHTCOCO, *command.split()], folder, 0.04)
             met = result["peak_pss"] < MOST_PSS and result["seconds"] < baseline["seconds"]
             commands.append({"command": command, **result, "met": met})
             for output in Path(folder).glob("*.json"):

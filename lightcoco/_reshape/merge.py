@@ -85,7 +85,7 @@ class _Input(NamedTuple):
         return texts(self.store, table, self._read_images if table == "images" else self._read_annotations)
 
     def _read_images(self, block: Block, rows: np.ndarray) -> list[bytes]:
-        result, ranks, bits = image_texts(block, rows), self.images.ranks(block)[rows], block.records["flags"][rows]
+        result, ranks, bits = image_texts(block, rows), self.images.ranks(block, rows), block.records["flags"][rows]
         lists = [key for key in _LVIS_CATEGORY_LISTS if self.categories and key in self.store.images.fields]
         (changed,) = np.nonzero((ranks >= 0) | bool(lists))
         for at, rank, flag in zip(changed.tolist(), ranks[changed].tolist(), bits[changed].tolist()):
@@ -100,7 +100,8 @@ class _Input(NamedTuple):
 
     def _read_annotations(self, block: Block, rows: np.ndarray) -> list[bytes]:
         result, bits = block.annotation_texts(rows), block.annotations["flags"][rows]
-        ranks, image_ranks = self.annotations.ranks(block)[rows], self.images.ranks(block)[block.owners()[rows]]
+        owners = np.searchsorted(block.records["annotation_end"], rows, side="right")
+        ranks, image_ranks = self.annotations.ranks(block, rows), self.images.ranks(block, owners)
         marks = (ranks >= 0) | (image_ranks >= 0)
         if self.categories:
             listed = self.store.categories

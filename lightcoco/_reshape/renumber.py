@@ -7,12 +7,12 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import xxhash
 
-from lightcoco._checks.findings import annotation_keys
 from lightcoco._store import flags
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Store
 
 _LEAST_HASH = 2**53  # below this, a key that is not an int's comes from a whole float, such as 7.0
+_ALL = slice(None)
 
 
 class Renumbering:
@@ -21,9 +21,9 @@ class Renumbering:
     def __init__(self, store: Store, table: str, keys: np.ndarray, first: int, tag: str) -> None:
         self.store, self.table, self.keys, self.first, self.tag = store, table, keys, first, tag
 
-    def ranks(self, block: Block) -> np.ndarray:
+    def ranks(self, block: Block, rows: Any = _ALL) -> np.ndarray:
         """For each row, its id's place among those that change, or -1."""
-        keys, present = _keys(block, self.table)
+        keys, present = _keys(block, self.table, rows)
         if not len(self.keys):
             return np.full(len(keys), -1)
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
@@ -79,11 +79,13 @@ def _flags(block: Block, table: str) -> np.ndarray:
     return (block.annotations if table == "annotations" else block.records)["flags"]
 
 
-def _keys(block: Block, table: str) -> tuple[np.ndarray, np.ndarray]:
+def _keys(block: Block, table: str, rows: Any = _ALL) -> tuple[np.ndarray, np.ndarray]:
     """Orphans count among the images, or another input's image would adopt them."""
-    if table == "annotations":
-        return annotation_keys(block)
-    return block.records["key"], block.records["flags"] & flags.NO_ID == 0
+    bits = _flags(block, table)[rows]
+    if table == "images":
+        return block.records["key"][rows], bits & flags.NO_ID == 0
+    ids, keys = (block.annotations[name][rows].astype(np.int64) for name in ("id", "id_key"))
+    return np.where(bits & flags.ID_NOT_INT, keys, ids), bits & flags.NO_ID == 0
 
 
 def _greatest_id(store: Store, table: str) -> int:
