@@ -20,7 +20,7 @@ _LENGTHS = 1000  # of rec, told apart
 def are_finite(values: Any) -> bool:
     """Whether this is a list of finite numbers. Their sum tells, at C speed."""
     try:
-        return type(values) is list and isfinite(sum(values))
+        return type(values) is list and isfinite(sum(values, 0.0))
     except (TypeError, OverflowError):
         return False
 

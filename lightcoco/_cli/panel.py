@@ -69,7 +69,9 @@ class Panel:
             self._rows = rows
             _write("\x1bD" * _HEIGHT + f"\x1b[{_HEIGHT}A{_SAVE}\x1b[1;{top}r{_RESTORE}")  # scroll, to make room
         heading, *body = (line[: columns - 1] for line in lines)
-        _write(f"{_SAVE}\x1b[{top + 1};1H\x1b[J\x1b[7m{heading}\x1b[0m\r\n" + "\r\n".join(body) + _RESTORE)
+        # Each line is placed: terminals differ on what a line feed does below the scrolling region.
+        placed = "".join(f"\x1b[{row};1H{line}" for row, line in enumerate(body, top + 2))
+        _write(f"{_SAVE}\x1b[{top + 1};1H\x1b[J\x1b[7m{heading}\x1b[0m{placed}{_RESTORE}")
 
 
 def _write(text: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import sys
 from contextlib import closing, suppress
 from typing import Any
@@ -35,6 +36,8 @@ def run(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if bool(command) == bool(options.pid):
         raise LightCocoError("give either a command or --pid, as in: lightcoco watch -- python train.py")
+    if options.pid:  # end as on Ctrl-C: with the plot drawn and the terminal given back
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     with closing(Panel()) as panel:
         report = follow(command or options.pid, options.interval, options.csv, options.plot, panel.update)
     if options.json:

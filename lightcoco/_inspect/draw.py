@@ -103,7 +103,7 @@ class Canvas:
         return corners[0]
 
     def _keypoints(self, values: Any, skeleton: Any, colour: Colour) -> np.ndarray | None:
-        if not are_finite(values) or len(values) % 3 or not _are_coordinates(values * 2):
+        if not are_finite(values) or len(values) % 3:
             return None
         triples = np.array(values, np.float64).reshape(-1, 3)
         points = self._points(triples[:, :2])
@@ -140,5 +140,4 @@ class Canvas:
 
 
 def _are_coordinates(values: Any) -> bool:
-    # Huge integers may cancel out in a sum.
-    return are_finite(values) and len(values) % 2 == 0 and are_finite(list(map(abs, values)))
+    return are_finite(values) and len(values) % 2 == 0

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import os
 import warnings
+from typing import Any
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from lightcoco._checks.parsed import are_finite
@@ -41,11 +41,11 @@ def load_picture(path: str, side: int) -> tuple[Image.Image, float] | None:
 
 def blank_picture(image: Record, annotations: list[Record], side: int) -> tuple[Image.Image, float]:
     """Of the record's size, or failing that, large enough for the boxes."""
-    size = [image.get("width"), image.get("height")]
-    if not are_finite(size) or min(np.array(size, np.float64)) < 1:
+    size: list[Any] = [image.get("width"), image.get("height")]
+    if not are_finite(size) or min(size) < 1:
         boxes = [each["bbox"] for each in annotations if are_finite(each.get("bbox")) and len(each["bbox"]) == 4]
         size = [min(max([side, *(box[axis] + box[axis + 2] for box in boxes)]), 10**6) for axis in (0, 1)]
-    width, height = np.array(size, np.float64).tolist()
+    width, height = size
     return Image.new("RGB", _fitted((width, height), side), _BLANK), side * OVERSAMPLING / max(width, height)
 
 
