@@ -1,0 +1,80 @@
+import json
+import statistics
+from collections import Counter
+
+import pytest
+from helpers import annotation, cli, convert_in_pieces, document, image, load, python, write
+from PIL import Image
+
+import lightcoco
+from tools.generate import generate
+
+HOSTILE = "$\\notacommand$ \x1b[2J \ud800 猫"
+
+
+def test_histograms_agree_with_the_json(tmp_path):
+    source = generate("coco", tmp_path / "a.json", images=60, shuffle=True)
+    content, report = load(source), lightcoco.info(convert_in_pieces(source, chunk=1 << 15, block=1 << 15))
+    for category in report["categories"]:
+        owners = [each["image_id"] for each in content["annotations"] if each["category_id"] == category["id"]]
+        assert (category["annotations"], category["images"]) == (len(owners), len(set(owners)))
+    owners = Counter(each["image_id"] for each in content["annotations"])
+    counts = [owners[each["id"]] for each in content["images"]]
+    assert report["annotations_per_image"] == {
+        "min": min(counts),
+        "median": statistics.median(counts),
+        "mean": pytest.approx(statistics.mean(counts)),
+        "max": max(counts),
+        "histogram": sorted(map(list, Counter(counts).items())),
+    }
+    areas = [each["bbox"][2] * each["bbox"][3] for each in content["annotations"]]
+    sizes = report["box_sizes"]
+    assert (sizes["small"], sizes["large"]) == (sum(a < 32**2 for a in areas), sum(a >= 96**2 for a in areas))
+    assert sizes["histogram"] == [[s, sum(s**2 <= a < 4 * s**2 for a in areas)] for s in (8, 16, 32, 64, 128)]
+
+
+def test_odd_records_are_not_counted_as_sound_ones(tmp_path):
+    annotations = [
+        annotation(1, 1),
+        annotation(2, 1, category_id=9, bbox=[0, 0, float("inf"), 1]),
+        annotation(3, "orphan", bbox="none"),
+    ]
+    report = lightcoco.info(write(tmp_path / "a.json", document([image(1), image(1), image(2)], annotations)))
+    assert report["categories"][0]["annotations"] == 2
+    assert report["annotations_per_image"]["histogram"] == [[0, 1], [2, 1]]
+    assert report["box_sizes"] == {"small": 1, "medium": 0, "large": 0, "histogram": [[8, 1]]}
+
+
+@pytest.mark.parametrize("content", [[], document([image(1)], [annotation(1, 1)], [{"id": 1, "name": HOSTILE}])])
+def test_plot(tmp_path, content):
+    lightcoco.info(write(tmp_path / "a.json", content), plot=tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as picture:
+        assert len(picture.getcolors(1 << 20)) > 2
+
+
+def test_plot_needs_a_picture_name(tmp_path):
+    source = write(tmp_path / "a.json", [])
+    with pytest.raises(lightcoco.LightCocoError, match=r"End the name in \.png"):
+        lightcoco.info(source, plot=source)
+    assert load(source) == []
+
+
+def test_command_line(tmp_path):
+    source = write(tmp_path / "a.json", document([image(1)], [annotation(1, 1)], [{"id": 1, "name": HOSTILE}]))
+    text = cli("info", source).stdout
+    assert "1 small" in text and "notacommand" in text and "\x1b" not in text
+    assert json.loads(cli("info", source, "--json").stdout) == lightcoco.info(source)
+
+
+def test_a_missing_extra_gives_the_install_line(tmp_path):
+    script = "import sys; sys.modules['matplotlib'] = None; from lightcoco._cli import main; sys.exit(main())"
+    result = python("-c", script, "info", write(tmp_path / "a.json", []), "--plot", tmp_path / "a.png", status=1)
+    assert 'pip install ".[plot]"' in result.stderr
+
+
+@pytest.mark.parametrize("command", ["info", "validate", "show", "subset", "split", "merge", "watch"])
+def test_help_has_an_example_and_imports_nothing_heavy(command):
+    result = python("-X", "importtime", "-m", "lightcoco", command, "--help")
+    assert f"example:\n  lightcoco {command} " in result.stdout
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert not imported & {"numpy", "pyarrow", "torch", "matplotlib", "PIL"}
