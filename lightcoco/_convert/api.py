@@ -159,12 +159,12 @@ def _convert(source: Source, target: Path, options: Options) -> Store:
             job = Job(executor, ahead, scratch, sizes, _progress(source, json_size, stack))
             try:
                 document, notes = source.scan(job)
-                checksum = source.start_checksum(executor)()
-                if source.stamp()[0] != stamp:
-                    raise SourceError(f"{source.name}: it changed while it was read. Convert it once it is complete.")
+                checksum = source.start_checksum(executor)
                 contents = write_generation(document, source.name, checksum, compression, job)
             except ChildProcessError as error:
                 raise LightCocoError(f"{source.name}: {error}") from None
+        if source.stamp()[0] != stamp:
+            raise SourceError(f"{source.name}: it changed while it was read. Convert it once it is complete.")
         warnings = [*notes, *find_hazards(Store(scratch, contents))]
         source.check(Store(scratch, contents))
         origin = Origin(source.absolute_name, size, stamp if settled else None)

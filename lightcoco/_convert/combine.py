@@ -176,7 +176,6 @@ def _index_small(paths: list[str], scratch: Path, sizes: Sizes) -> _Part:
             source.prepare(scratch)
             source.scan(_inline(scratch, sizes))
         raise
-    document.path.unlink()
     return _Part(document.tables, members)
 
 

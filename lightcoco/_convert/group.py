@@ -9,7 +9,7 @@ import numpy as np
 
 from lightcoco._convert import limits
 from lightcoco._convert.plan import Crowded, ShardPlan
-from lightcoco._convert.runs import Piece, gather, read_pieces
+from lightcoco._convert.runs import Piece, gather, paired, read_pieces
 from lightcoco._store import flags
 from lightcoco._store.ids import identity
 from lightcoco._store.manifest import Shard
@@ -67,8 +67,8 @@ def build_shard(plan: ShardPlan, categories: CategoryKeys, dtypes: Dtypes, compr
 
 
 def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories: CategoryKeys) -> BlockData:
-    images, image_text = read_pieces(image_pieces, "images")
-    unsorted, text = read_pieces(annotation_pieces, "annotations", prefix=b"[[]")
+    images, image_text, image_starts = read_pieces(image_pieces, "images")
+    unsorted, text, text_starts = read_pieces(annotation_pieces, "annotations", prefix=b"[[]")
     order = _by_identity(unsorted)
     annotations = unsorted.take(order)
     category_indices = categories.find(annotations)
@@ -79,8 +79,8 @@ def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories
     firsts = ends - counts
 
     # Pieces 0 and 1 of the text are "[" and "[]". One goes before each record's annotations.
-    piece_offsets = np.concatenate([[0, 1, 3], 3 + np.cumsum(unsorted["json_length"] + 1, dtype=np.int64)])
-    chosen = np.insert(order + 2, firsts, counts == 0)
+    piece_offsets = np.concatenate([[0, 1], np.maximum(paired(text_starts, text_starts + unsorted["json_length"] + 1), 3)])
+    chosen = np.insert(order * 2 + 2, firsts, counts == 0)
     offsets = np.concatenate([[0], np.cumsum(np.diff(piece_offsets)[chosen])])
     array_offsets = np.append(offsets[firsts + np.arange(len(records))], offsets[-1])
     if (crowded := np.diff(array_offsets) > limits.IMAGE_BYTES).any():
@@ -90,9 +90,7 @@ def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories
     joined[starts + annotations["json_length"]] = ord(",")
     joined[array_offsets[1:] - 1] = ord("]")
 
-    # An image is stored without the byte that followed it.
-    image_ends = np.cumsum(images["json_length"] + 1, dtype=np.int64)
-    bounds = np.concatenate([[0], np.stack([image_ends - 1, image_ends], axis=1).ravel()])
+    bounds = paired(image_starts, image_starts + images["json_length"])
     return BlockData(
         records=records,
         image_text=gather(image_text, bounds, sources[sources >= 0] * 2),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Callable
 
 from lightcoco._convert import limits
 from lightcoco._convert.document import Document
@@ -18,7 +18,7 @@ from lightcoco._store import files
 from lightcoco._store.manifest import SKELETON, VERSION, Contents, Table
 
 
-def write_generation(document: Document, name: str, checksum: str, compression: Any, job: Job) -> Contents:
+def write_generation(document: Document, name: str, checksum: Callable[[], str], compression: Any, job: Job) -> Contents:
     """Group the document's runs into shards in the scratch folder, under their final names."""
     categories = json.loads(document.read_member("categories")) if "categories" in document.members else []
     categories = categories if isinstance(categories, list) else []
@@ -46,7 +46,7 @@ def write_generation(document: Document, name: str, checksum: str, compression: 
     members = document.write_skeleton(job.scratch / SKELETON)
     return Contents(
         version=VERSION,
-        source_checksum=checksum,
+        source_checksum=checksum(),
         compression=compression,
         top_level="list" if document.is_list else "object",
         members=members,

@@ -17,13 +17,11 @@ from lightcoco._store.writer import Dtypes
 class TablePlan(NamedTuple):
     """Where one table's records lie for the blocks of one shard."""
 
-    paths: list[str]
-    first_positions: list[int]
+    runs: list[tuple[str, str, int]]  # path, text path, first position
     cuts: np.ndarray  # (runs, blocks, 4), as `cut_run` gives them
 
     def pieces(self, block: int) -> list[Piece]:
-        cuts = self.cuts[:, block].tolist()
-        return [Piece(path, first, *cut) for path, first, cut in zip(self.paths, self.first_positions, cuts) if cut[1]]
+        return [Piece(*run, *cut) for run, cut in zip(self.runs, self.cuts[:, block].tolist()) if cut[1]]
 
 
 class ShardPlan(NamedTuple):
@@ -74,7 +72,8 @@ def _boundaries(runs: list[Run], block_size: int) -> np.ndarray:
 
 
 def _plan_table(runs: list[Run], table: str, boundaries: np.ndarray) -> TablePlan:
-    cuts = np.empty((len(runs), len(boundaries) + 1, 4), np.uint32)
+    cuts = np.empty((len(runs), len(boundaries) + 1, 4), np.int64)
     for index, run in enumerate(runs):
         cuts[index] = cut_run(run, table, boundaries)
-    return TablePlan([run.path for run in runs], np.cumsum([0, *(run.rows for run in runs)]).tolist(), cuts)
+    firsts = np.cumsum([0, *(run.rows for run in runs)]).tolist()
+    return TablePlan([(run.path, run.text_path, first) for run, first in zip(runs, firsts)], cuts)

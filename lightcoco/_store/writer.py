@@ -16,7 +16,8 @@ from lightcoco._store.columns import narrowest, text_to_arrow, to_arrow
 from lightcoco._store.manifest import Shard
 
 # What the converter knows of each record. `key` and `check` identify the image: see ids.py.
-_COMMON = [("key", "i8"), ("check", "i8"), ("position", "i8"), ("json_length", "i4"), ("flags", "i4")]
+# `extent` is the distance to the next record in a run's text.
+_COMMON = [("key", "i8"), ("check", "i8"), ("position", "i8"), ("json_length", "i4"), ("extent", "i4"), ("flags", "i4")]
 ROW = {
     "images": np.dtype([*_COMMON, ("width", "i4"), ("height", "i4")]),
     "annotations": np.dtype(
