@@ -81,7 +81,7 @@ def generate(kind: str, path: Path, images: int | None = None, shuffle: bool = F
     shapes = chain.from_iterable(iter(lambda: profile.batch(random), None))
     with open(path, "w", encoding="utf-8") as file:
         categories = [{"id": number, "name": name} for number, name in enumerate(profile.classes, 1)]
-        file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "images": ')
+        file.write(f'{{"licenses": [], "info": {{}}, "categories": {json.dumps(categories)}, "images": ')
         _dump(
             file,
             ({"file_name": f"{n:08d}.jpg", "height": HEIGHT, "width": WIDTH, "id": n} for n in range(1, count + 1)),

@@ -15,6 +15,7 @@ from lightcoco._coco.index import Index, Test
 from lightcoco._coco.readonly import editable
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._convert.api import PathLike, open_store
+from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 
@@ -42,6 +43,7 @@ class COCO(InMemoryCOCO):
         InMemoryCOCO.__init__(self)
         if annotation_file is None:
             return
+        share_heap_with_forks()
         store = open_store(annotation_file)
         require_object(store)
         index = Index(store)

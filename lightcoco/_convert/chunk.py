@@ -23,10 +23,19 @@ from lightcoco._convert.limits import Fault
 
 ABSENT: Any = type("Absent", (), {"__bool__": lambda self: False})()
 
+
+class _Head(msgspec.Struct, array_like=True, gc=False):
+    """The first two items of a list. The parser skips the rest."""
+
+    first: Any = ABSENT
+    second: Any = ABSENT
+
+
 # The fields that the index is derived from. Long lists of floats stay text: only their lengths matter.
 _FIELD_TYPES: dict[str, Any] = {
     **dict.fromkeys(("id", "image_id", "category_id", "iscrowd", "ignore", "area", "bbox", "keypoints"), Any),
-    **dict.fromkeys(("rec", "language", "file_name", "width", "height", "coco_url"), Any),
+    **dict.fromkeys(("language", "file_name", "width", "height", "coco_url"), Any),
+    "rec": _Head,
     "segmentation": Union[List[msgspec.Raw], Dict[str, Any], None],
 }
 _KINDS = {list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
@@ -66,6 +75,14 @@ class Chunk:
         if name not in self.uniform_keys:
             return None
         return list(map(attrgetter(f"field{self.uniform_keys.index(name)}"), self.values))
+
+    def even_recs(self) -> dict[int, Any]:
+        """By index, at least each `rec` that repeats a single value."""
+        recs = enumerate(self.column("rec") or ())
+        if self.uniform_keys is None:
+            return dict(recs)
+        even = (index for index, head in recs if head.first == head.second or head.second is ABSENT)
+        return {index: orjson.loads(self.record_text(index))["rec"] for index in even}
 
     def field_counts(self) -> dict[str, int]:
         if self.uniform_keys is not None:

@@ -160,12 +160,8 @@ def _text(table: _Rows) -> None:
         table.flag(flags.BAD_CURVE, (sizes != 16) | ~numeric)
 
     # Only a `rec` of one repeated value can be blank, whatever the vocabulary.
-    words = table.chunk.column("rec") or ()
-    filled = [
-        index
-        for index, rec in enumerate(words)
-        if type(rec) is list and rec and rec[0] == rec[-1] and rec.count(rec[0]) == len(rec)
-    ]
+    recs = table.chunk.even_recs().items()
+    fills = {index: rec[0] for index, rec in recs if type(rec) is list and rec and rec.count(rec[0]) == len(rec)}
     table.rows["rec_fill"] = -1
-    table.rows["rec_fill"][filled] = values.small_counts([words[index][0] for index in filled], len(filled), 2**31 - 1)
+    table.rows["rec_fill"][list(fills)] = values.small_counts(list(fills.values()), len(fills), 2**31 - 1)
     table.flag_each(flags.BAD_LANGUAGE, "language", lambda language: language and language not in flags.LANGUAGES)

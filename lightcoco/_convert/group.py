@@ -79,7 +79,9 @@ def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories
     firsts = ends - counts
 
     # Pieces 0 and 1 of the text are "[" and "[]". One goes before each record's annotations.
-    piece_offsets = np.concatenate([[0, 1], np.maximum(paired(text_starts, text_starts + unsorted["json_length"] + 1), 3)])
+    piece_offsets = np.concatenate(
+        [[0, 1], np.maximum(paired(text_starts, text_starts + unsorted["json_length"] + 1), 3)]
+    )
     chosen = np.insert(order * 2 + 2, firsts, counts == 0)
     offsets = np.concatenate([[0], np.cumsum(np.diff(piece_offsets)[chosen])])
     array_offsets = np.append(offsets[firsts + np.arange(len(records))], offsets[-1])

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Callable
 
@@ -98,7 +99,8 @@ def serve(descriptor: int) -> None:
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
     gc.disable()  # parsed JSON has no cycles
-    import lightcoco._convert.group  # noqa: F401  (while the parent is still starting)
+    for module in ("lightcoco._convert.group", "pyarrow.compute"):  # while the parent is still getting ready
+        import_module(module)
 
     connection = Connection(descriptor)
     try:

@@ -14,6 +14,7 @@ import numpy as np
 from lightcoco._convert.api import PathLike, open_store
 from lightcoco._records.base import Dataset
 from lightcoco._records.detection import Detectron2Format, sorted_categories
+from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._records.formats import Builder, CocoFormat, Format, Locator, holder
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
@@ -72,6 +73,7 @@ class LightCocoDataset(Dataset):
         self._open(open_store(path), chosen, Filter(False, bool(filter_empty), max(min_keypoints, 0)), transform)
 
     def _open(self, store: Store, format: Format, wanted: Filter, transform: Callable[[Any], Any] | None) -> None:
+        share_heap_with_forks()
         format.check(store)
         self._store, self._build = store, format.builder(store)
         self._generation, self._format, self._transform = str(store.folder), format, transform

@@ -13,12 +13,13 @@ from lightcoco._convert.api import PathLike, open_store
 from lightcoco._errors import LightCocoError
 from lightcoco._reshape.guard import checked_output, refuse_overwrite
 from lightcoco._reshape.members import join_categories, join_members
-from lightcoco._reshape.output import SUFFIXES, Members, encoded, image_texts, tables_of, texts, write_dataset
+from lightcoco._reshape.output import SUFFIXES, Members, encoded, tables_of, write_dataset
 from lightcoco._reshape.renumber import Renumbering, renumberings
 from lightcoco._store import files, flags
 from lightcoco._store.block import Block, Record, parse
 from lightcoco._store.export import write_array
 from lightcoco._store.manifest import TABLES
+from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store, usable_categories
 
 _LVIS_CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
@@ -82,10 +83,12 @@ class _Input(NamedTuple):
     displaced: dict[str, Any]
 
     def texts(self, table: str) -> Iterator[list[bytes]]:
-        return texts(self.store, table, self._read_images if table == "images" else self._read_annotations)
+        return texts_in_file_order(
+            self.store, table, self._read_images if table == "images" else self._read_annotations
+        )
 
     def _read_images(self, block: Block, rows: np.ndarray) -> list[bytes]:
-        result, ranks, bits = image_texts(block, rows), self.images.ranks(block, rows), block.records["flags"][rows]
+        result, ranks, bits = block.image_texts(rows), self.images.ranks(block, rows), block.records["flags"][rows]
         lists = [key for key in _LVIS_CATEGORY_LISTS if self.categories and key in self.store.images.fields]
         (changed,) = np.nonzero((ranks >= 0) | bool(lists))
         for at, rank, flag in zip(changed.tolist(), ranks[changed].tolist(), bits[changed].tolist()):

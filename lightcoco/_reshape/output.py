@@ -5,48 +5,22 @@ from __future__ import annotations
 import json
 import tempfile
 from pathlib import Path
-from typing import Any, BinaryIO, Callable, Dict, Iterable, Iterator, List, Union
-
-import numpy as np
+from typing import Any, BinaryIO, Dict, Iterable, List, Union
 
 from lightcoco._convert import limits
 from lightcoco._convert.api import Options, ensure_store
 from lightcoco._convert.pool import default_workers
 from lightcoco._convert.source import SUFFIX, Source
 from lightcoco._store import files
-from lightcoco._store.block import Block
 from lightcoco._store.export import write_array
 from lightcoco._store.manifest import TABLES
-from lightcoco._store.orders import as_array, file_order
 from lightcoco._store.reader import Store
 
 SUFFIXES = (".json", SUFFIX)
-_TEXT_BYTES = 8 * limits.MIB
 _WORKERS = 2  # more would take the whole command past 400 MiB
 
 Pieces = Iterable[List[bytes]]
 Members = Dict[str, Union[bytes, memoryview, Pieces]]  # each top-level value as JSON, or as its elements' JSON
-Reader = Callable[[Block, np.ndarray], List[bytes]]
-
-
-def image_texts(block: Block, rows: np.ndarray) -> list[bytes]:
-    return [block.image_text(row).tobytes() for row in rows.tolist()]
-
-
-def texts(store: Store, table: str, read: Reader, keep: np.ndarray | None = None) -> Iterator[list[bytes]]:
-    """What `read` gives for the rows that `keep` marks, in the file's order. Other rows are never touched."""
-    order = file_order(store, table)
-    unpacked = store.size * (4 if store.contents.compression == "zstd" else 1)
-    step = min(max(_TEXT_BYTES * len(order) // unpacked, 1), 1 << 16)
-    for low in range(0, len(order), step):
-        rows = as_array(order[low : low + step])
-        rows = rows if keep is None else rows[keep[rows]]
-        piece = [b""] * len(rows)
-        for block, local, places in store.by_block(rows, table):
-            for place, text in zip(places.tolist(), read(block, local)):
-                piece[place] = text
-            block.release()
-        yield piece
 
 
 def member_texts(store: Store) -> dict[str, memoryview]:

@@ -15,17 +15,15 @@ from lightcoco._reshape.guard import checked_output, refuse_overwrite
 from lightcoco._reshape.output import (
     SUFFIXES,
     Members,
-    Reader,
     encoded,
-    image_texts,
     member_texts,
     tables_of,
-    texts,
     write_dataset,
 )
 from lightcoco._store import flags
 from lightcoco._store.block import Block
 from lightcoco._store.ids import identity
+from lightcoco._store.orders import Reader, texts_in_file_order
 from lightcoco._store.reader import Store, usable_categories
 
 
@@ -145,10 +143,10 @@ def _write(
         "images": records & (choice.record_flags(store) & flags.NO_IMAGE == 0),
         "annotations": np.concatenate([np.empty(0, bool), *owned]) & (True if annotations is None else annotations),
     }
-    readers: dict[str, Reader] = {"images": image_texts, "annotations": Block.annotation_texts}
+    readers: dict[str, Reader] = {"images": Block.image_texts, "annotations": Block.annotation_texts}
     members: Members = {**member_texts(store)}
     for table in tables_of(store):
-        members[table] = texts(store, table, readers[table], keep[table])
+        members[table] = texts_in_file_order(store, table, readers[table], keep[table])
     if categories is not None:
         members["categories"] = encoded(categories)
     write_dataset(target, members, store.contents.top_level, f"`lightcoco {command}` of {store.path}")

@@ -105,6 +105,9 @@ class Block:
         offsets, images = self._views[:2]
         return images[offsets[row] : offsets[row + 1]]
 
+    def image_texts(self, rows: np.ndarray) -> list[bytes]:
+        return [self.image_text(row).tobytes() for row in rows.tolist()]
+
     def annotations_text(self, row: int) -> bytes | memoryview:
         """The JSON array of a record's annotations."""
         offsets, texts = self._views[2:4]

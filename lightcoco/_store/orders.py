@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Iterator, Sequence
+from typing import Callable, Iterator, List, Sequence
 
 import numpy as np
 
+from lightcoco._store.block import Block
 from lightcoco._store.cache import cached
 from lightcoco._store.reader import Store
 
 _WINDOW_ROWS = 1 << 23
-_TEXT_BYTES = 24 << 20
+_TEXT_BYTES = 8 << 20
+
+Reader = Callable[[Block, np.ndarray], List[bytes]]
 
 
 def file_order(store: Store, table: str) -> Sequence[int]:
@@ -36,21 +39,25 @@ def as_array(rows: Sequence[int]) -> np.ndarray:
     return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else np.asarray(rows)
 
 
-def texts_in_file_order(store: Store, table: str) -> Iterator[list[bytes]]:
-    """The JSON of every image or annotation, in pieces that each visit a block at most once."""
+def texts_in_file_order(
+    store: Store, table: str, read: Reader | None = None, keep: np.ndarray | None = None
+) -> Iterator[list[bytes]]:
+    """The JSON of a table's rows, or what `read` makes of them, in pieces that each visit a block at most once.
+
+    With `keep`, rows that it does not mark are never touched.
+    """
     order = file_order(store, table)
-    stored = sum(shard.records.size for shard in store.contents.shards)
-    unpacked = stored * (4 if store.contents.compression == "zstd" else 1)
-    step = min(max(_TEXT_BYTES * len(order) // (unpacked + 1), 1), 1 << 17)
+    read = read or (Block.annotation_texts if table == "annotations" else Block.image_texts)
+    unpacked = store.size * (4 if store.contents.compression == "zstd" else 1)
+    # A piece of a shuffled file visits every block, so the pieces of a large store grow, up to a cap.
+    piece_bytes = _TEXT_BYTES * min(len(store.blocks) // 64 + 1, 16)
+    step = max(min(piece_bytes * len(order) // unpacked, piece_bytes // 128), 1)
     for low in range(0, len(order), step):
         rows = as_array(order[low : low + step])
+        rows = rows if keep is None else rows[keep[rows]]
         texts = [b""] * len(rows)
         for block, local, places in store.by_block(rows, table):
-            if table == "annotations":
-                found = block.annotation_texts(local)
-            else:
-                found = [block.image_text(row).tobytes() for row in local.tolist()]
-            for place, text in zip(places.tolist(), found):
+            for place, text in zip(places.tolist(), read(block, local)):
                 texts[place] = text
             block.release()
         yield texts

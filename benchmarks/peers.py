@@ -1,0 +1,116 @@
+"""Converting, opening and reading, beside every peer that is installed.
+
+    python benchmarks/peers.py train.json --json peers.json
+
+Contenders take turns, each in a fresh process with a warm page cache, and must agree on a sample of records. Their
+times leave out imports; those of `lightcoco convert` are of the whole command. The file's images must be in id order.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from collections import defaultdict
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from common import Target, finish, in_fresh_process, machine, print_table, run_convert, spread, warm
+from contenders import CONTENDERS
+
+from lightcoco._store.reader import Store
+
+CONVERSIONS = {
+    "lightcoco convert": ("plain", "--workers", 2),
+    "lightcoco convert, 1 worker": ("plain", "--workers", 1),
+    "lightcoco convert, zstd": ("zstd", "--workers", 2, "--compression", "zstd"),
+}
+SLOW_SECONDS = 15
+
+
+def collect(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, list[dict[str, Any]]]:
+    names = [name for name, (module, _) in CONTENDERS.items() if find_spec(module) and name not in options.skip]
+    runs: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for turn in range(options.repeats):
+        warm(file)
+        for name, (kind, *flags) in CONVERSIONS.items():
+            store = folder / f"{kind}.lightcoco"
+            watched = run_convert(file, store, *flags, interval=0.03) if turn == 0 else {}
+            runs[name].append({**watched, "seconds": run_convert(file, store, *flags)["seconds"]})
+        runs["reads"].append(in_fresh_process("reads.py", folder / "plain.lightcoco", folder / "zstd.lightcoco"))
+        for name in names:
+            if turn < options.slow_repeats or runs[name][0]["seconds"] < SLOW_SECONDS:
+                with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                    runs[name].append(in_fresh_process("contenders.py", name, file, scratch))
+                print(f"{name}: {runs[name][-1]}", file=sys.stderr)
+    for key in ("counts", "boxes"):
+        digests = {name: own[0][key] for name, own in runs.items() if key in own[0]}
+        if len(set(digests.values())) > 1:
+            raise SystemExit(f"The contenders disagree on {key}: {digests}")
+    return runs
+
+
+def targets(runs: dict[str, list[dict[str, Any]]], sizes: dict[str, float], is_text: bool) -> list[Target]:
+    def middle(name: str, key: str = "seconds") -> float:
+        return median(run[key] for run in runs[name] if key in run)
+
+    def ratio(first: str, second: str) -> float:
+        return median(run[first] / run[second] for run in runs["reads"])
+
+    convert = middle("lightcoco convert")
+    found = [
+        Target("Convert: peak PSS (MiB)", middle("lightcoco convert", "peak_mib"), 400),
+        Target("Convert: 1 worker / 2 workers", middle("lightcoco convert, 1 worker") / convert, 1.6, True),
+    ]
+    if "hotcoco" in runs:
+        found.append(Target("Convert / hotcoco's load", convert / middle("hotcoco"), 0.6 if is_text else 1.5))
+    if "pycocotools" in runs:
+        found.append(Target("Convert / pycocotools' load", convert / middle("pycocotools"), 0.25))
+        speedup = middle("pycocotools") / middle("reads", "open_ms") * 1e3
+        found.append(Target("pycocotools' load / open to first record", speedup, 1000, True))
+    found += [
+        Target("A coco record / pickle.loads", ratio("coco", "pickle.loads"), 1.2),
+        Target("A detectron2 record / the pickled list", ratio("detectron2", "pickled list"), 2),
+        Target("The pickled list / arrays(i)", ratio("pickled list", "arrays"), 4, True),
+        Target("Store / JSON", sizes["plain"], 1.25),
+        Target("zstd store / JSON", sizes["zstd"], 0.55),
+        Target("A zstd record / a plain one", ratio("coco, zstd", "coco"), 2),
+    ]
+    if is_text:
+        found.append(Target("A deepsolo record / its pickled list", ratio("deepsolo", "deepsolo pickled list"), 1))
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--slow-repeats", type=int, default=2, help=f"for contenders that take over {SLOW_SECONDS} s")
+    parser.add_argument("--skip", nargs="+", default=[], choices=CONTENDERS, metavar="NAME")
+    parser.add_argument("--json", type=Path, metavar="OUT")
+    options = parser.parse_args()
+    file = options.file.resolve(strict=True)
+    with tempfile.TemporaryDirectory(prefix="peers-", dir=".") as name:
+        folder = Path(name).absolute()
+        runs = collect(file, folder, options)
+        stores = {kind: Store.open(folder / f"{kind}.lightcoco") for kind in ("plain", "zstd")}
+        sizes = {kind: store.size / file.stat().st_size for kind, store in stores.items()}
+    columns = {"seconds": "Time (s)", "peak_mib": "Peak memory (MiB)", "record_us": "A random record (µs)"}
+    rows = [
+        [name, *(spread([run[key] for run in own if key in run]) for key in columns), len(own)]
+        for name, own in runs.items()
+        if name != "reads"
+    ]
+    print_table(["", *columns.values(), "Runs"], rows)
+    print_table(
+        ["Reads", "µs, or as named"], [(key, spread([run[key] for run in runs["reads"]])) for key in runs["reads"][0]]
+    )
+    peers = [module for module, _ in CONTENDERS.values() if module not in ("shutil", "lightcoco")]
+    report = {"machine": machine(*peers), "runs": runs, "sizes": sizes}
+    finish(report, targets(runs, sizes, "bezier_pts" in stores["plain"].annotations.fields), options.json)
+
+
+if __name__ == "__main__":
+    main()
