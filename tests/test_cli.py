@@ -23,6 +23,18 @@ def test_convert_then_again_then_export(tmp_path):
     assert load(tmp_path / "out.json") == many(9)
 
 
+def test_export_writes_through_pipes_and_links(tmp_path):
+    store = lightcoco.convert(write(tmp_path / "a.json", many(2)))
+    os.mkfifo(tmp_path / "pipe")
+    with start("-m", "lightcoco", "export", store, "-o", tmp_path / "pipe"):
+        assert load(tmp_path / "pipe") == many(2)
+    (tmp_path / "link").symlink_to(tmp_path / "target.json")
+    lightcoco.export(store, tmp_path / "link")
+    assert load(tmp_path / "target.json") == many(2)
+    for output in (".", "absent/out.json"):
+        assert f"{output}: name a file" in cli("export", store, "-o", output, cwd=tmp_path, status=1).stderr
+
+
 def test_one_bad_file_among_several(tmp_path):
     (tmp_path / "bad.json").write_text('{"images": [')
     write(tmp_path / "good.json", many(2))

@@ -174,7 +174,12 @@ def test_file_order_is_rebuilt_a_window_at_a_time(tmp_path, monkeypatch):
 @pytest.mark.parametrize("ids_at_once", [2, 1000])
 def test_warnings_have_counts_and_first_examples(tmp_path, caplog, monkeypatch, ids_at_once):
     monkeypatch.setattr(findings, "_IDS_AT_ONCE", ids_at_once)
-    annotations = [annotation(5, 1), annotation(6, "1"), annotation(5, 2, category_id=9), annotation(5, 8)]
+    annotations = [
+        annotation(5, 1),
+        annotation(6, "1"),
+        annotation(5, 2, category_id=9),
+        annotation(5, 8, bbox=["1"] * 4),
+    ]
     categories = [{"id": 1, "name": "a"}, {"id": 1, "name": "b"}]
     with caplog.at_level(logging.WARNING, "lightcoco"):
         store = lightcoco.convert(write(tmp_path / "a.json", document(map(image, [1, 2, 2]), annotations, categories)))
@@ -185,8 +190,9 @@ def test_warnings_have_counts_and_first_examples(tmp_path, caplog, monkeypatch, 
         "repeated-annotation-id": (2, "annotations[0].id = 5"),
         "unknown-category": (1, "annotations[2].category_id = 9 (id 5)"),
         "repeated-category-id": (1, "categories[0].id = 1"),
+        "odd-box": (1, "annotations[3].bbox = ['1', '1', '1', '1'] (id 5)"),
     }
-    assert len(caplog.messages) == 6
+    assert len(caplog.messages) == 7
     assert not read_manifest(lightcoco.convert(write(tmp_path / "clean.json", many(9)))).warnings
 
 

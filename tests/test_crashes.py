@@ -59,6 +59,12 @@ def test_sixteen_processes_open_one_file(tmp_path, locks):
     assert_next_run_cleans_up(path, content)
 
 
+def test_every_waiter_learns_what_is_wrong_with_a_bad_file(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(many(5000))[:-9])
+    for process in converters(tmp_path / "a.json", "working", count=6):
+        assert "the file ends early" in process.communicate(timeout=60)[1]
+
+
 @pytest.mark.parametrize("older", [False, True])
 def test_a_kill_before_any_change_to_the_file_system(tmp_path, older):
     outcomes = set()

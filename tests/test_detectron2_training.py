@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import random
 import uuid
 from itertools import islice
 
@@ -152,6 +153,17 @@ def test_datasets_with_other_classes_are_refused(files, tmp_path, registrar):
     names = register([registrar] * 2, [files[0], write(tmp_path / "other.json", content)])
     with pytest.raises(ValueError, match="different metadata"):
         get_detection_dataset_dicts(names)
+
+
+def test_list_idioms_work_or_warn(files, caplog):
+    names = register([register_lazy], files)
+    for records in (DatasetCatalog.get(names[0]), get_detection_dataset_dicts(names)):
+        caplog.clear()
+        assert len(random.sample(records, 3)) == 3 and list(records[1:3]) == list(records)[1:3]
+        assert not caplog.messages
+        for record in records:
+            record["source"] = 1
+        assert ["does not keep the edits" in message for message in caplog.messages] == [True]
 
 
 def evaluate(name):

@@ -59,6 +59,31 @@ def test_a_source_that_changes_while_it_is_read(tmp_path, monkeypatch):
         lightcoco.convert(path)
 
 
+def test_a_store_that_is_opened_by_name_warns_when_its_source_has_changed(tmp_path, caplog):
+    store = lightcoco.convert(path := write(tmp_path / "a.json", many(9, "a")))
+    time.sleep(0.05)
+    path.touch()
+    assert tag(LightCocoDataset(store)) == "a" and not caplog.messages
+    write(path, many(9, "b"))
+    assert tag(LightCocoDataset(store)) == "a" and "older than its source" in caplog.text
+
+
+def test_two_sources_with_one_default_store_do_not_replace_each_other(tmp_path):
+    (tmp_path / "train").mkdir()
+    write(tmp_path / "train" / "part.json", many(9, "a"))
+    store = lightcoco.convert(tmp_path / "train", combine=True)
+    assert tag(LightCocoDataset(write(tmp_path / "train.json", many(9, "b")))) == "b"
+    assert tag(LightCocoDataset(store)) == "a"
+
+
+def test_two_dots_after_a_link_name_the_file_that_open_reads(tmp_path):
+    (tmp_path / "disk" / "coco").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "disk" / "coco")
+    write(tmp_path / "a.json", many(9, "beside the link"))
+    write(tmp_path / "disk" / "a.json", many(9, "on the disk"))
+    assert tag(LightCocoDataset(tmp_path / "link" / ".." / "a.json")) == "on the disk"
+
+
 def test_a_job_keeps_its_generation(tmp_path):
     path = write(tmp_path / "a.json", many(30, "a"))
     job = LightCocoDataset(convert_in_pieces(path), filter_empty=True)

@@ -52,23 +52,24 @@ def test_training_on_two_ranks_gives_the_same_losses_and_scores(tmp_path):
     assert expected[0]["kinds"] == ["list", "pycocotools"] and expected[0]["scores"]["bbox"]["AP50"] > 0
     result = python("-m", "lightcoco", "run", SCRIPTS / "train_tiny.py", tmp_path, "served")
     for rank, report in enumerate(expected):
-        assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["LightCocoDataset", "lightcoco"]})
+        assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["InPlaceOfList", "lightcoco"]})
     assert result.stderr.count("serving 'scenes' from") == 1
 
 
 @needs_detectron2
 def test_only_datasets_with_equal_records_are_taken_over_also_under_torchrun(tmp_path):
-    annotations = [annotation(n, n, bbox=[1, 1, 1 if n == 617 else 9, 9]) for n in range(1000)]
-    write(tmp_path / "scenes.json", document(map(image, range(1000)), annotations))
+    annotations = [annotation(n, n, bbox=[1, 1, 1 if n == 617 else 9, 9], difficult=n == 401) for n in range(1000)]
+    (tmp_path / "train").mkdir()
+    write(tmp_path / "train/scenes.json", document(map(image, range(1000)), annotations))
     python(SCRIPTS / "forked_loaders.py", tmp_path)
     expected = load(tmp_path / "rank.json")
     torchrun = ["torchrun", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
-    log = python("-m", "lightcoco", "run", *torchrun, SCRIPTS / "forked_loaders.py", tmp_path).stderr
+    log = python("-m", "lightcoco", "run", "--leave", "left", *torchrun, SCRIPTS / "forked_loaders.py", tmp_path).stderr
     for name in ("plain", "partial"):
-        expected[name]["kind"] = "LightCocoDataset"
+        expected[name]["kind"] = "InPlaceOfList"
         assert f"serving {name!r}" in log
     for rank in range(2):
         assert_same(load(tmp_path / f"rank{rank}.json"), expected)
     assert "left 'fork' alone: its load_coco_json gives other records" in log
-    for name in ("edited", "derived", "unnamed", "custom"):
+    for name in ("edited", "derived", "unnamed", "custom", "cached", "by path", "rare key", "left"):
         assert f"left {name!r} alone" in log

@@ -36,7 +36,10 @@ def test_one_file_for_each_image(tmp_path, chunk):
     (folder := tmp_path / "sa").mkdir()
     for n in range(12):
         masks = [{"id": 10 * n + k, "area": 2**70} for k in range(n % 3)]
-        write(folder / f"sa_{n:02}.json", {"image": {"image_id": n, "file_name": f"{n}.jpg"}, "annotations": masks})
+        write(
+            folder / f"sa_{n:02}.{'JSON' if n == 5 else 'json'}",
+            {"image": {"image_id": n, "file_name": f"{n}.jpg"}, "annotations": masks},
+        )
     store = ensure_store(Collection([folder]), None, Options(sizes=Sizes(chunk, 500, 2000))).store.path
     assert store == tmp_path / "sa.lightcoco"
     dataset = LightCocoDataset(store, format="coco")
@@ -65,6 +68,7 @@ def test_parts_of_one_dataset(tmp_path):
         (json.dumps(document([image(1, file_name="other.jpg")], [])), "id 1 names two images.*merge"),
         (json.dumps(document([], [], [{"id": 1, "name": "other"}])), r"b\.json: category 1 is 'other' here.*merge"),
         ('{"images": [{"id": 2},', r"b\.json: byte 22, in images\[1\]: the file ends early"),
+        ('[{"epoch": 1}]', r"b\.json: not a COCO file"),
         ('{"name": 1}', r"b\.json: not a COCO file"),
     ],
 )

@@ -50,6 +50,16 @@ def find_hazards(store: Store) -> list[Finding]:
     return [finding for check in checks for finding in check(store) if finding.count]
 
 
+def find_odd_boxes(store: Store) -> list[Finding]:
+    """For `convert` alone: `validate` parses these boxes, and says what is wrong with each."""
+    if not store.annotations.flags & flags.ODD_BOX or "bbox" not in store.annotations.fields:
+        return []
+    mask = flags.ODD_BOX | flags.NO_BOX
+    count, firsts = examples(store, "annotations", "bbox", lambda b: b.annotations["flags"] & mask == flags.ODD_BOX)
+    message = "boxes are not four numbers, and are served as written. Run `lightcoco validate`"
+    return [Finding("odd-box", count, firsts, message)] if count else []
+
+
 def _orphans(store: Store) -> Iterator[Finding]:
     if store.contents.images is None or not store.images.flags & flags.NO_IMAGE:
         return

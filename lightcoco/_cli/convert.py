@@ -55,11 +55,13 @@ def run(options: argparse.Namespace) -> int:
                 print(f"lightcoco: error: {printable(str(error))}", file=sys.stderr)
                 status = 1
             else:
-                summarise(outcome, time.monotonic() - started)
+                # A dataset that is given the file notices when it changes.
+                follows = None if options.output or options.combine else name
+                summarise(outcome, time.monotonic() - started, follows)
     return status
 
 
-def summarise(outcome: Outcome, seconds: float) -> None:
+def summarise(outcome: Outcome, seconds: float, source: str | None) -> None:
     from lightcoco._store.manifest import read_manifest
 
     store, manifest = outcome.store, read_manifest(outcome.store.path)
@@ -75,4 +77,4 @@ def summarise(outcome: Outcome, seconds: float) -> None:
         return
     plain = "file_name" not in store.images.fields or not store.categories
     keywords = 'format="coco"' if plain else 'image_root="...", filter_empty=True'
-    say(f"Next: dataset = lightcoco.LightCocoDataset({path!r}, {keywords})")
+    say(f"Next: dataset = lightcoco.LightCocoDataset({source or path!r}, {keywords})")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from typing import Any
 
 import lightcoco
@@ -24,7 +25,8 @@ def add_commands(commands: Any) -> None:
 
 def export(options: argparse.Namespace) -> None:
     lightcoco.export(options.store, options.output)
-    say(f"Wrote {options.output}")
+    if os.path.isfile(options.output):  # not when the JSON itself goes to the terminal or a pipe
+        say(f"Wrote {options.output}")
 
 
 def verify(options: argparse.Namespace) -> None:

@@ -10,15 +10,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
-from lightcoco._checks.findings import find_hazards
+from lightcoco._checks.findings import find_hazards, find_odd_boxes
 from lightcoco._convert import limits
 from lightcoco._convert.combine import Collection
-from lightcoco._convert.freshness import open_if_current, store_places
+from lightcoco._convert.freshness import is_stale, open_if_current, store_places
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.pipeline import write_generation
 from lightcoco._convert.pool import InlineExecutor, WorkerPool, default_workers
-from lightcoco._convert.source import SUFFIX, Source
+from lightcoco._convert.source import SUFFIX, Source, absolute
 from lightcoco._errors import LightCocoError, SourceError, StoreError
 from lightcoco._store import cache, publish
 from lightcoco._store.export import export_store
@@ -98,6 +98,8 @@ def open_store(path: PathLike) -> Store:
     """A store; or a source's store, converted first if need be; or the store that a deleted source left."""
     source = Source(path)
     if source.path.is_dir() or source.path.suffix == SUFFIX:
+        if is_stale(source.path):
+            logger.warning("lightcoco: %s is older than its source. Run `lightcoco convert`, or open the JSON.", path)
         return Store.open(source.path)
     if not source.path.exists() and is_store(source.default_store()):
         return Store.open(source.default_store())
@@ -110,7 +112,7 @@ def ensure_store(source: Source, output: PathLike | None, options: Options) -> O
     if options.workers is not None and options.workers < 1:
         raise ValueError(f"workers is at least 1, not {options.workers}")
     source.require()
-    places = store_places(source) if output is None else [Path(os.path.abspath(output))]
+    places = store_places(source) if output is None else [absolute(output)]
 
     def current(candidates: list[Path]) -> Store | None:
         for place in () if options.force else candidates:
@@ -165,8 +167,8 @@ def _convert(source: Source, target: Path, options: Options) -> Store:
                 raise LightCocoError(f"{source.name}: {error}") from None
         if source.stamp()[0] != stamp:
             raise SourceError(f"{source.name}: it changed while it was read. Convert it once it is complete.")
-        warnings = [*notes, *find_hazards(Store(scratch, contents))]
-        source.check(Store(scratch, contents))
+        source.check(staged := Store(scratch, contents))
+        warnings = [*notes, *find_hazards(staged), *find_odd_boxes(staged)]
         origin = Origin(source.absolute_name, size, stamp if settled else None)
         return Store.open_generation(publish.publish(scratch, contents, origin, warnings))
 

@@ -20,13 +20,14 @@ from lightcoco._convert.limits import Sizes
 from lightcoco._convert.members import Members
 from lightcoco._convert.pool import InlineExecutor
 from lightcoco._convert.runs import Run
-from lightcoco._convert.source import SUFFIX, Source, joined_checksum, require_space
+from lightcoco._convert.source import SUFFIX, Source, absolute, joined_checksum, require_space
 from lightcoco._errors import SourceError, shown
 from lightcoco._store import files, flags
 from lightcoco._store.manifest import TABLES, Finding
 from lightcoco._store.reader import Store
 
 _FILES_AT_ONCE = 2000
+_GZIP_RATIO = 8
 
 
 class _Part(NamedTuple):
@@ -36,6 +37,8 @@ class _Part(NamedTuple):
 
 class Collection(Source):
     def __init__(self, names: Sequence[str | os.PathLike[str]]) -> None:
+        if not names:
+            raise SourceError("there is no file to combine.")
         super().__init__(names[0])
         self._is_one_folder = len(names) == 1 and self.path.is_dir()
         self.name = os.fspath(names[0]) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
@@ -111,7 +114,8 @@ class Collection(Source):
         batch: list[str] = []
         total = 0
         for file, size in zip(self._files, self._sizes.tolist()):
-            is_small = size <= limit and not file.lower().endswith(".gz")
+            size *= _GZIP_RATIO if file.lower().endswith(".gz") else 1
+            is_small = size <= limit
             if batch and (not is_small or total + size > limit or len(batch) == _FILES_AT_ONCE):
                 yield batch, total, True
                 batch, total = [], 0
@@ -126,12 +130,13 @@ class Collection(Source):
 
 def _expand(name: str) -> list[str]:
     if os.path.isfile(name):
-        return [os.path.abspath(name)]
-    patterns = [name]
+        return [str(absolute(name))]
     if os.path.isdir(name):
-        patterns = [os.path.join(glob.escape(name), "**", ending) for ending in ("*.json", "*.json.gz")]
-    matches = (os.path.abspath(file) for pattern in patterns for file in glob.iglob(pattern, recursive=True))
-    found = sorted(file for file in matches if SUFFIX + os.sep not in file and os.path.isfile(file))
+        everything = glob.iglob(os.path.join(glob.escape(name), "**"), recursive=True)
+        matches: Iterable[str] = (file for file in everything if file.lower().endswith((".json", ".json.gz")))
+    else:
+        matches = glob.iglob(name, recursive=True)
+    found = sorted(str(absolute(file)) for file in matches if SUFFIX + os.sep not in file and os.path.isfile(file))
     if not found:
         raise SourceError(f"{name}: no JSON file is there.")
     return found
@@ -170,18 +175,20 @@ def _index_small(paths: list[str], scratch: Path, sizes: Sizes) -> _Part:
                     tables.setdefault(table, []).extend(records)
             members.add(content, path)
         document = _scan_value(tables, f"{paths[0]} to {paths[-1]}", scratch, sizes)
-    except (ValueError, RecursionError, SourceError):
+    except (ValueError, RecursionError, SourceError) as error:
+        culprit = path
         for path in paths:  # the streaming reader names the file and the place
             source = Source(path)
             source.prepare(scratch)
             source.scan(_inline(scratch, sizes))
-        raise
+        raise SourceError(f"{culprit}: cannot be combined: {error}") from None
     return _Part(document.tables, members)
 
 
 def _as_document(text: bytes) -> dict[str, Any]:
     content = json.loads(text)
-    content = {"annotations": content} if isinstance(content, list) else content
+    if isinstance(content, list) and (not content or any(isinstance(r, dict) and "image_id" in r for r in content[:1])):
+        content = {"annotations": content}
     tables = [content.get(table) for table in TABLES] if isinstance(content, dict) else [None]
     present = [table for table in tables if table is not None]
     if not present or not all(isinstance(table, list) and all(isinstance(r, dict) for r in table) for table in present):

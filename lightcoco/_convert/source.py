@@ -15,7 +15,7 @@ import zlib
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any, Callable, Iterable
+from typing import Any, Callable, Iterable, Iterator
 
 import xxhash
 
@@ -33,13 +33,18 @@ _MEMBER_SEPARATOR = "::"
 _SPACE_PER_BYTE = 2.6  # the runs and the shards exist together
 
 
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """Links stay as they are, unless a `..` follows: dropping that as text would name another file."""
+    return Path(path).resolve() if ".." in Path(path).parts else Path(path).absolute()
+
+
 class Source:
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
         path, separator, member = self.name.partition(_MEMBER_SEPARATOR)
         if not separator or os.path.exists(self.name):
             path, member = self.name, ""
-        self.path, self.member = Path(os.path.abspath(path)), member
+        self.path, self.member = absolute(path), member
 
     @property
     def absolute_name(self) -> str:
@@ -88,7 +93,7 @@ class Source:
         if not self.is_plain():
             self._plain = scratch / f"{uuid.uuid4().hex}.json"
             with open(self._plain, "wb") as file:
-                self.unpack(file)
+                file.writelines(self._unpacked())
             require_space(scratch, self._plain.stat().st_size)
         return self._plain.stat().st_size
 
@@ -106,21 +111,23 @@ class Source:
         return not self.member and not head.startswith((b"\x1f\x8b", b"PK\x03\x04")) and _is_utf8(head)
 
     def read_whole(self) -> bytes:
-        text = io.BytesIO()
-        self.unpack(text)
-        return text.getvalue()
+        text = bytearray()
+        for piece in self._unpacked():
+            text += piece
+            if len(text) > limits.RECORD_BYTES:
+                raise SourceError(f"{self.name}: this unpacks to more than a small file may. Unpack it first.")
+        return bytes(text)
 
-    def unpack(self, target: IO[bytes]) -> None:
-        """Write the JSON as UTF-8."""
+    def _unpacked(self) -> Iterator[bytes]:
+        """The JSON as UTF-8."""
         try:
             with ExitStack() as stack:
                 stream = self._open(stack)
-                head = stream.peek(4)[:4]
-                if not _is_utf8(head):
-                    text = io.TextIOWrapper(stream, json.detect_encoding(head), newline="")
-                    target.writelines(piece.encode() for piece in iter(lambda: text.read(limits.MIB), ""))
+                if _is_utf8(head := stream.peek(4)[:4]):
+                    yield from iter(lambda: stream.read(limits.MIB // 16), b"")
                 else:
-                    shutil.copyfileobj(stream, target, limits.MIB)
+                    text = io.TextIOWrapper(stream, json.detect_encoding(head), newline="")
+                    yield from iter(lambda: text.read(limits.MIB // 16).encode(), b"")
         except (EOFError, UnicodeError, RuntimeError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
             raise SourceError(f"{self.name}: not readable as JSON ({error}). Download or write it again.") from None
 

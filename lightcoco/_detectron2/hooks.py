@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 from unittest.mock import patch
 
 from detectron2.data import DatasetCatalog, build
@@ -35,9 +35,9 @@ def install() -> None:
     RepeatFactorTrainingSampler.repeat_factors_from_category_frequency = staticmethod(factors)
 
 
-def take_over_catalog() -> None:
+def take_over_catalog(leave: Sequence[str]) -> None:
     install()
-    original, takeover = type(DatasetCatalog).get, Takeover()
+    original, takeover = type(DatasetCatalog).get, Takeover(leave)
 
     @functools.wraps(original)
     def get(catalog: Any, name: str) -> Any:

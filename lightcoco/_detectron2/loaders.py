@@ -10,15 +10,16 @@ from detectron2.data.datasets.lvis import get_lvis_instances_meta
 from detectron2.utils.file_io import PathManager
 
 from lightcoco._convert.api import PathLike, open_store
+from lightcoco._detectron2.edits import InPlaceOfList
 from lightcoco._errors import RecordError
-from lightcoco._records.dataset import LightCocoDataset, dataset_in
+from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import LvisFormat, contiguous_ids
 from lightcoco._records.formats import Format
 from lightcoco._records.panoptic import PanopticFormat
 
 
 def open_as(format: Format, json_file: PathLike) -> LightCocoDataset:
-    return dataset_in(format, open_store(PathManager.get_local_path(os.fspath(json_file))))
+    return InPlaceOfList._in_format(format, open_store(PathManager.get_local_path(os.fspath(json_file))))
 
 
 def instances(format: Format, json_file: PathLike, name: str) -> LightCocoDataset:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import tempfile
 from pathlib import Path
 from typing import Any, Callable, Iterator
@@ -23,7 +24,7 @@ _OF_EACH_TRAIT = 256
 _TOLERANCE = 1e-9
 
 
-def first_difference(dataset: LightCocoDataset, load: Callable[[str], Any]) -> str | None:
+def first_difference(dataset: LightCocoDataset, source: str, load: Callable[[str], Any]) -> str | None:
     """Call `load` on a file of some of the dataset's images, and describe where its records differ."""
     store = dataset._store
     rows = cached(store, "sample", lambda: [_telling_rows(store)])
@@ -37,7 +38,9 @@ def first_difference(dataset: LightCocoDataset, load: Callable[[str], Any]) -> s
         annotation_rows += (local + block.annotations.start).tolist()
 
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"{store.path.stem}.json")  # loaders look at the name, for "minival"
+        # Loaders look for words such as "minival" or "train" in the path.
+        path = Path(folder, *(part for part in source.split(os.sep) if part != ".."))
+        path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "wb") as file:
             write_document(store, file, lambda table: [[text for _, text in sorted(texts[table])]])
         disabled = logging.root.manager.disable

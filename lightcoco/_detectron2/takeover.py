@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import logging
 import os
-import sys
-from contextlib import ExitStack
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Sequence
 from unittest.mock import patch
 
 from detectron2.utils import comm
 
 from lightcoco._detectron2 import loaders
+from lightcoco._detectron2.probe import LOADERS, Call, probe, strings_in
 from lightcoco._detectron2.sample import first_difference
+from lightcoco._errors import shown
 from lightcoco._launch import ground_truth
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import Detectron2Format
@@ -22,15 +20,13 @@ from lightcoco._records.text import TextFormat
 
 logger = logging.getLogger("lightcoco")
 
-_LOADERS = ("load_coco_json", "load_lvis_json", "load_text_json", "load_coco_panoptic_json")
-
-
-class _Call(NamedTuple):
-    """A call of a known loader that was noted instead of made."""
-
-    name: str
-    loader: Callable[..., Any]
-    arguments: inspect.BoundArguments
+# The keys that the known loaders read or write.
+_KNOWN_KEYS = frozenset(
+    {"id", "image_id", "file_name", "height", "width", "annotations", "name", "category_id", "iscrowd", "ignore"}
+    | {"bbox", "bbox_mode", "segmentation", "counts", "size", "keypoints", "segments_info"}
+    | {"coco_url", "neg_category_ids", "not_exhaustive_category_ids"}
+    | {"bezier_pts", "rec", "language", "text", "beziers", "boundary", "polyline"}
+)
 
 
 class _LeftAlone(Exception):
@@ -38,7 +34,8 @@ class _LeftAlone(Exception):
 
 
 class Takeover:
-    def __init__(self) -> None:
+    def __init__(self, leave: Sequence[str]) -> None:
+        self._leave = leave
         self._reported: set[str] = set()
         self._loading = False
 
@@ -46,22 +43,19 @@ class Takeover:
         if self._loading:  # one registered function builds on another, and may edit its records
             return registered()
         with patch.object(self, "_loading", True), ground_truth.suspended():
-            result, calls = _probe(registered)
-            if not calls:
-                if not isinstance(result, LightCocoDataset):
-                    self._report(name, logging.WARNING, "left %r alone: it does not come from a loader that it knows")
-                return result
             try:
-                if result is not _UNREAD or len(calls) > 1:
-                    raise _LeftAlone(f"its function does more with the result of {calls[0].name}")
-                dataset = _equivalent(calls[0])
-            except Exception as error:  # whatever went wrong, the script's own loader still gives the right records
-                reason = error if isinstance(error, _LeftAlone) else f"{type(error).__name__}: {error}"
-                self._report(name, logging.WARNING, "left %r alone: %s", reason)
+                if name in self._leave:
+                    raise _LeftAlone("--leave names it")
+                dataset = _equivalent(probe(registered))
+            except Exception as error:  # whatever went wrong, the script's own function gives the right records
+                reason = str(error) if isinstance(error, _LeftAlone) else f"{type(error).__name__}: {error}"
             else:
                 self._report(name, logging.INFO, "serving %r from %s (%d images)", dataset.path, len(dataset))
                 return dataset
-            return registered()
+            records = registered()
+            if not isinstance(records, LightCocoDataset):
+                self._report(name, logging.WARNING, "left %r alone: %s", reason)
+            return records
 
     def _report(self, name: str, level: int, message: str, *details: Any) -> None:
         if name not in self._reported and comm.is_main_process():
@@ -69,45 +63,22 @@ class Takeover:
             logger.log(level, f"lightcoco: {message}", name, *details)
 
 
-_UNREAD = object()  # stands in for a loader's list; any attempt to use it fails
-
-
-def _probe(registered: Callable[[], Any]) -> tuple[Any, list[_Call]]:
-    """Call a registered function while the known loaders only take note of their arguments."""
-    calls: list[_Call] = []
-
-    def note(name: str, loader: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        calls.append(_Call(name, loader, inspect.signature(loader).bind(*arguments, **keywords)))
-        return _UNREAD
-
-    if isinstance(registered, functools.partial) and getattr(registered.func, "__name__", "") in _LOADERS:
-        return note(registered.func.__name__, registered.func, *registered.args, **registered.keywords), calls
-    # A spawned rank's main script keeps its globals outside sys.modules.
-    namespaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-    with ExitStack() as stack:
-        for namespace in [*namespaces, getattr(registered, "__globals__", {})]:
-            for name in _LOADERS:
-                if inspect.isfunction(loader := namespace.get(name)):
-                    namespace[name] = functools.partial(note, name, loader)
-                    stack.callback(namespace.__setitem__, name, loader)
-        try:
-            return registered(), calls
-        except Exception:
-            if not calls:
-                raise
-            return None, calls
-
-
-def _equivalent(call: _Call) -> LightCocoDataset:
+def _equivalent(call: Call | None) -> LightCocoDataset:
+    if call is None:
+        raise _LeftAlone(f"its function is not just one call of {', '.join(LOADERS)}")
     call.arguments.apply_defaults()
-    path_name = next(iter(call.arguments.arguments))
+    path_name, path = next(iter(call.arguments.arguments.items()))
 
-    def load_original(path: str) -> Any:
-        call.arguments.arguments[path_name] = path
+    def load_original(sample: str) -> Any:
+        call.arguments.arguments[path_name] = sample
         return call.loader(*call.arguments.args, **call.arguments.kwargs)
 
     dataset = _counterpart(call.name, dict(call.arguments.arguments))
-    if difference := first_difference(dataset, load_original):
+    # A sample can miss a rare value of a custom key, so a loader must not mention one.
+    custom = {*dataset._store.images.fields, *dataset._store.annotations.fields} - _KNOWN_KEYS
+    if mentioned := sorted(custom & strings_in(call.loader)):
+        raise _LeftAlone(f"its {call.name} uses the keys {shown(mentioned)}, which the known loaders do not")
+    if difference := first_difference(dataset, os.fspath(path), load_original):
         raise _LeftAlone(f"its {call.name} gives other records than lightcoco: {difference}")
     return dataset
 

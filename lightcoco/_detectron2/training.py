@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import abc
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, Iterator, Sequence
@@ -13,6 +14,7 @@ from detectron2.data import DatasetFromList, MetadataCatalog, build
 from detectron2.data.detection_utils import check_metadata_consistency
 from torch.utils.data import ConcatDataset, Dataset
 
+from lightcoco._detectron2.edits import warning_of_edits
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.selection import Filter
 from lightcoco._records.statistics import class_counts, image_ids, served_classes
@@ -28,6 +30,17 @@ class Joined(ConcatDataset):
     def __init__(self, parts: list[Any], datasets: list[Any]) -> None:
         super().__init__(datasets)
         self.parts = parts
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(map(super().__getitem__, range(len(self))[index]))
+        return super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return warning_of_edits(map(self.__getitem__, range(len(self))))
+
+
+abc.Sequence.register(Joined)
 
 
 class WithProposals(Dataset):

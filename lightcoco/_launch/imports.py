@@ -12,19 +12,22 @@ from typing import Any, Callable
 from lightcoco._launch import ground_truth
 
 
-def install(pycocotools: bool) -> None:
+def install(pycocotools: bool, leave: list[str]) -> None:
     logger = logging.getLogger("lightcoco")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    callbacks = {"detectron2.data": _take_over_catalog, "pycocotools.coco": lambda: ground_truth.serve_all(pycocotools)}
+    callbacks = {
+        "detectron2.data": lambda: _take_over_catalog(leave),
+        "pycocotools.coco": lambda: ground_truth.serve_all(pycocotools),
+    }
     sys.meta_path.insert(0, _AfterImport(callbacks))
 
 
-def _take_over_catalog() -> None:
+def _take_over_catalog(leave: list[str]) -> None:
     from lightcoco._detectron2.hooks import take_over_catalog
 
-    take_over_catalog()
+    take_over_catalog(leave)
 
 
 class _AfterImport:

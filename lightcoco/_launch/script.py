@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import sys
@@ -11,7 +12,7 @@ from typing import NoReturn
 from lightcoco._errors import LightCocoError
 
 
-def become(command: list[str], is_module: bool, pycocotools: bool) -> NoReturn:
+def become(command: list[str], is_module: bool, pycocotools: bool, leave: list[str]) -> NoReturn:
     """Replace this process with the script.
 
     The hooks come from a `sitecustomize` on PYTHONPATH. Unlike a patch made here, that reaches ranks however they are
@@ -30,7 +31,7 @@ def become(command: list[str], is_module: bool, pycocotools: bool) -> NoReturn:
         **os.environ,
         "PYTHONPATH": os.pathsep.join(paths),
         "_LIGHTCOCO_RUN_PREFIX": sys.prefix,
-        "_LIGHTCOCO_RUN_PYCOCOTOOLS": "1" if pycocotools else "",
+        "_LIGHTCOCO_RUN_OPTIONS": json.dumps({"pycocotools": pycocotools, "leave": leave}),
     }
     os.execve(sys.executable, [sys.executable, *(["-m"] if is_module else []), script, *arguments], environment)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import operator
 import os
+from collections import abc
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence, overload
@@ -72,6 +73,13 @@ class LightCocoDataset(Dataset):
             chosen = CocoFormat()
         self._open(open_store(path), chosen, Filter(False, bool(filter_empty), max(min_keypoints, 0)), transform)
 
+    @classmethod
+    def _in_format(cls, format: Format, store: Store) -> LightCocoDataset:
+        """For adapters, which have formats of their own."""
+        dataset = object.__new__(cls)
+        dataset._open(store, format, Filter(), None)
+        return dataset
+
     def _open(self, store: Store, format: Format, wanted: Filter, transform: Callable[[Any], Any] | None) -> None:
         share_heap_with_forks()
         format.check(store)
@@ -122,7 +130,7 @@ class LightCocoDataset(Dataset):
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self.path)!r}, format={self._format.name!r}, images={len(self)})"
+        return f"LightCocoDataset({str(self.path)!r}, format={self._format.name!r}, images={len(self)})"
 
     @property
     def path(self) -> Path:
@@ -165,8 +173,4 @@ class LightCocoDataset(Dataset):
         return narrowed
 
 
-def dataset_in(format: Format, store: Store) -> LightCocoDataset:
-    """A dataset in a format that only an adapter uses."""
-    dataset = object.__new__(LightCocoDataset)
-    dataset._open(store, format, Filter(), None)
-    return dataset
+abc.Sequence.register(LightCocoDataset)  # for random.sample

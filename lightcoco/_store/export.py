@@ -15,7 +15,10 @@ from lightcoco._store.reader import Store
 def export_store(store: Store, output: Path) -> None:
     if store.path.resolve() in (output.resolve().parent, output.resolve().parent.parent):
         raise LightCocoError(f"{output}: this is inside the store. Choose another output.")
-    with files.replacing(output) as file:
+    if output.is_dir() or not output.absolute().parent.is_dir():
+        raise LightCocoError(f"{output}: name a file in a folder that exists.")
+    is_stream = output.exists() and not output.is_file()  # such as a pipe, which a rename would replace
+    with open(output, "wb") if is_stream else files.replacing(output.resolve()) as file:
         write_document(store, file, lambda table: texts_in_file_order(store, table))
 
 

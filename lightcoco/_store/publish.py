@@ -45,7 +45,8 @@ def claim(store: Path, purpose: str) -> Iterator[None]:
     store.mkdir(parents=True, exist_ok=True)
     try:
         with exclusive(store / _LOCK, purpose):
-            _clear_staging(store)
+            with suppress(FileNotFoundError):  # the holder before may have failed, and removed the folder
+                _clear_staging(store)
             yield
     except BaseException:
         with suppress(OSError):
@@ -139,12 +140,12 @@ def _refuse_foreign(store: Path) -> None:
     if not store.exists() or is_store(store):
         return
     if store.is_dir():
-        names = os.listdir(store)
+        names = [path.name for path in store.glob("*")]
         # Beside a generation, a manifest that does not parse is ours and damaged.
         ours = {_LOCK, MANIFEST} if any(map(GENERATION.fullmatch, names)) else {_LOCK}
         if all(name in ours or GENERATION.fullmatch(name) or _STAGING.fullmatch(name) for name in names):
             return
-    if not is_store(store):  # another converter may have just published
+    if store.exists() and not is_store(store):  # another converter may have just published, or failed
         raise StoreError(f"{store}: this exists and is not a store, so it is left alone. Choose another output.")
 
 

@@ -1,5 +1,6 @@
 """Python imports this at start-up in every process below `lightcoco run`."""
 
+import json
 import os
 import sys
 from importlib.machinery import PathFinder
@@ -18,4 +19,4 @@ if os.environ.get("_LIGHTCOCO_RUN_PREFIX") == sys.prefix:
         sys.path.append(os.path.normpath(os.path.join(_HERE, "..", "..", "..")))
     from lightcoco._launch.imports import install
 
-    install(pycocotools=bool(os.environ.get("_LIGHTCOCO_RUN_PYCOCOTOOLS")))
+    install(**json.loads(os.environ["_LIGHTCOCO_RUN_OPTIONS"]))
