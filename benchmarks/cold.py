@@ -19,7 +19,7 @@ from common import MIB, print_table, spread
 import lightcoco
 from lightcoco._store import files
 
-ADVICE = {"as shipped": None, "MADV_NORMAL": mmap.MADV_NORMAL, "MADV_RANDOM": mmap.MADV_RANDOM}
+ADVICE = {"No hint, as shipped": None, "MADV_RANDOM": mmap.MADV_RANDOM}
 FIRST = 1000
 
 

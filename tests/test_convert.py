@@ -4,9 +4,11 @@ import codecs
 import gzip
 import json
 import logging
+import re
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from helpers import (
     SHARED,
@@ -29,6 +31,7 @@ from hypothesis import strategies as st
 import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._checks import findings
+from lightcoco._convert import exact
 from lightcoco._store import orders
 from lightcoco._store.manifest import read_manifest
 from tools.fuzz import check_round
@@ -114,6 +117,14 @@ def test_values_that_fast_parsers_get_wrong(tmp_path, text, field):
     store = convert_in_pieces(path, chunk=2000)
     assert_exports_equal(store, load(path))
     assert_same(list(LightCocoDataset(store, format="coco")), joined(load(path)))
+
+
+@pytest.mark.parametrize("shift", range(24))
+def test_a_huge_integer_is_found_at_any_alignment(shift):
+    for before in (0, 2**17 - 24):
+        text = b'[{"a": "' + b"x" * (before + shift) + b'"}, {"a": 9223372036854775808}, {"a": 0.9223372036854775808}]'
+        starts = np.array([match.start() for match in re.finditer(rb"\{", text)])
+        assert exact.suspects(text, starts) == [1]
 
 
 CONTENT = document([image(1, file_name="街/é.jpg")], [annotation(1, 1)], [{"id": 1, "name": "猫"}])

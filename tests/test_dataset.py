@@ -138,6 +138,20 @@ def test_what_would_fail_in_an_epoch_fails_at_construction(tmp_path, images, fie
     assert LightCocoDataset(path, format="coco")[0]["annotations"] == [annotation(1, 1, **fields)]
 
 
+def test_a_box_that_float64_would_round_is_not_in_the_index(tmp_path):
+    annotations = [annotation(1, 1), annotation(2, 1, bbox=[2**53 + 1, 0, 1, 1])]
+    boxes = LightCocoDataset(write(tmp_path / "a.json", document([image(1)], annotations))).arrays(0)["boxes"]
+    np.testing.assert_array_equal(boxes, [[2, 3, 10, 12], [np.nan] * 4])
+
+
+@pytest.mark.parametrize("numbers", [4, 6, 255, 256, 257, 258, 70_001, 70_002])
+def test_polygons_of_any_length_are_counted_exactly(tmp_path, numbers):
+    annotations = [annotation(n, n, segmentation=[[1] * (numbers + n % 2)]) for n in range(4)]
+    path = write(tmp_path / "a.json", document(map(image, range(4)), annotations), separators=(",", ":"))
+    usable = [n for n in range(4) if (numbers + n) % 2 == 0 and numbers >= 6]
+    assert ids(LightCocoDataset(path, filter_empty=True)) == usable
+
+
 def test_wrong_options(store):
     with pytest.raises(ValueError, match="format is one of"):
         LightCocoDataset(store, format="yolo")

@@ -12,7 +12,7 @@ from collections import Counter
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
-from typing import Any, BinaryIO, Dict, List, NamedTuple, Union
+from typing import Any, BinaryIO, Dict, List, NamedTuple, Tuple, Union
 
 import msgspec
 import numpy as np
@@ -33,8 +33,9 @@ class _Head(msgspec.Struct, array_like=True, gc=False):
 
 # The fields that the index is derived from. Long lists of floats stay text: only their lengths matter.
 _FIELD_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("id", "image_id", "category_id", "iscrowd", "ignore", "area", "bbox", "keypoints"), Any),
+    **dict.fromkeys(("id", "image_id", "category_id", "iscrowd", "ignore", "area", "keypoints"), Any),
     **dict.fromkeys(("language", "file_name", "width", "height", "coco_url"), Any),
+    "bbox": Tuple[float, float, float, float],
     "rec": _Head,
     "segmentation": Union[List[msgspec.Raw], Dict[str, Any], None],
 }

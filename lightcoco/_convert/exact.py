@@ -77,11 +77,10 @@ def unfinished_fault(text: bytes, offset: int, at_end: bool, record: int | None)
 def suspects(text: bytes | bytearray, starts: np.ndarray) -> list[int]:
     """The records that may need `parse_exactly` or be nested too deep. Skipping a field checks neither."""
     data = np.frombuffer(text, np.uint8)
-    found, openers = [np.empty(0, np.int64)], []
+    found = [np.empty(0, np.int64)]
     for low, piece in structure.cache_sized(data, overlap=_LONG_NUMBER + 1):
         digit = piece - ord("0") < 10
-        found += [low + _long_numbers(piece, digit), low + _large_exponents(piece, digit)]
-        openers.append(low + np.flatnonzero(structure.is_opener(piece[: 1 << 17])))
+        found += [low + hits for hits in (_long_numbers(piece, digit), _large_exponents(piece, digit)) if len(hits)]
     if b"\\" in text:
         escapes = np.flatnonzero(data[:-2] == ord("\\"))
         found.append(escapes[(data[escapes + 1] == ord("u")) & (data[escapes + 2] | 0x20 == ord("d"))])
@@ -90,13 +89,16 @@ def suspects(text: bytes | bytearray, starts: np.ndarray) -> list[int]:
             text.decode()
         except UnicodeDecodeError as error:
             found.append(np.array([error.start]))
-    before = np.searchsorted(np.concatenate(openers), np.append(starts, len(data)))
-    (bracketed,) = np.nonzero(np.diff(before) > limits.NESTING)
+    (bracketed,) = np.nonzero(structure.totals(data, starts, structure.is_opener) > limits.NESTING)
     owners = np.searchsorted(starts, np.concatenate(found), side="right") - 1
     return sorted({*np.maximum(owners, 0).tolist(), *bracketed.tolist()})
 
 
 def _long_numbers(piece: np.ndarray, digit: np.ndarray) -> np.ndarray:
+    # A long number covers four aligned words of four digits in a row, which most text rules out quickly.
+    words = digit[: len(digit) // 4 * 4].view(np.uint32) == 0x01010101
+    if not (words[:-3] & words[1:-2] & words[2:-1] & words[3:]).any():
+        return np.empty(0, np.int64)
     run = digit
     for shift in (1, 2, 4, 8, _LONG_NUMBER - 16):
         run = run[:-shift] & run[shift:]
@@ -105,6 +107,9 @@ def _long_numbers(piece: np.ndarray, digit: np.ndarray) -> np.ndarray:
 
 
 def _large_exponents(piece: np.ndarray, digit: np.ndarray) -> np.ndarray:
-    hits = np.flatnonzero(digit[:-5] & (piece[1:-4] | 0x20 == ord("e")))
+    exponents = digit[:-5] & (piece[1:-4] | 0x20 == ord("e"))
+    if not exponents.any():
+        return np.empty(0, np.int64)
+    hits = np.flatnonzero(exponents)
     first = hits + 2 + (piece[hits + 2] == ord("+"))
     return hits[digit[first] & digit[first + 1] & digit[first + 2]]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+from array import array
+from contextlib import suppress
 from itertools import chain
 from operator import countOf
 from typing import Any, Callable
@@ -98,6 +101,8 @@ def _boxes(table: _Rows) -> None:
         table.flags |= flags.NO_BOX | flags.ODD_BOX
         return
     boxes = values.boxes(column)
+    if type(column[0]) is tuple and (np.abs(boxes) >= 2.0**53).any():  # the fast path may have rounded an integer
+        boxes = values.boxes([json.loads(table.chunk.record_text(index))["bbox"] for index in range(table.count)])
     if np.isnan(boxes).any():
         odd = np.isnan(boxes).any(axis=1)
         boxes[odd] = np.nan
@@ -138,6 +143,9 @@ def _non_polygon_flags(segmentation: Any) -> int:
 
 
 def _are_counts(value: Any) -> bool:
+    with suppress(TypeError, OverflowError):
+        array("I", value)  # accepts the usual list at C speed
+        return type(value) is list
     if type(value) is not list or not values.NUMBERS.issuperset(map(type, value)):
         return False
     return not value or (min(value) >= 0 and max(value) < 2**32 and sum(value) >= 0)  # a NaN fails the last

@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
         Every block reads a piece of every chunk's run. On huge files both grow, up to a cap, to keep the pieces large.
         """
         return cls(
-            chunk=min(max(size // 1024, 8 * MIB), 64 * MIB),
+            chunk=min(max(size // 640, 4 * MIB), 64 * MIB),
             block=min(max(size // 1024, 16 * MIB), 128 * MIB),
             shard=min(max(size // 16, 32 * MIB), 1024 * MIB),
         )

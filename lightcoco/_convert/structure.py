@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from lightcoco._convert import limits
 WHITESPACE = b" \t\r\n"
 _QUOTE, _COMMA, _OPEN, _CLOSE = b'",{}'
 _FOLD = 0x20  # OR-ing it turns [ into { and ] into }
+_PIECE = 1 << 17
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*(,)[ \t\r\n]*\{")
 
 
@@ -71,9 +72,23 @@ def object_bounds(text: bytes | bytearray, count: int) -> tuple[np.ndarray, np.n
 
 def cache_sized(data: np.ndarray, overlap: int = 0) -> Iterator[tuple[int, np.ndarray]]:
     """Pieces whose temporaries stay in the processor's cache, which makes numpy several times faster."""
-    step = 1 << 17
-    for low in range(0, len(data), step):
-        yield low, data[low : low + step + overlap]
+    for low in range(0, len(data), _PIECE):
+        yield low, data[low : low + _PIECE + overlap]
+
+
+def totals(data: np.ndarray, starts: np.ndarray, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """How many bytes pass the test from each start to the next.
+
+    Sums of bytes are vectorised, so the text is also cut wherever one could overflow.
+    """
+    cuts = np.concatenate([starts, (np.arange(0, len(data), _PIECE)[:, None] + np.arange(0, _PIECE, 255)).ravel()])
+    order = np.argsort(cuts, kind="stable")[: np.count_nonzero(cuts < len(data))]
+    cuts, sums = cuts[order], np.zeros(len(order), np.uint8)
+    for low, piece in cache_sized(data):
+        first, last = np.searchsorted(cuts, (low, low + _PIECE))
+        np.add.reduceat(test(piece).view(np.uint8), cuts[first:last] - low, dtype=np.uint8, out=sums[first:last])
+    sums[:-1][cuts[:-1] == cuts[1:]] = 0  # reduceat gives an element, not 0, for an empty piece
+    return np.add.reduceat(sums, np.flatnonzero(order < len(starts)), dtype=np.int64)
 
 
 def is_opener(data: np.ndarray) -> np.ndarray:
@@ -102,4 +117,4 @@ def _marks(text: bytes) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         depths = np.cumsum(changes, dtype=np.int32) + depth
         depth = int(depths[-1]) if len(depths) else depth
         yield offsets + low, changes == 0, depths
-        low, step = low + step, min(step * 4, 1 << 17)
+        low, step = low + step, min(step * 4, _PIECE)

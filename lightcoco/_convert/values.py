@@ -9,11 +9,13 @@ from operator import countOf
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Raw
+from msgspec import Raw, msgpack
 
+from lightcoco._convert.structure import totals
 from lightcoco._store.ids import INT64, identity
 
 NUMBERS = frozenset((int, float))
+_PACKED_BOX = np.dtype([("tag", "u1"), ("items", [("tag", "u1"), ("value", ">f8")], 4)])
 
 
 class Ids(NamedTuple):
@@ -54,9 +56,12 @@ def reals(values: list[Any]) -> np.ndarray:
 
 
 def boxes(values: list[Any]) -> np.ndarray:
-    """(n, 4), with NaN for what is not a list of four numbers."""
-    if countOf(map(type, values), list) != len(values) or countOf(map(len, values), 4) != len(values):
-        values = [value if type(value) is list and len(value) == 4 else [None] * 4 for value in values]
+    """(n, 4), with NaN for what is not a list of four numbers. Tuples come from the fast path, and hold floats."""
+    if type(values[0]) is tuple:
+        # In MessagePack each is 37 bytes, so numpy can read them without touching a Python float.
+        packed = msgpack.encode(values)
+        return np.frombuffer(packed, _PACKED_BOX, offset=len(packed) - 37 * len(values))["items"]["value"].astype(float)
+    values = [value if type(value) is list and len(value) == 4 else [None] * 4 for value in values]
     return reals(list(chain.from_iterable(values))).reshape(-1, 4)
 
 
@@ -80,23 +85,14 @@ def lengths(values: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     data = np.frombuffer(b"".join(values), np.uint8)
     widths = np.fromiter(map(len, values), np.int64, len(values))
     starts = np.cumsum(widths) - widths
-    commas = _totals(data == ord(","), starts)
+    commas = totals(data, starts, lambda piece: piece == ord(","))
     # A list of plain numbers has no quote, and nothing above the digits but its two brackets.
-    plain = (_totals((data > ord("9")) | (data == ord('"')), starts) == 2) & (data[starts] == ord("[")) & (commas > 0)
+    others = totals(data, starts, lambda piece: (piece > ord("9")) | (piece == ord('"')))
+    plain = (others == 2) & (data[starts] == ord("[")) & (commas > 0)
     counts = commas + 1
     if not plain.all():
         counts[~plain], plain[~plain] = lengths([json.loads(bytes(values[index])) for index in np.flatnonzero(~plain)])
     return counts, plain
-
-
-def _totals(mask: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """How many are set from each start to the next. Summed as bytes, which is vectorised, in pieces that fit one."""
-    cuts = np.concatenate([starts, np.arange(0, len(mask), 255)])
-    order = np.argsort(cuts, kind="stable")
-    cuts = cuts[order]
-    pieces = np.add.reduceat(mask.view(np.uint8), cuts, dtype=np.uint8)
-    pieces[:-1][cuts[:-1] == cuts[1:]] = 0  # reduceat gives an element, not 0, for an empty piece
-    return np.add.reduceat(pieces, np.flatnonzero(order < len(starts)), dtype=np.int64)
 
 
 def _is_real(value: Any) -> bool:

@@ -47,9 +47,9 @@ def write_dataset(output: Path, members: Members, top_level: str, made_by: str) 
         with open(source.path, "wb") as file:
             _write_document(file, members, top_level)
         workers = min(default_workers(), _WORKERS) if source.size() >= 4 * limits.MIB else None
-        # Smaller pieces than a plain conversion's leave room for what this process holds.
+        # Smaller blocks than a plain conversion's leave room for what this process holds.
         chunk, block, shard = limits.Sizes.for_source(source.size())
-        ensure_store(source, output, Options(workers, force=True, sizes=limits.Sizes(chunk // 2, block // 2, shard)))
+        ensure_store(source, output, Options(workers, force=True, sizes=limits.Sizes(chunk, block // 2, shard)))
 
 
 def _write_document(file: BinaryIO, members: Members, top_level: str) -> None:

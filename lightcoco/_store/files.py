@@ -20,7 +20,10 @@ _madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def map_file(path: Path) -> pa.Buffer:
-    """The file's pages, with no descriptor left open. Python's own mmap would keep one."""
+    """The file's pages, with no descriptor left open. Python's own mmap would keep one.
+
+    The kernel's read-ahead stays on: MADV_RANDOM makes a cold shuffled epoch slower (benchmarks/cold.py).
+    """
     with pa.memory_map(os.fsencode(path)) as mapped:
         return mapped.read_buffer()
 
