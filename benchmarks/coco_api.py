@@ -16,12 +16,10 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import subprocess
 import sys
 import time
 from contextlib import redirect_stdout
 from importlib import import_module
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -29,23 +27,17 @@ from typing import Any, Callable, Dict
 
 import numpy as np
 import psutil
+from common import MIB, Target, finish, in_fresh_process, machine, print_table, spread
 
 import lightcoco
+from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._watch.sampler import sample_process
 
-MIB = 1 << 20
 RECORDS = "LightCocoDataset"
 RIVALS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}
 MODULES = {"lightcoco": "lightcoco", RECORDS: "lightcoco", **RIVALS}
 
 Figures = Dict[str, float]
-
-
-def private_anonymous() -> int:
-    """Inherited pages count in the sampler's `anonymous` while they are still shared, so take those off."""
-    process = psutil.Process()
-    shared = sum(min(mapping.anonymous, mapping.shared_dirty) for mapping in process.memory_maps(grouped=False))
-    return sample_process(process).anonymous - shared
 
 
 def in_worker(work: Callable[[], Figures]) -> Figures:
@@ -70,6 +62,7 @@ def measure(name: str, path: str) -> Figures:
     opened: Any = opener(path)
     seconds = time.perf_counter() - started
     held = sample_process(psutil.Process()).anonymous - before
+    share_heap_with_forks()  # lightcoco does this itself, so every contender gets it
     keys = np.arange(len(opened)) if name == RECORDS else np.sort(opened.getImgIds())
     np.random.default_rng(0).shuffle(keys)
 
@@ -80,37 +73,23 @@ def measure(name: str, path: str) -> Figures:
         started = time.perf_counter()
         count = sum(len(annotations(key)) for key in map(int, keys))
         each = (time.perf_counter() - started) / len(keys)
-        return {"query_us": each * 1e6, "worker_mib": private_anonymous() / MIB, "annotations": count}
+        return {
+            "query_us": each * 1e6,
+            "worker_mib": sample_process(psutil.Process()).private / MIB,
+            "annotations": count,
+        }
 
     return {"open_s": seconds, "opened_mib": held / MIB, **in_worker(epoch)}
 
 
-def in_fresh_process(name: str, path: str) -> Figures:
-    command = [sys.executable, __file__, path, "--contender", name]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def targets(figures: dict[str, Figures]) -> list[dict[str, Any]]:
+def targets(figures: dict[str, Figures]) -> list[Target]:
     ours, loads = figures["lightcoco"], {name: figures[name]["open_s"] for name in RIVALS if name in figures}
     fastest = min(loads, key=loads.__getitem__)
-    ratios = [
-        (f"Open / the fastest load ({fastest})", ours["open_s"] / loads[fastest], 0.01),
-        ("Private memory of a worker / 10 MiB", ours["worker_mib"] / 10, 1),
-        (f"Query / a {RECORDS} record", ours["query_us"] / figures[RECORDS]["query_us"], 2),
+    return [
+        Target(f"The fastest load ({fastest}) / open", loads[fastest] / ours["open_s"], 100, at_least=True),
+        Target("Private MiB of a worker", ours["worker_mib"], 10),
+        Target(f"A query / a {RECORDS} record", ours["query_us"] / figures[RECORDS]["query_us"], 2),
     ]
-    return [{"target": text, "ratio": ratio, "limit": limit, "met": ratio <= limit} for text, ratio, limit in ratios]
-
-
-def print_tables(figures: dict[str, Figures], versions: dict[str, str]) -> None:
-    print("| | Open (s) | Memory after opening (MiB) | Private memory of a worker (MiB) | One image (µs) |")
-    print("|---|--:|--:|--:|--:|")
-    for name, row in figures.items():
-        label = f"{name} {versions.get(name, '')}".strip()
-        cells = f"{row['open_s']:.3g} | {row['opened_mib']:,.1f} | {row['worker_mib']:,.1f} | {row['query_us']:.1f}"
-        print(f"| {label} | {cells} |")
-    print("\n| Target | Ratio | At most | |\n|---|--:|--:|---|")
-    for row in targets(figures):
-        print(f"| {row['target']} | {row['ratio']:.3g} | {row['limit']} | {'met' if row['met'] else 'missed'} |")
 
 
 def main() -> None:
@@ -133,16 +112,17 @@ def main() -> None:
     runs: dict[str, list[Figures]] = {name: [] for name in names}
     for _ in range(options.repeats):
         for name in names:
-            runs[name].append(in_fresh_process(name, options.file))
+            runs[name].append(in_fresh_process("coco_api.py", options.file, "--contender", name))
     figures = {name: {key: median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
     counts = {name: row["annotations"] for name, row in figures.items() if name != RECORDS}
     if len(set(counts.values())) > 1:
         sys.exit(f"The contenders served different numbers of annotations: {counts}")
-    versions = {"lightcoco": lightcoco.__version__, **{name: version(name) for name in RIVALS if name in names}}
-    print_tables(figures, versions)
-    if options.json:
-        report = {"versions": versions, "runs": runs, "medians": figures, "targets": targets(figures)}
-        options.json.write_text(json.dumps(report, indent=1) + "\n")
+    header = ["", "Open (s)", "Memory after opening (MiB)", "Private memory of a worker (MiB)", "One image (µs)"]
+    keys = ("open_s", "opened_mib", "worker_mib", "query_us")
+    print_table(header, [[name, *(spread([run[key] for run in own]) for key in keys)] for name, own in runs.items()])
+    finish(
+        {"machine": machine("pycocotools", "faster_coco_eval", "hotcoco"), "runs": runs}, targets(figures), options.json
+    )
 
 
 if __name__ == "__main__":

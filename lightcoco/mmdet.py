@@ -12,7 +12,6 @@ from mmdet import datasets
 from mmdet.registry import DATASETS
 from mmengine.fileio import load
 
-from lightcoco._checks.findings import examples
 from lightcoco._coco.api import COCO
 from lightcoco._coco.image_filter import ImageFilter
 from lightcoco._coco.index import Index
@@ -23,6 +22,7 @@ from lightcoco._errors import RecordError, shown
 from lightcoco._records.formats import holder
 from lightcoco._store import flags
 from lightcoco._store.block import Block, Record
+from lightcoco._store.findings import examples
 from lightcoco._store.orders import as_array
 
 __all__ = ["CocoDataset"]

@@ -30,9 +30,8 @@ from hypothesis import strategies as st
 
 import lightcoco
 from lightcoco import LightCocoDataset
-from lightcoco._checks import findings
 from lightcoco._convert import exact
-from lightcoco._store import orders
+from lightcoco._store import findings, orders
 from lightcoco._store.manifest import read_manifest
 from tools.fuzz import check_round
 

@@ -6,11 +6,11 @@ from typing import Iterator, List, Tuple
 
 import numpy as np
 
-from lightcoco._checks.findings import EXAMPLES, Selector, annotation_keys, examples
 from lightcoco._checks.tally import Tally, total
 from lightcoco._errors import shown
 from lightcoco._store import flags
 from lightcoco._store.block import Block
+from lightcoco._store.findings import EXAMPLES, Selector, annotation_keys, examples
 from lightcoco._store.reader import Store, usable_categories
 
 Found = Tuple[str, int, List[str]]  # a kind, its count and its first examples

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from lightcoco._checks.findings import EXAMPLES, example
 from lightcoco._store.block import Record
+from lightcoco._store.findings import EXAMPLES, example
 
 
 class Tally:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from lightcoco._checks.encodings import guess_voc_size
-from lightcoco._checks.findings import EXAMPLES, find_hazards
 from lightcoco._checks.indexed import check_index
 from lightcoco._checks.kinds import ERRORS, WARNINGS
 from lightcoco._checks.parsed import check_records
 from lightcoco._checks.pictures import check_files, require_root
 from lightcoco._convert.api import PathLike, open_store
+from lightcoco._store.findings import EXAMPLES, find_hazards
 from lightcoco._store.manifest import Finding
 
 

@@ -7,11 +7,11 @@ from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
-from lightcoco._checks.findings import annotation_keys
 from lightcoco._coco.fields import annotation_values
 from lightcoco._store import flags
 from lightcoco._store.block import Block
 from lightcoco._store.cache import cached
+from lightcoco._store.findings import annotation_keys
 from lightcoco._store.ids import identity
 from lightcoco._store.orders import as_array, file_order
 from lightcoco._store.reader import Store

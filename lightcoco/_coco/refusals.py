@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from lightcoco._checks.findings import examples
 from lightcoco._errors import RecordError, shown
 from lightcoco._store import flags
+from lightcoco._store.findings import examples
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
 

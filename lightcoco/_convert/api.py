@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
-from lightcoco._checks.findings import find_hazards, find_odd_boxes
 from lightcoco._convert import limits
 from lightcoco._convert.combine import Collection
 from lightcoco._convert.freshness import is_stale, open_if_current, store_places
@@ -22,6 +21,7 @@ from lightcoco._convert.source import SUFFIX, Source, absolute
 from lightcoco._errors import LightCocoError, SourceError, StoreError
 from lightcoco._store import cache, publish
 from lightcoco._store.export import export_store
+from lightcoco._store.findings import find_hazards, find_odd_boxes
 from lightcoco._store.manifest import MANIFEST, Origin, is_store, read_contents, read_manifest
 from lightcoco._store.reader import Store
 from lightcoco._store.verify import verify_store

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from lightcoco._checks.findings import EXAMPLES
 from lightcoco._convert import limits
 from lightcoco._errors import SourceError, shown
+from lightcoco._store.findings import EXAMPLES
 
 
 class Members:

@@ -13,8 +13,9 @@ from lightcoco._convert.api import PathLike, open_store
 from lightcoco._detectron2.edits import InPlaceOfList
 from lightcoco._errors import RecordError
 from lightcoco._records.dataset import LightCocoDataset
-from lightcoco._records.detection import LvisFormat, contiguous_ids
+from lightcoco._records.detection import contiguous_ids
 from lightcoco._records.formats import Format
+from lightcoco._records.lvis import LvisFormat
 from lightcoco._records.panoptic import PanopticFormat
 
 

@@ -1,15 +1,14 @@
-"""The records of detectron2's `load_coco_json` and `load_lvis_json`."""
+"""The records of detectron2's `load_coco_json`, and what its descendants share with it."""
 
 from __future__ import annotations
 
 import os
 from importlib.util import find_spec
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 from pycocotools import mask
 
-from lightcoco._checks.findings import examples
 from lightcoco._errors import RecordError, shown
 from lightcoco._records.formats import Builder, Format, Refusal
 from lightcoco._store import flags
@@ -22,7 +21,7 @@ _FIX_POLYGONS = (
     "A segmentation is a list of polygons, [[x, y, ...]], or RLE with counts and size: wrap a flat one in a list"
 )
 _STANDARD_KEYS = ("iscrowd", "bbox", "keypoints", "category_id")
-_UNLESS_PLAIN_POLYGONS = flags.NO_SEGMENTATION | flags.RLE | flags.SOME_BAD_POLYGON
+NOT_PLAIN_POLYGONS = flags.NO_SEGMENTATION | flags.RLE | flags.SOME_BAD_POLYGON
 
 IMAGE_REFUSALS = (
     Refusal("images", "id", flags.NO_ID, f"Give each image an id{_ELSE}"),
@@ -142,7 +141,7 @@ class Detectron2Format(FrameworkFormat):
 
         def build(block: Block, row: int) -> Record:
             image, annotations, bits = block.read(row)
-            if bits & _UNLESS_PLAIN_POLYGONS:
+            if bits & NOT_PLAIN_POLYGONS:
                 annotations = _with_usable_segmentations(annotations, keeps_blank_segmentation)
             if keys is not None:
                 annotations = [
@@ -182,80 +181,3 @@ def _with_usable_segmentations(annotations: list[Record], keep_blank: bool) -> l
                 continue
         kept.append(annotation)
     return kept
-
-
-class LvisFormat(FrameworkFormat):
-    """Classes are ids less one, unless `class_ids` maps them."""
-
-    name = "lvis"
-    refusals = (
-        *IMAGE_REFUSALS,
-        Refusal("images", "coco_url", flags.NO_COCO_URL, "LVIS takes file names from coco_url: add it"),
-        Refusal("annotations", "bbox", flags.NO_BOX, "Give each annotation a box"),
-        Refusal("annotations", "category_id", flags.NO_CATEGORY | flags.HASHED_CATEGORY, "Use integer category ids"),
-        Refusal(
-            "annotations",
-            "segmentation",
-            _UNLESS_PLAIN_POLYGONS | flags.BAD_SEGMENTATION,
-            "LVIS needs polygons of at least three points. Correct or remove the annotation",
-        ),
-    )
-
-    def __init__(self, image_root: str, class_ids: Mapping[int, int] | None) -> None:
-        super().__init__(image_root, ())
-        self.class_ids = class_ids
-
-    def selection_key(self) -> Any:
-        return self.name, self.class_ids
-
-    def served(self, block: Block) -> np.ndarray:
-        return np.ones(block.annotations.count, bool)
-
-    def crowds(self, block: Block) -> np.ndarray:
-        return np.zeros(block.annotations.count, bool)
-
-    keypoints = crowds
-
-    def check(self, store: Store) -> None:
-        super().check(store)
-        if self.class_ids is not None:
-            classes = self.classes(store)
-            count, firsts = examples(store, "annotations", "category_id", lambda block: classes(block) < 0)
-            if count:
-                raise RecordError(f"{store.path}: {'; '.join(firsts)} ({count:,} in all) is not a COCO category.")
-
-    def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
-        def classes(block: Block) -> np.ndarray:
-            ids = block.annotations["category_id"].astype(np.int64)
-            if self.class_ids is None:
-                return ids - 1
-            distinct, places = np.unique(ids, return_inverse=True)
-            return np.array([self.class_ids.get(value, -1) for value in distinct.tolist()], np.int64)[places]
-
-        return classes
-
-    def builder(self, store: Store) -> Builder:
-        mode, class_ids, root = xywh_mode(), self.class_ids, self.image_root
-
-        def build(block: Block, row: int) -> Record:
-            image, annotations, _ = block.read(row)
-            split, name = image["coco_url"].split("/")[-2:]
-            return {
-                "file_name": os.path.join(root + split, name),  # the original adds no separator after the root
-                "height": image["height"],
-                "width": image["width"],
-                "not_exhaustive_category_ids": image.get("not_exhaustive_category_ids", []),
-                "neg_category_ids": image.get("neg_category_ids", []),
-                "image_id": image["id"],
-                "annotations": [
-                    {
-                        "bbox": each["bbox"],
-                        "bbox_mode": mode,
-                        "category_id": each["category_id"] - 1 if class_ids is None else class_ids[each["category_id"]],
-                        "segmentation": each["segmentation"],
-                    }
-                    for each in annotations
-                ],
-            }
-
-        return build

@@ -6,10 +6,10 @@ from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
-from lightcoco._checks.findings import examples
 from lightcoco._errors import RecordError
 from lightcoco._store import flags
 from lightcoco._store.block import Block, Record
+from lightcoco._store.findings import examples
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
 

@@ -7,11 +7,11 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from lightcoco._checks.findings import examples
 from lightcoco._errors import LightCocoError
 from lightcoco._reshape.output import encoded, member_texts, tables_of
 from lightcoco._store import flags
 from lightcoco._store.block import Block
+from lightcoco._store.findings import examples
 from lightcoco._store.reader import Store, usable_categories
 
 
