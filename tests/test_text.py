@@ -94,7 +94,10 @@ def test_languages_empty_boxes_and_rle(tmp_path):
 
 
 @pytest.mark.parametrize("format", FORMATS.values())
-@pytest.mark.parametrize("curve", [STRAIGHT[:14], [*STRAIGHT, 1, 2], ["1"] * 16, [None] * 16, None, "", "absent"])
+@pytest.mark.parametrize(
+    "curve",
+    [STRAIGHT[:14], [*STRAIGHT, 1, 2], ["1"] * 16, [None] * 16, [10**400] * 16, [np.nan] * 16, None, "", "absent"],
+)
 def test_a_bad_curve_is_reported_at_construction(tmp_path, format, curve):
     words = [word(1, 1), word(2, 1, bezier_pts=curve)]
     if curve == "absent":

@@ -36,6 +36,12 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from lightcoco._convert import pool
+
+    first = options.sources[0]
+    if not options.scheduler and os.path.isfile(first) and os.path.getsize(first) >= pool.INLINE_BYTES:
+        pool.start_early(options.workers or pool.default_workers())
+
     from lightcoco._convert.api import Options, ensure_store, source_named
     from lightcoco._convert.cluster import dask_executor
 

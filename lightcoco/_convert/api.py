@@ -10,13 +10,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
-from lightcoco._convert import limits
 from lightcoco._convert.combine import Collection
 from lightcoco._convert.freshness import is_stale, open_if_current, store_places
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.pipeline import write_generation
-from lightcoco._convert.pool import InlineExecutor, WorkerPool, default_workers
+from lightcoco._convert.pool import INLINE_BYTES, InlineExecutor, WorkerPool, default_workers
 from lightcoco._convert.source import SUFFIX, Source, absolute
 from lightcoco._errors import LightCocoError, SourceError, StoreError
 from lightcoco._store import cache, publish
@@ -183,7 +182,7 @@ def _executor(json_size: int, options: Options, stack: ExitStack) -> tuple[Execu
     """Who runs the tasks, and how many to keep submitted."""
     if options.executor:
         return options.executor, 2 * (options.workers or 8)
-    if json_size < 4 * limits.MIB and options.workers is None:
+    if json_size < INLINE_BYTES and options.workers is None:
         return InlineExecutor(), 1
     workers = options.workers or default_workers()
     return stack.enter_context(WorkerPool(workers)), 2 * workers

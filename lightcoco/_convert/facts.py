@@ -165,6 +165,8 @@ def _text(table: _Rows) -> None:
         table.flags |= flags.BAD_CURVE
     else:
         sizes, numeric = values.lengths(curves)
+        for index in table.chunk.exact:  # only these can hold NaN, Infinity or a huge integer
+            numeric[index] = numeric[index] and np.isfinite(values.reals(curves[index])).all()
         table.flag(flags.BAD_CURVE, (sizes != 16) | ~numeric)
 
     # Only a `rec` of one repeated value can be blank, whatever the vocabulary.

@@ -26,11 +26,19 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
 }
+INLINE_BYTES = 4 << 20  # less JSON than this is not worth a process
+
+_early: list[_Worker] = []
 
 
 def default_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(cores, 4)
+
+
+def start_early(workers: int) -> None:
+    """Let workers do their imports while this process does its own. Any that no pool takes end with the process."""
+    _early.extend(_Worker() for _ in range(workers))
 
 
 class InlineExecutor(Executor):
@@ -46,7 +54,7 @@ class WorkerPool(Executor):
     def __init__(self, workers: int) -> None:
         self._threads = ThreadPoolExecutor(workers)
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        self._workers = [_Worker() for _ in range(workers)]
+        self._workers = [_early.pop() if _early else _Worker() for _ in range(workers)]
         for worker in self._workers:
             self._idle.put(worker)
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Dict, Iterable, List, Union
 
 from lightcoco._convert import limits
 from lightcoco._convert.api import Options, ensure_store
-from lightcoco._convert.pool import default_workers
+from lightcoco._convert.pool import INLINE_BYTES, default_workers
 from lightcoco._convert.source import SUFFIX, Source
 from lightcoco._store import files
 from lightcoco._store.export import write_array
@@ -46,7 +46,7 @@ def write_dataset(output: Path, members: Members, top_level: str, made_by: str) 
         source = _Scratch(Path(scratch, f"{output.stem}.json"), made_by)
         with open(source.path, "wb") as file:
             _write_document(file, members, top_level)
-        workers = min(default_workers(), _WORKERS) if source.size() >= 4 * limits.MIB else None
+        workers = min(default_workers(), _WORKERS) if source.size() >= INLINE_BYTES else None
         # Smaller blocks than a plain conversion's leave room for what this process holds.
         chunk, block, shard = limits.Sizes.for_source(source.size())
         ensure_store(source, output, Options(workers, force=True, sizes=limits.Sizes(chunk, block // 2, shard)))
