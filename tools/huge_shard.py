@@ -1,0 +1,32 @@
+"""Check a shard past 2 GiB, with one column past 2**31 bytes: python -m tools.huge_shard FILE
+
+FILE needs 3 GB or more, and the check about twice its size in memory.
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+
+import lightcoco
+from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.limits import Sizes
+from lightcoco._convert.source import Source
+
+
+def main(path: str) -> None:
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        options = Options(sizes=Sizes(8 << 20, 3 << 30, 1 << 40))
+        store = ensure_store(Source(path), folder, options).store
+        column = store.blocks[0].records.arrow().column("annotations").buffers()[2].size
+        assert column > 2**31, "the file is too small"
+        huge, usual = (lightcoco.LightCocoDataset(each, format="coco") for each in (folder, path))
+        indices = range(0, len(usual), 97)
+        assert len(huge) == len(usual) and all(huge[index] == usual[index] for index in indices)
+        assert all(huge.arrays(index)["boxes"].tobytes() == usual.arrays(index)["boxes"].tobytes() for index in indices)
+        lightcoco.verify(folder)
+        print(f"{len(indices):,} records agree; the shard has {store.size:,} bytes, and one column {column:,}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
