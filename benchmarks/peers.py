@@ -39,6 +39,7 @@ def collect(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, 
             store = folder / f"{kind}.lightcoco"
             watched = run_convert(file, store, *flags, interval=0.03) if turn == 0 else {}
             runs[name].append({**watched, "seconds": run_convert(file, store, *flags)["seconds"]})
+        warm(folder)
         runs["reads"].append(in_fresh_process("reads.py", folder / "plain.lightcoco", folder / "zstd.lightcoco"))
         for name in names:
             if turn < options.slow_repeats or runs[name][0]["seconds"] < SLOW_SECONDS:
