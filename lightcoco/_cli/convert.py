@@ -27,7 +27,7 @@ def add_commands(commands: Any) -> None:
         "--workers",
         type=positive_integer,
         metavar="N",
-        help="worker processes, about 130 MiB each (default: the usable cores, at most 4)",
+        help="worker processes, about 150 MiB each (default: the usable cores, at most 4)",
     )
     parser.add_argument("--compression", choices=("zstd", "none"), help="default: as the existing store, else none")
     parser.add_argument("--force", action="store_true", help="convert even if the store is up to date")

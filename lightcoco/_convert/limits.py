@@ -26,7 +26,7 @@ class Sizes(NamedTuple):
         """
         return cls(
             chunk=min(max(size // 640, 4 * MIB), 64 * MIB),
-            block=min(max(size // 1024, 16 * MIB), 128 * MIB),
+            block=10 * MIB if size < 2048 * MIB else min(max(size // 1024, 16 * MIB), 128 * MIB),
             shard=min(max(size // 16, 32 * MIB), 1024 * MIB),
         )
 
