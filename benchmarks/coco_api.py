@@ -31,7 +31,7 @@ from common import MIB, Target, finish, in_fresh_process, machine, print_table, 
 
 import lightcoco
 from lightcoco._records.forking import share_heap_with_forks
-from lightcoco._watch.sampler import sample_process
+from lightcoco._tools.watch.sampler import sample_process
 
 RECORDS = "LightCocoDataset"
 RIVALS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}

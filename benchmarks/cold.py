@@ -17,7 +17,7 @@ import psutil
 from common import MIB, print_table, spread
 
 import lightcoco
-from lightcoco._store import files
+from lightcoco._base import files
 
 ADVICE = {"No hint, as shipped": None, "MADV_RANDOM": mmap.MADV_RANDOM}
 FIRST = 1000

@@ -18,7 +18,7 @@ from typing import Any, Iterable, NamedTuple, Sequence
 
 import psutil
 
-from lightcoco._watch.sampler import sample_tree
+from lightcoco._tools.watch.sampler import sample_tree
 
 MIB = 1 << 20
 ROOT = Path(__file__).resolve().parent.parent

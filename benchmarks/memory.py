@@ -25,7 +25,7 @@ from common import MIB, ROOT, Target, finish, machine, print_table, warm
 
 import lightcoco
 from lightcoco._store.reader import Store
-from lightcoco._watch.sampler import Sample, sample_tree
+from lightcoco._tools.watch.sampler import Sample, sample_tree
 
 CONTENDERS = ("pycocotools", "pickled list", "shared list", "lightcoco, converting", "lightcoco")
 ONE_RANK = "pickled list, one rank"

@@ -17,7 +17,7 @@ import baselines
 import psutil
 
 from lightcoco import LightCocoDataset
-from lightcoco._watch.sampler import sample_process
+from lightcoco._tools.watch.sampler import sample_process
 
 _SAMPLED, _TURN = 20_000, 1000
 

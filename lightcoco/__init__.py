@@ -5,21 +5,20 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lightcoco._errors import LightCocoError, RecordError, SourceError, StoreError
+from lightcoco._base.errors import LightCocoError, RecordError, SourceError, StoreError
+from lightcoco._base.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from lightcoco._checks.validate import validate
     from lightcoco._coco.api import COCO
-    from lightcoco._convert.api import convert, export, verify
-    from lightcoco._inspect.info import info
-    from lightcoco._inspect.show import show
+    from lightcoco._open import convert, export, verify
     from lightcoco._records.batching import collate
     from lightcoco._records.dataset import LightCocoDataset
-    from lightcoco._reshape.merge import merge
-    from lightcoco._reshape.select import split, subset
-    from lightcoco._watch.watch import watch
-
-__version__ = "0.1.0"
+    from lightcoco._tools.inspect.info import info
+    from lightcoco._tools.inspect.show import show
+    from lightcoco._tools.reshape.merge import merge
+    from lightcoco._tools.reshape.select import split, subset
+    from lightcoco._tools.validate.validate import validate
+    from lightcoco._tools.watch.watch import watch
 
 __all__ = [
     "COCO",
@@ -46,16 +45,16 @@ _HOMES = {
     "COCO": "_coco.api",
     "LightCocoDataset": "_records.dataset",
     "collate": "_records.batching",
-    "convert": "_convert.api",
-    "export": "_convert.api",
-    "info": "_inspect.info",
-    "merge": "_reshape.merge",
-    "show": "_inspect.show",
-    "split": "_reshape.select",
-    "subset": "_reshape.select",
-    "validate": "_checks.validate",
-    "verify": "_convert.api",
-    "watch": "_watch.watch",
+    "convert": "_open",
+    "export": "_open",
+    "info": "_tools.inspect.info",
+    "merge": "_tools.reshape.merge",
+    "show": "_tools.inspect.show",
+    "split": "_tools.reshape.select",
+    "subset": "_tools.reshape.select",
+    "validate": "_tools.validate.validate",
+    "verify": "_open",
+    "watch": "_tools.watch.watch",
 }
 
 

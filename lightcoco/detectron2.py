@@ -10,11 +10,11 @@ from typing import Any, Callable, Mapping
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from lightcoco._convert.api import PathLike
-from lightcoco._detectron2 import hooks, loaders
-from lightcoco._launch import ground_truth
+from lightcoco._base.paths import PathLike
 from lightcoco._records.detection import Detectron2Format
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
+from lightcoco._run import ground_truth
+from lightcoco._run.detectron2 import hooks, loaders
 
 __all__ = ["register_coco_instances", "register_coco_panoptic", "register_lvis_instances", "register_text_instances"]
 

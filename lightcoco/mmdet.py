@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from copy import deepcopy
-from functools import cached_property
 from typing import Any, Sequence
 
 import numpy as np
@@ -12,13 +11,14 @@ from mmdet import datasets
 from mmdet.registry import DATASETS
 from mmengine.fileio import load
 
+from lightcoco._base.errors import RecordError, shown
+from lightcoco._base.lazy import cached_property
 from lightcoco._coco.api import COCO
 from lightcoco._coco.image_filter import ImageFilter
 from lightcoco._coco.index import Index
 from lightcoco._coco.keys import id_keys
 from lightcoco._coco.readonly import ReadOnlyDict
 from lightcoco._coco.views import ImagesByCategory, LazyList
-from lightcoco._errors import RecordError, shown
 from lightcoco._records.formats import holder
 from lightcoco._store import flags
 from lightcoco._store.block import Block, Record

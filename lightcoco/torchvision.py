@@ -6,9 +6,9 @@ from typing import Any, Callable
 
 from torchvision import datasets
 
+from lightcoco._base.paths import PathLike
 from lightcoco._coco.api import COCO
 from lightcoco._coco.views import SortedImageIds, deep_copy_sharing_views
-from lightcoco._convert.api import PathLike
 
 __all__ = ["CocoDetection"]
 

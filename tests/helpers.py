@@ -13,7 +13,7 @@ import numpy as np
 import lightcoco
 from lightcoco._convert.api import Options, ensure_store
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.source import Source
+from lightcoco._convert.sources.file import Source
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("LIGHTCOCO_SHARED", "no-shared-folder"))

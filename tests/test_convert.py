@@ -30,7 +30,7 @@ from hypothesis import strategies as st
 
 import lightcoco
 from lightcoco import LightCocoDataset
-from lightcoco._convert import exact
+from lightcoco._convert.scan import exact
 from lightcoco._store import findings, orders
 from lightcoco._store.manifest import read_manifest
 from tools.fuzz import check_round

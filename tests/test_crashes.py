@@ -15,7 +15,7 @@ from helpers import ROOT, assert_exports_equal, joined, many, start, wait_until,
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError
-from lightcoco._store import locking
+from lightcoco._base import locks
 
 OLD, NEW = many(40, "old"), many(40, "new")
 
@@ -128,8 +128,8 @@ def test_a_write_that_fails_keeps_the_older_store(tmp_path, limit):
 
 def test_a_lock_whose_holder_hangs_is_given_up(tmp_path, monkeypatch, caplog):
     store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
-    monkeypatch.setattr(locking, "PATIENCE_SECONDS", 0.2)
-    with locking.exclusive(store / ".lock", "hang"), caplog.at_level(logging.WARNING):
+    monkeypatch.setattr(locks, "PATIENCE_SECONDS", 0.2)
+    with locks.exclusive(store / ".lock", "hang"), caplog.at_level(logging.WARNING):
         assert_exports_equal(lightcoco.convert(write(path, NEW)), NEW)
     assert "no sign of life" in caplog.text
 

@@ -12,9 +12,9 @@ from helpers import cli, convert_in_pieces, load, many, write
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError
+from lightcoco._base import files
 from lightcoco._convert import api
-from lightcoco._convert.source import Source
-from lightcoco._store import files
+from lightcoco._convert.sources.file import Source
 
 
 def tag(dataset):

@@ -26,8 +26,8 @@ from helpers import (
 import lightcoco
 from lightcoco import LightCocoDataset, SourceError
 from lightcoco._convert.api import Options, ensure_store
-from lightcoco._convert.combine import Collection
 from lightcoco._convert.limits import Sizes
+from lightcoco._convert.sources.combine import Collection
 from lightcoco._store.manifest import read_manifest
 
 

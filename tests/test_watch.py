@@ -16,7 +16,7 @@ from helpers import cli, start
 from PIL import Image
 
 import lightcoco
-from lightcoco._watch.trends import Trend
+from lightcoco._tools.watch.trends import Trend
 
 # A job repeats its step until the watcher has written enough rows, so a slow machine changes nothing.
 JOB = """

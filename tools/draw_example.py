@@ -16,8 +16,8 @@ from PIL import Image, ImageDraw
 from pycocotools import mask
 
 import lightcoco
-from lightcoco._inspect.draw import font
 from lightcoco._records.curves import CurveSampler
+from lightcoco._tools.inspect.draw import font
 
 Record = Dict[str, Any]
 

@@ -19,7 +19,7 @@ from typing import Any
 from lightcoco import LightCocoDataset, RecordError, SourceError, export
 from lightcoco._convert.api import Options, ensure_store
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.source import Source
+from lightcoco._convert.sources.file import Source
 
 # As text, since several of these cannot be written by `json.dumps`.
 ATOMS = (

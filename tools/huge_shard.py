@@ -11,7 +11,7 @@ import tempfile
 import lightcoco
 from lightcoco._convert.api import Options, ensure_store
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.source import Source
+from lightcoco._convert.sources.file import Source
 
 
 def main(path: str) -> None:

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 import lightcoco
 from lightcoco._convert.api import Options, ensure_store
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.source import Source
+from lightcoco._convert.sources.file import Source
 from tools.generate import generate
 
 LIMIT = 256

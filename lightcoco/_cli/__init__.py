@@ -7,7 +7,8 @@ import os
 import sys
 from typing import Sequence
 
-from lightcoco import LightCocoError, __version__
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.version import __version__
 from lightcoco._cli import convert, info, reshape, run, show, stores, validate, watch
 from lightcoco._cli.output import printable
 

@@ -9,9 +9,9 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from lightcoco._base.errors import LightCocoError
 from lightcoco._cli.options import add_command, positive_integer
 from lightcoco._cli.output import megabytes, printable, say
-from lightcoco._errors import LightCocoError
 
 if TYPE_CHECKING:
     from lightcoco._convert.api import Outcome

@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from lightcoco._inspect.info import info
+    from lightcoco._tools.inspect.info import info
 
     report = info(options.path, plot=options.plot)
     if options.json:
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _histogram(categories: list[dict[str, Any]]) -> None:
-    from lightcoco._inspect.figures import one_line
+    from lightcoco._tools.inspect.figures import one_line
 
     largest = sorted(categories, key=lambda category: -category["annotations"])[:_LISTED]
     if largest:

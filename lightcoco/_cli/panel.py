@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from lightcoco._cli.output import printable
 
 if TYPE_CHECKING:
-    from lightcoco._watch.sampler import Sample
+    from lightcoco._tools.watch.sampler import Sample
 
 _HEIGHT = 10
 _SAMPLES_PER_LOG = 60

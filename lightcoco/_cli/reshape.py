@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import lightcoco
+from lightcoco._base.errors import LightCocoError
 from lightcoco._cli.options import PATH_HELP, add_command, positive_integer
 from lightcoco._cli.output import say, say_json
-from lightcoco._errors import LightCocoError
 
 _OUTPUT_HELP = "NAME.json for JSON, or NAME.lightcoco for a store"
 _JSON_HELP = "print the report as JSON"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from lightcoco._base.errors import LightCocoError
 from lightcoco._cli.options import add_command
-from lightcoco._errors import LightCocoError
 
 
 def add_commands(commands: Any) -> None:
@@ -24,7 +24,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from lightcoco._launch.script import become
+    from lightcoco._run.script import become
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:

@@ -8,10 +8,10 @@ import sys
 from contextlib import closing, suppress
 from typing import Any
 
+from lightcoco._base.errors import LightCocoError
 from lightcoco._cli.options import add_command, positive_integer
 from lightcoco._cli.output import say_json
 from lightcoco._cli.panel import Panel, mebibytes
-from lightcoco._errors import LightCocoError
 
 
 def add_commands(commands: Any) -> None:
@@ -31,7 +31,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from lightcoco._watch.watch import follow
+    from lightcoco._tools.watch.watch import follow
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if bool(command) == bool(options.pid):

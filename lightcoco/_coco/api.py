@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from pycocotools.coco import COCO as InMemoryCOCO
 
+from lightcoco._base.paths import PathLike
 from lightcoco._coco import views
 from lightcoco._coco.index import Index, Test
 from lightcoco._coco.readonly import editable
 from lightcoco._coco.refusals import require_ids, require_object
-from lightcoco._convert.api import PathLike, open_store
+from lightcoco._open import open_store
 from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Sequence, Tuple
 
 import numpy as np
 
+from lightcoco._base.lazy import cached_property
 from lightcoco._coco.fields import annotation_values, gather
 from lightcoco._coco.keys import SortedKeys, category_keys, id_keys, in_file_order
 from lightcoco._records.detection import FrameworkFormat

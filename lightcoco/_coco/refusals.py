@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lightcoco._errors import RecordError, shown
+from lightcoco._base.errors import RecordError, shown
 from lightcoco._store import flags
 from lightcoco._store.findings import examples
 from lightcoco._store.manifest import TABLES

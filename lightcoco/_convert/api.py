@@ -8,24 +8,23 @@ import sys
 from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, Sequence, Union
+from typing import Any, Callable, NamedTuple, Sequence
 
-from lightcoco._convert.combine import Collection
+from lightcoco._base.errors import LightCocoError, SourceError, StoreError
+from lightcoco._base.paths import STORE_SUFFIX, PathLike, absolute, is_writable
 from lightcoco._convert.freshness import is_stale, open_if_current, store_places
+from lightcoco._convert.group.shards import write_generation
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.pipeline import write_generation
 from lightcoco._convert.pool import INLINE_BYTES, InlineExecutor, WorkerPool, default_workers
-from lightcoco._convert.source import SUFFIX, Source, absolute
-from lightcoco._errors import LightCocoError, SourceError, StoreError
-from lightcoco._store import cache, publish
+from lightcoco._convert.sources.combine import Collection
+from lightcoco._convert.sources.file import Source
+from lightcoco._store import publish
 from lightcoco._store.export import export_store
 from lightcoco._store.findings import find_hazards, find_odd_boxes
 from lightcoco._store.manifest import MANIFEST, Origin, is_store, read_contents, read_manifest
 from lightcoco._store.reader import Store
 from lightcoco._store.verify import verify_store
-
-PathLike = Union[str, "os.PathLike[str]"]
 
 logger = logging.getLogger("lightcoco")
 
@@ -96,7 +95,7 @@ def existing_store(path: PathLike) -> Path:
 def open_store(path: PathLike) -> Store:
     """A store; or a source's store, converted first if need be; or the store that a deleted source left."""
     source = Source(path)
-    if source.path.is_dir() or source.path.suffix == SUFFIX:
+    if source.path.is_dir() or source.path.suffix == STORE_SUFFIX:
         if is_stale(source.path):
             logger.warning("lightcoco: %s is older than its source. Run `lightcoco convert`, or open the JSON.", path)
         return Store.open(source.path)
@@ -120,7 +119,7 @@ def ensure_store(source: Source, output: PathLike | None, options: Options) -> O
                 return store
         return None
 
-    target = next(filter(cache.is_writable, places), places[-1])
+    target = next(filter(is_writable, places), places[-1])
     try:
         if store := current(places):
             publish.clear_debris(store.path)  # a converter may have died just after it published

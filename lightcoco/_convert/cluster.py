@@ -6,8 +6,8 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Iterator
 
-from lightcoco._errors import LightCocoError
-from lightcoco._extras import require
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.extras import require
 
 
 @contextmanager

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import xxhash
 
+from lightcoco._base.errors import StoreError
+from lightcoco._base.paths import STORE_SUFFIX, user_cache
 from lightcoco._convert.pool import InlineExecutor
-from lightcoco._convert.source import SUFFIX, Source
-from lightcoco._errors import StoreError
+from lightcoco._convert.sources.file import Source
 from lightcoco._store import cache
 from lightcoco._store.manifest import MANIFEST, read_manifest
 from lightcoco._store.reader import Store
@@ -20,7 +21,7 @@ def store_places(source: Source) -> list[Path]:
     """Beside the source, unless that name is taken, then in the cache directory."""
     beside = source.default_store()
     place = xxhash.xxh3_64_hexdigest(os.fsencode(source.absolute_name))
-    cached = cache.user_cache() / "stores" / f"{beside.stem}-{place}{SUFFIX}"
+    cached = user_cache() / "stores" / f"{beside.stem}-{place}{STORE_SUFFIX}"
     owner = source_beside(beside)  # such as train.json.gz, or the folder train, for train.json
     return [cached] if owner and owner.absolute_name != source.absolute_name else [beside, cached]
 

@@ -107,7 +107,7 @@ def serve(descriptor: int) -> None:
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
     gc.disable()  # parsed JSON has no cycles
-    for module in ("lightcoco._convert.group", "pyarrow.compute"):  # while the parent is still getting ready
+    for module in ("lightcoco._convert.group.join", "pyarrow.compute"):  # while the parent is still getting ready
         import_module(module)
 
     connection = Connection(descriptor)

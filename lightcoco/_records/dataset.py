@@ -6,13 +6,14 @@ import logging
 import operator
 import os
 from collections import abc
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence, overload
 
 import numpy as np
 
-from lightcoco._convert.api import PathLike, open_store
+from lightcoco._base.lazy import cached_property
+from lightcoco._base.paths import PathLike
+from lightcoco._open import open_store
 from lightcoco._records.base import Dataset
 from lightcoco._records.detection import Detectron2Format, sorted_categories
 from lightcoco._records.forking import share_heap_with_forks

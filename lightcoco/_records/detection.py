@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 from pycocotools import mask
 
-from lightcoco._errors import RecordError, shown
+from lightcoco._base.errors import RecordError, shown
 from lightcoco._records.formats import Builder, Format, Refusal
 from lightcoco._store import flags
 from lightcoco._store.block import Block, Record

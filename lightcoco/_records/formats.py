@@ -6,7 +6,7 @@ from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
-from lightcoco._errors import RecordError
+from lightcoco._base.errors import RecordError
 from lightcoco._store import flags
 from lightcoco._store.block import Block, Record
 from lightcoco._store.findings import examples

@@ -7,7 +7,7 @@ from typing import Any, Callable, Mapping
 
 import numpy as np
 
-from lightcoco._errors import RecordError
+from lightcoco._base.errors import RecordError
 from lightcoco._records.detection import IMAGE_REFUSALS, NOT_PLAIN_POLYGONS, FrameworkFormat, xywh_mode
 from lightcoco._records.formats import Builder, Refusal
 from lightcoco._store import flags

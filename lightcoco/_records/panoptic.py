@@ -7,7 +7,7 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lightcoco._errors import RecordError
+from lightcoco._base.errors import RecordError
 from lightcoco._records.formats import Builder, Format, Locator
 from lightcoco._records.selection import view_name
 from lightcoco._store.block import Block, Record

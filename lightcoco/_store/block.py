@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Dict
 
@@ -11,7 +10,9 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from lightcoco._store import compression, files
+from lightcoco._base import files
+from lightcoco._base.lazy import cached_property
+from lightcoco._store import compression
 from lightcoco._store.columns import text_views, to_numpy
 from lightcoco._store.flags import EXACT
 from lightcoco._store.manifest import File, damaged

@@ -5,35 +5,21 @@ A generation's name follows from its content, so a cached array never goes stale
 
 from __future__ import annotations
 
-import os
-import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
 import numpy as np
-import platformdirs
 import xxhash
 
-from lightcoco._store import files
-from lightcoco._store.locking import exclusive
+from lightcoco._base import files
+from lightcoco._base.locks import exclusive
+from lightcoco._base.paths import is_writable, user_cache
 from lightcoco._store.reader import Store
 
 FOLDER = "cache"
 _SUFFIX = ".v1.i64"  # raise the number when an array's meaning changes
 _TRAILER = 2  # int64 values: a checksum, then the length
-
-
-def user_cache() -> Path:
-    return Path(os.environ.get("LIGHTCOCO_CACHE") or platformdirs.user_cache_dir("lightcoco")).absolute()
-
-
-def is_writable(folder: Path) -> bool:
-    """Whether files can be made in the folder, or in its nearest parent if it does not exist."""
-    while not folder.exists():
-        folder = folder.parent
-    # Root may write anywhere, but a folder without write bits was made read-only on purpose.
-    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
 
 
 def cache_folders(generation: Path) -> list[Path]:

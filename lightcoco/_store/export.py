@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import BinaryIO, Callable, Iterable
 
-from lightcoco._errors import LightCocoError
-from lightcoco._store import files
+from lightcoco._base import files
+from lightcoco._base.errors import LightCocoError
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store

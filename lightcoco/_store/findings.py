@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator
 
 import numpy as np
 
-from lightcoco._errors import shown
+from lightcoco._base.errors import shown
 from lightcoco._store import flags
 from lightcoco._store.block import Block
 from lightcoco._store.manifest import Finding

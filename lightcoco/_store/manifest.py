@@ -9,7 +9,8 @@ from typing import Any, Dict, Iterator, List, Literal, Optional, TypeVar
 
 import msgspec
 
-from lightcoco._errors import StoreError, shown
+from lightcoco._base import files
+from lightcoco._base.errors import StoreError, shown
 
 FORMAT = "lightcoco"
 VERSION = 1
@@ -29,6 +30,10 @@ class File(msgspec.Struct):
     name: str
     size: int
     checksum: str
+
+    @classmethod
+    def at(cls, path: Path) -> File:
+        return cls(path.name, path.stat().st_size, files.checksum(path))
 
 
 class Shard(msgspec.Struct):

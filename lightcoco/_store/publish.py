@@ -15,9 +15,11 @@ from typing import Iterator
 import psutil
 import xxhash
 
-from lightcoco._errors import StoreError
-from lightcoco._store import cache, files
-from lightcoco._store.locking import exclusive, heartbeat
+from lightcoco._base import files
+from lightcoco._base.errors import StoreError
+from lightcoco._base.locks import exclusive, heartbeat
+from lightcoco._base.paths import is_writable
+from lightcoco._store import cache
 from lightcoco._store.manifest import (
     CONTENTS,
     FORMAT,
@@ -95,7 +97,7 @@ def publish(staged: Path, contents: Contents, origin: Origin, warnings: list[Fin
 
 def clear_debris(store: Path) -> None:
     """Remove what dead converters left, and all generations but the current and the previous one."""
-    if not cache.is_writable(store):
+    if not is_writable(store):
         return
     generations = [name for name in os.listdir(store) if GENERATION.fullmatch(name)]
     if _clear_staging(store):

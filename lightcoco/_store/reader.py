@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 from bisect import bisect_left, bisect_right
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Iterator
 
 import numpy as np
 
+from lightcoco._base.lazy import cached_property
 from lightcoco._store import flags
 from lightcoco._store.block import Block, Columns, MappedFile, Record
 from lightcoco._store.ids import identity

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from lightcoco._errors import StoreError
-from lightcoco._store import files
+from lightcoco._base import files
+from lightcoco._base.errors import StoreError
 from lightcoco._store.cache import damaged_arrays
 from lightcoco._store.manifest import CONTENTS, damaged, read_contents, read_manifest
 

@@ -11,9 +11,9 @@ from typing import Any, Dict, Iterable, NamedTuple, Optional
 import numpy as np
 import pyarrow as pa
 
-from lightcoco._store import compression, files, flags
+from lightcoco._store import compression, flags
 from lightcoco._store.columns import narrowest, text_to_arrow, to_arrow
-from lightcoco._store.manifest import Shard
+from lightcoco._store.manifest import File, Shard
 
 # What the converter knows of each record. `key` and `check` identify the image: see ids.py.
 # `extent` is the distance to the next record in a run's text.
@@ -97,7 +97,7 @@ def write_shard(folder: Path, blocks: Iterable[BlockData], dtypes: Dtypes, compr
             annotation_counts.append(len(block.annotations))
             first_keys.append(int(block.records["key"][0]))
             del block, batches, batch  # or two blocks are in memory at once
-    records, annotations = (files.describe(path, path.name) for path in paths)
+    records, annotations = map(File.at, paths)
     return Shard(records, annotations, record_counts, annotation_counts, first_keys)
 
 

@@ -19,7 +19,7 @@ import sys
 
 from lightcoco._convert.api import Options, ensure_store
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.source import Source
+from lightcoco._convert.sources.file import Source
 from lightcoco._store.orders import texts_in_file_order
 
 path, fault, number = sys.argv[1], sys.argv[2], int(sys.argv[3]) if len(sys.argv) > 3 else 0

@@ -1,0 +1,1 @@
+"""The second pass: joining annotations to their images, and writing shards."""

@@ -1,0 +1,148 @@
+"""The second pass: joining one block's annotations to its images, and writing shards."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
+
+import numpy as np
+
+from lightcoco._convert import limits
+from lightcoco._convert.group.plan import Crowded, ShardPlan
+from lightcoco._convert.scan.runs import Piece, gather, paired, read_pieces
+from lightcoco._store import flags
+from lightcoco._store.ids import identity
+from lightcoco._store.manifest import Shard
+from lightcoco._store.reader import usable_categories
+from lightcoco._store.writer import ROW, BlockData, Dtypes, write_shard
+
+
+class CategoryKeys(NamedTuple):
+    keys: np.ndarray  # ascending
+    indices: np.ndarray
+
+    @classmethod
+    def of(cls, categories: list[Any]) -> CategoryKeys:
+        last = {(identity(categories[index]["id"]) or (0, 0))[0]: index for index in usable_categories(categories)}
+        return cls(*np.array(sorted(last.items()), np.int64).reshape(-1, 2).T)
+
+    def find(self, rows: np.ndarray) -> np.ndarray:
+        """Each annotation's index in `categories`, or -1."""
+        if not len(self.keys):
+            return np.full(len(rows), -1)
+        wanted = np.ascontiguousarray(rows["category_id"])
+        places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
+        return np.where(
+            (self.keys[places] == wanted) & (rows["flags"] & flags.NO_CATEGORY == 0), self.indices[places], -1
+        )
+
+
+class Written(NamedTuple):
+    shard: Shard
+    flags: dict[str, int]  # by table, every bit that a row has
+    in_file_order: dict[str, bool]  # by table, whether rows count up by one in position
+    first_positions: dict[str, int]
+
+
+def build_shard(plan: ShardPlan, categories: CategoryKeys, dtypes: Dtypes, compress: bool, scratch: Path) -> Written:
+    """The second pass's task."""
+    unions: dict[str, int] = {"images": 0, "annotations": 0}
+    ordered = dict.fromkeys(unions, True)
+    firsts: dict[str, int] = {}
+    seen = dict.fromkeys(unions, 0)
+
+    def blocks() -> Iterator[BlockData]:
+        for index in range(plan.blocks):
+            block = _group(plan.images.pieces(index), plan.annotations.pieces(index), categories)
+            for table, rows in (("images", block.records), ("annotations", block.annotations)):
+                if len(rows):
+                    start = firsts.setdefault(table, int(rows["position"][0])) + seen[table]
+                    ordered[table] &= np.array_equal(rows["position"], np.arange(start, start + len(rows)))
+                    unions[table] |= int(np.bitwise_or.reduce(rows["flags"]))
+                    seen[table] += len(rows)
+            yield block
+            del block, rows
+
+    return Written(write_shard(scratch, blocks(), dtypes, compress), unions, ordered, firsts)
+
+
+def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories: CategoryKeys) -> BlockData:
+    images, image_text, image_starts = read_pieces(image_pieces, "images")
+    unsorted, text, text_starts = read_pieces(annotation_pieces, "annotations", prefix=b"[[]")
+    order = _by_identity(unsorted)
+    annotations = unsorted.take(order)
+    category_indices = categories.find(annotations)
+    annotations["flags"][category_indices < 0] |= flags.UNKNOWN_CATEGORY
+
+    records, sources, counts = _join(images, annotations)
+    ends = np.cumsum(counts)
+    firsts = ends - counts
+
+    # Pieces 0 and 1 of the text are "[" and "[]". One goes before each record's annotations.
+    piece_offsets = np.concatenate(
+        [[0, 1], np.maximum(paired(text_starts, text_starts + unsorted["json_length"] + 1), 3)]
+    )
+    chosen = np.insert(order * 2 + 2, firsts, counts == 0)
+    offsets = np.concatenate([[0], np.cumsum(np.diff(piece_offsets)[chosen])])
+    array_offsets = np.append(offsets[firsts + np.arange(len(records))], offsets[-1])
+    if (crowded := np.diff(array_offsets) > limits.IMAGE_BYTES).any():
+        raise Crowded(int(records["key"][crowded][0]))
+    joined = np.frombuffer(gather(text, piece_offsets, chosen), np.uint8)
+    starts = offsets[:-1][chosen >= 2]
+    joined[starts + annotations["json_length"]] = ord(",")
+    joined[array_offsets[1:] - 1] = ord("]")
+
+    bounds = paired(image_starts, image_starts + images["json_length"])
+    return BlockData(
+        records=records,
+        image_text=gather(image_text, bounds, sources[sources >= 0] * 2),
+        image_offsets=np.concatenate([[0], np.cumsum(records["json_length"], dtype=np.int64)]),
+        annotations=annotations,
+        annotation_text=joined,
+        annotation_offsets=array_offsets,
+        annotation_ends=ends,
+        json_starts=starts - np.repeat(array_offsets[:-1], counts),
+        category_indices=category_indices,
+    )
+
+
+def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(records, each one's index in `images` or -1, each one's number of annotations)."""
+    (heads,) = np.nonzero(~_repeats_previous(annotations))
+    orphans = np.zeros(len(heads), ROW["images"])
+    orphans["key"], orphans["check"] = annotations["key"][heads], annotations["check"][heads]
+    orphans["position"] = orphans["width"] = orphans["height"] = -1
+    bits = annotations["flags"][heads]
+    orphans["flags"] = (
+        flags.NO_IMAGE
+        | np.where(bits & flags.NO_IMAGE_ID, flags.NO_ID, 0)
+        | np.where(bits & flags.IMAGE_ID_NOT_INT, flags.ID_NOT_INT, 0)
+        | np.where(orphans["check"] != 0, flags.HASHED_ID, 0)
+    )
+
+    # Every group starts as an orphan. One that sorts right behind an image with its id moves in with that image.
+    candidates = np.concatenate([images, orphans])
+    order = _by_identity(candidates)
+    records, is_group = candidates.take(order), order >= len(images)
+    counts = np.zeros(len(records), np.int64)
+    counts[is_group] = np.diff(heads, append=len(annotations))
+    repeats = _repeats_previous(records)
+    (adopted,) = np.nonzero(repeats & is_group)
+    counts[adopted - 1] = counts[adopted]
+    (again,) = np.nonzero(repeats & ~is_group & (records["flags"] & flags.NO_ID == 0))
+    records["flags"][again - 1] |= flags.SUPERSEDED
+    kept = ~(repeats & is_group)
+    return records[kept], np.where(is_group, -1, order)[kept], counts[kept]
+
+
+def _by_identity(rows: np.ndarray) -> np.ndarray:
+    """A stable order: pieces come in file order, and equal ids keep it."""
+    if rows["check"].any():
+        return np.lexsort((rows["check"], rows["key"]))
+    return np.argsort(rows["key"], kind="stable")
+
+
+def _repeats_previous(rows: np.ndarray) -> np.ndarray:
+    same = np.zeros(len(rows), bool)
+    same[1:] = (rows["key"][1:] == rows["key"][:-1]) & (rows["check"][1:] == rows["check"][:-1])
+    return same

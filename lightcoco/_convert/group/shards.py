@@ -1,0 +1,73 @@
+"""The two passes, from a source to a staged generation."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from concurrent.futures import Future
+from typing import Any, Callable
+
+from lightcoco._base import files
+from lightcoco._base.errors import SourceError
+from lightcoco._convert import limits
+from lightcoco._convert.group.join import CategoryKeys, Written, build_shard
+from lightcoco._convert.group.plan import Crowded, common_dtypes, plan_shards
+from lightcoco._convert.job import Job
+from lightcoco._convert.scan.document import Document
+from lightcoco._convert.scan.runs import Run
+from lightcoco._store.manifest import SKELETON, VERSION, Contents, File, Table
+
+
+def write_generation(
+    document: Document, name: str, checksum: Callable[[], str], compression: Any, job: Job
+) -> Contents:
+    """Group the document's runs into shards in the scratch folder, under their final names."""
+    categories = json.loads(document.read_member("categories")) if "categories" in document.members else []
+    categories = categories if isinstance(categories, list) else []
+    shared = CategoryKeys.of(categories), common_dtypes(document.tables, len(categories)), compression == "zstd"
+    written: list[Written] = []
+    tasks: list[tuple[int, Future[Written]]] = []
+    try:
+        for plan in plan_shards(document.tables, job.sizes):
+            tasks.append((plan.text_size, job.executor.submit(build_shard, plan, *shared, job.scratch)))
+        for index, (size, task) in enumerate(tasks):
+            written.append(task.result())
+            for kind in ("records", "annotations"):
+                file, final = getattr(written[-1].shard, kind), f"{kind}-{index:05d}.arrow"
+                files.sync((job.scratch / file.name).rename(job.scratch / final))  # while the workers go on
+                file.name = final
+            job.advance(size)
+    except Crowded as crowded:
+        raise SourceError(
+            f"{name}: the annotations of one image (id {crowded.args[0]}, or a string id with that hash) are larger "
+            f"than the limit of {limits.IMAGE_BYTES // limits.MIB} MiB. Check image_id, or split the image into tiles."
+        ) from None
+    finally:
+        for _, task in tasks:
+            task.cancel()
+    members = document.write_skeleton(job.scratch / SKELETON)
+    return Contents(
+        version=VERSION,
+        source_checksum=checksum(),
+        compression=compression,
+        top_level="list" if document.is_list else "object",
+        members=members,
+        images=_describe("images", document.tables.get("images"), written),
+        annotations=_describe("annotations", document.tables.get("annotations"), written),
+        skeleton=File.at(job.scratch / SKELETON),
+        shards=[result.shard for result in written],
+    )
+
+
+def _describe(table: str, runs: list[Run] | None, written: list[Written]) -> Table | None:
+    if runs is None:
+        return None
+    fields: Counter[str] = Counter()
+    for run in runs:
+        fields.update({key: n for key, n in run.fields.items() if key in fields or len(fields) < limits.FIELD_NAMES})
+    union, in_order, rows = 0, True, 0
+    for result in written:
+        union |= result.flags[table]
+        in_order &= result.in_file_order[table] and result.first_positions.get(table, rows) == rows
+        rows += sum(result.shard.record_counts if table == "images" else result.shard.annotation_counts)
+    return Table(sum(run.rows for run in runs), dict(sorted(fields.items())), union, bool(in_order))

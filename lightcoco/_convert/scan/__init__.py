@@ -1,0 +1,1 @@
+"""The first pass: checking the JSON, and spilling its records as sorted runs."""

@@ -1,0 +1,217 @@
+"""Many files as one source: parts of a dataset, or one file for each image as in SA-1B. Ids are never changed."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import uuid
+from collections import deque
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from lightcoco._base import files
+from lightcoco._base.errors import SourceError, shown
+from lightcoco._base.paths import STORE_SUFFIX, absolute
+from lightcoco._convert import limits
+from lightcoco._convert.job import Job
+from lightcoco._convert.limits import Sizes
+from lightcoco._convert.pool import InlineExecutor
+from lightcoco._convert.scan.document import Document, scan_document
+from lightcoco._convert.scan.runs import Run
+from lightcoco._convert.sources.file import Source, joined_checksum, require_space
+from lightcoco._convert.sources.members import Members
+from lightcoco._store import flags
+from lightcoco._store.manifest import TABLES, Finding
+from lightcoco._store.reader import Store
+
+_FILES_AT_ONCE = 2000
+_GZIP_RATIO = 8
+
+
+class _Part(NamedTuple):
+    tables: dict[str, list[Run]]
+    members: Members
+
+
+class Collection(Source):
+    def __init__(self, names: Sequence[str | os.PathLike[str]]) -> None:
+        if not names:
+            raise SourceError("there is no file to combine.")
+        super().__init__(names[0])
+        self._is_one_folder = len(names) == 1 and self.path.is_dir()
+        self.name = os.fspath(names[0]) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+        self._files = list(dict.fromkeys(file for name in names for file in _expand(os.fspath(name))))
+        self._sizes = np.fromiter(map(os.path.getsize, self._files), np.int64)
+
+    def default_store(self) -> Path:
+        if not self._is_one_folder:
+            raise SourceError(f"{self.name}: name the combined store with -o.")
+        return self.path.with_name(self.path.name + STORE_SUFFIX)
+
+    def require(self) -> None:
+        """Expanding the names has found the files."""
+
+    def size(self) -> int:
+        return int(self._sizes.sum())
+
+    def stats(self) -> Iterable[os.stat_result]:
+        return map(os.stat, self._files)
+
+    def start_checksum(self, executor: Executor) -> Callable[[], str]:
+        batches = (self._files[low : low + _FILES_AT_ONCE] for low in range(0, len(self._files), _FILES_AT_ONCE))
+        return joined_checksum("combined", [executor.submit(_checksum, batch) for batch in batches])
+
+    def prepare(self, scratch: Path) -> int:
+        require_space(scratch, self.size())
+        return self.size()
+
+    def scan(self, job: Job) -> tuple[Document, list[Finding]]:
+        tables: dict[str, list[Run]] = {}
+        members = Members()
+        for part in self._parts(job):
+            members.absorb(part.members)
+            for table, runs in part.tables.items():
+                tables.setdefault(table, []).extend(runs)
+        header = _scan_value({**members.values, **{table: [] for table in tables}}, self.name, job.scratch, job.sizes)
+        message = "top-level values differ from the first file's, which the store keeps. Move them into the records"
+        notes = [Finding("dropped-top-level-value", members.dropped, members.examples, message)]
+        return header._replace(tables=tables), notes if members.dropped else []
+
+    def check(self, store: Store) -> None:
+        """Two files that use one id for different images would have their annotations mixed up."""
+        for block in store.scan() if store.images.flags & flags.SUPERSEDED else ():
+            for row in np.flatnonzero(block.records["flags"] & flags.SUPERSEDED).tolist():
+                first, second = block.image(row), block.image(row + 1)
+                if first != second:
+                    raise SourceError(
+                        f"{self.name}: id {shown(first['id'])} names two images, {shown(first.get('file_name'))} and "
+                        f"{shown(second.get('file_name'))}. Use `lightcoco merge`, which renumbers them."
+                    )
+
+    def _parts(self, job: Job) -> Iterator[_Part]:
+        pending: deque[tuple[int, Future[_Part]]] = deque()
+
+        def finish(until: int) -> Iterator[_Part]:
+            while len(pending) > until:
+                size, future = pending.popleft()
+                yield future.result()
+                job.advance(size)
+
+        for batch, size, is_small in self._batches(job.sizes.chunk):
+            if not is_small:
+                yield from finish(0)
+                if part := _index_large(batch[0], job):
+                    yield part
+                    continue
+            pending.append((size, job.executor.submit(_index_small, batch, job.scratch, job.sizes)))
+            yield from finish(job.tasks_ahead)
+        yield from finish(0)
+
+    def _batches(self, limit: int) -> Iterator[tuple[list[str], int, bool]]:
+        """(files, their size, whether they are small enough to parse whole), in order."""
+        batch: list[str] = []
+        total = 0
+        for file, size in zip(self._files, self._sizes.tolist()):
+            size *= _GZIP_RATIO if file.lower().endswith(".gz") else 1
+            is_small = size <= limit
+            if batch and (not is_small or total + size > limit or len(batch) == _FILES_AT_ONCE):
+                yield batch, total, True
+                batch, total = [], 0
+            if is_small:
+                batch.append(file)
+                total += size
+            else:
+                yield [file], size, False
+        if batch:
+            yield batch, total, True
+
+
+def _expand(name: str) -> list[str]:
+    if os.path.isfile(name):
+        return [str(absolute(name))]
+    if os.path.isdir(name):
+        everything = glob.iglob(os.path.join(glob.escape(name), "**"), recursive=True)
+        matches: Iterable[str] = (file for file in everything if file.lower().endswith((".json", ".json.gz")))
+    else:
+        matches = glob.iglob(name, recursive=True)
+    outside_stores = (file for file in matches if STORE_SUFFIX + os.sep not in file)
+    found = sorted(str(absolute(file)) for file in outside_stores if os.path.isfile(file))
+        str(absolute(file)) for file in matches if STORE_SUFFIX + os.sep not in file and os.path.isfile(file)
+    )
+    if not found:
+        raise SourceError(f"{name}: no JSON file is there.")
+    return found
+
+
+def _checksum(paths: list[str]) -> str:
+    return "".join(map(files.checksum, paths))
+
+
+def _index_large(file: str, job: Job) -> _Part | None:
+    """Stream one file. None if it is a single image's, whose records must be rewritten."""
+    source = Source(file)
+    size = source.prepare(job.scratch)
+    document, _ = source.scan(job)
+    if "image" in document.members and "images" not in document.tables:
+        if size > limits.RECORD_BYTES:
+            raise SourceError(f"{file}: {limits.TOO_LARGE}.")
+        return None
+    members = Members()
+    others = [key for key in document.members if key not in TABLES]
+    if sum(document.members[key][1] - document.members[key][0] for key in others) > limits.RECORD_BYTES:
+        raise SourceError(f"{file}: its other top-level values are too large to combine. Remove them.")
+    members.add({key: json.loads(document.read_member(key)) for key in others}, file)
+    return _Part(document.tables, members)
+
+
+def _index_small(paths: list[str], scratch: Path, sizes: Sizes) -> _Part:
+    """A task: rewrite a batch of files as one document, and index that."""
+    tables: dict[str, list[Any]] = {}
+    members = Members()
+    try:
+        for path in paths:
+            content = _as_document(Source(path).read_whole())
+            for table in TABLES:
+                if (records := content.pop(table, None)) is not None:
+                    tables.setdefault(table, []).extend(records)
+            members.add(content, path)
+        document = _scan_value(tables, f"{paths[0]} to {paths[-1]}", scratch, sizes)
+    except (ValueError, RecursionError, SourceError) as error:
+        culprit = path
+        for path in paths:  # the streaming reader names the file and the place
+            source = Source(path)
+            source.prepare(scratch)
+            source.scan(_inline(scratch, sizes))
+        raise SourceError(f"{culprit}: cannot be combined: {error}") from None
+    return _Part(document.tables, members)
+
+
+def _as_document(text: bytes) -> dict[str, Any]:
+    content = json.loads(text)
+    if isinstance(content, list) and (not content or any(isinstance(r, dict) and "image_id" in r for r in content[:1])):
+        content = {"annotations": content}
+    tables = [content.get(table) for table in TABLES] if isinstance(content, dict) else [None]
+    present = [table for table in tables if table is not None]
+    if not present or not all(isinstance(table, list) and all(isinstance(r, dict) for r in table) for table in present):
+        raise ValueError("not a COCO file")
+    image = content.get("image")
+    if isinstance(image, dict) and "images" not in content and ("id" in image or "image_id" in image):
+        image.setdefault("id", image.get("image_id"))
+        content["images"] = [content.pop("image")]
+        for annotation in content["annotations"]:
+            annotation.setdefault("image_id", image["id"])
+    return content
+
+
+def _scan_value(content: dict[str, Any], name: str, scratch: Path, sizes: Sizes) -> Document:
+    path = scratch / f"{uuid.uuid4().hex}.json"
+    path.write_text(json.dumps(content))
+    return scan_document(path, name, _inline(scratch, sizes))
+
+
+def _inline(scratch: Path, sizes: Sizes) -> Job:
+    return Job(InlineExecutor(), 1, scratch, sizes, lambda done: None)

@@ -1,0 +1,157 @@
+"""An annotation file: plain, gzipped or in a zip; how to read it, and how to tell that it has changed."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import os
+import re
+import shutil
+import time
+import uuid
+import zipfile
+import zlib
+from concurrent.futures import Executor, Future
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Callable, Iterable, Iterator
+
+import xxhash
+
+from lightcoco._base import files
+from lightcoco._base.errors import SourceError, StoreError, shown
+from lightcoco._base.paths import STORE_SUFFIX, absolute
+from lightcoco._convert import limits
+from lightcoco._convert.job import Job
+from lightcoco._convert.scan.document import Document, scan_document
+from lightcoco._store.manifest import Finding
+from lightcoco._store.reader import Store
+
+_SEGMENT_BYTES = 64 * limits.MIB
+_MEMBER_SEPARATOR = "::"
+_SPACE_PER_BYTE = 2.6  # the runs and the shards exist together
+
+
+class Source:
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(name)
+        path, separator, member = self.name.partition(_MEMBER_SEPARATOR)
+        if not separator or os.path.exists(self.name):
+            path, member = self.name, ""
+        self.path, self.member = absolute(path), member
+
+    @property
+    def absolute_name(self) -> str:
+        return f"{self.path}{_MEMBER_SEPARATOR}{self.member}" if self.member else str(self.path)
+
+    def default_store(self) -> Path:
+        name = f"{self.path.stem}.{self.member.replace('/', '.')}" if self.member else self.path.name
+        return self.path.with_name(re.sub(r"(\.json)?(\.gz)?$", "", name, flags=re.IGNORECASE) + STORE_SUFFIX)
+
+    def require(self) -> None:
+        if self.path.is_dir():
+            raise SourceError(f"{self.name}: this is a folder. Name a JSON file, or pass --combine to join all in it.")
+        if not self.path.is_file():
+            problem = "this is not a regular file. Save it to disk first" if self.path.exists() else "no such file"
+            raise SourceError(f"{self.name}: {problem}.")
+
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def stats(self) -> Iterable[os.stat_result]:
+        return [self.path.stat()]
+
+    def stamp(self) -> tuple[str, bool]:
+        """A cheap sign of the content, and whether an equal one will prove it unchanged.
+
+        The change time cannot be set back, but a second write within the same tick of the clock leaves it as it is.
+        """
+        digest, settled, now = xxhash.xxh3_64(self.member.encode()), True, time.time_ns()
+        for stat in self.stats():
+            digest.update(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino};".encode())
+            tick = 0.05e9 if stat.st_ctime_ns % 10**9 else 2e9
+            settled &= not 0 <= now - stat.st_ctime_ns < tick
+        return digest.hexdigest(), settled
+
+    def start_checksum(self, executor: Executor) -> Callable[[], str]:
+        """Submit the hashing, and return a function that waits for the checksum."""
+        starts = range(0, self.size(), _SEGMENT_BYTES)
+        return joined_checksum(
+            self.member, [executor.submit(files.checksum, self.path, at, _SEGMENT_BYTES) for at in starts]
+        )
+
+    def prepare(self, scratch: Path) -> int:
+        """Make the JSON readable by workers, check that there is room for the rest, and return the JSON's size."""
+        require_space(scratch, self.size())
+        self._plain = self.path
+        if not self.is_plain():
+            self._plain = scratch / f"{uuid.uuid4().hex}.json"
+            with open(self._plain, "wb") as file:
+                file.writelines(self._unpacked())
+            require_space(scratch, self._plain.stat().st_size)
+        return self._plain.stat().st_size
+
+    def scan(self, job: Job) -> tuple[Document, list[Finding]]:
+        """The first pass, and what it has to warn about."""
+        return scan_document(self._plain, self.name, job), []
+
+    def check(self, store: Store) -> None:
+        """Refuse a store before it is published. Whatever one file holds is kept."""
+
+    def is_plain(self) -> bool:
+        """Whether workers can read the file where it is."""
+        with open(self.path, "rb") as file:
+            head = file.read(4)
+        return not self.member and not head.startswith((b"\x1f\x8b", b"PK\x03\x04")) and _is_utf8(head)
+
+    def read_whole(self) -> bytes:
+        text = bytearray()
+        for piece in self._unpacked():
+            text += piece
+            if len(text) > limits.RECORD_BYTES:
+                raise SourceError(f"{self.name}: this unpacks to more than a small file may. Unpack it first.")
+        return bytes(text)
+
+    def _unpacked(self) -> Iterator[bytes]:
+        """The JSON as UTF-8."""
+        try:
+            with ExitStack() as stack:
+                stream = self._open(stack)
+                if _is_utf8(head := stream.peek(4)[:4]):
+                    yield from iter(lambda: stream.read(limits.MIB // 16), b"")
+                else:
+                    text = io.TextIOWrapper(stream, json.detect_encoding(head), newline="")
+                    yield from iter(lambda: text.read(limits.MIB // 16).encode(), b"")
+        except (EOFError, UnicodeError, RuntimeError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+            raise SourceError(f"{self.name}: not readable as JSON ({error}). Download or write it again.") from None
+
+    def _open(self, stack: ExitStack) -> Any:
+        stream: Any = stack.enter_context(open(self.path, "rb"))  # noqa: SIM115
+        if self.member or stream.peek(4).startswith(b"PK\x03\x04"):
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            if self.member not in archive.namelist():
+                members = [name for name in archive.namelist() if name.lower().endswith(".json")]
+                raise SourceError(
+                    f"{self.name}: name a member of the zip, as in {self.path.name}{_MEMBER_SEPARATOR}MEMBER. "
+                    f"Its JSON members are {shown(members)}."
+                )
+            stream = stack.enter_context(archive.open(self.member))
+        return stack.enter_context(gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+
+
+def require_space(folder: Path, json_size: int) -> None:
+    needed, free = int(json_size * _SPACE_PER_BYTE), shutil.disk_usage(folder).free
+    if free < needed:
+        raise StoreError(
+            f"{folder.parent}: converting needs {needed / 1e6:,.0f} MB here, and {free / 1e6:,.0f} MB are free. "
+            "Free some space, or choose another disk with -o."
+        )
+
+
+def joined_checksum(prefix: str, parts: list[Future[str]]) -> Callable[[], str]:
+    return lambda: xxhash.xxh3_128_hexdigest("".join([prefix, *(part.result() for part in parts)]).encode())
+
+
+def _is_utf8(head: bytes) -> bool:
+    return json.detect_encoding(head).startswith("utf-8")

@@ -1,0 +1,1 @@
+"""The commands that look into, check and reshape datasets, and that watch a job."""

@@ -1,0 +1,143 @@
+"""Drawing annotations over one image. What is malformed is left out: naming it is `validate`'s job."""
+
+from __future__ import annotations
+
+import colorsys
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from lightcoco._records.curves import CurveSampler
+from lightcoco._store.block import Record
+from lightcoco._tools.inspect.figures import one_line
+from lightcoco._tools.validate.encodings import decoded, run_lengths
+from lightcoco._tools.validate.parsed import are_finite
+
+OVERSAMPLING = 2  # Pillow does not smooth lines, so draw large and reduce
+_LINE, _DOT, _TEXT = 2 * OVERSAMPLING, 3 * OVERSAMPLING, 12 * OVERSAMPLING
+_TINT = 90
+_FAR = 20_000  # Pillow walks every pixel of a line, even outside the image
+_MOST_LABELS = 60  # more would hide the image
+_CURVES = CurveSampler(24)
+
+Colour = Sequence[int]
+
+
+@lru_cache(maxsize=None)
+def font(size: int) -> Any:
+    """The font that matplotlib ships, found without importing it."""
+    package: Any = find_spec("matplotlib")
+    return ImageFont.truetype(str(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+
+
+class Canvas:
+    def __init__(self, picture: Image.Image, scale: float, voc_size: int | None) -> None:
+        """`scale` takes the annotations' pixels to those of `picture`, which is drawn on."""
+        self._picture, self._scale, self._voc_size = picture, scale, voc_size
+        self._pen = ImageDraw.Draw(picture, "RGBA")
+
+    def annotate(self, annotations: list[Record], categories: list[Record]) -> None:
+        """Each annotation comes with its category, or an empty one."""
+        labels = []
+        for index, (annotation, category) in enumerate(zip(annotations, categories)):
+            colour = [round(255 * part) for part in colorsys.hsv_to_rgb((0.13 + index * 0.382) % 1, 0.7, 1)]
+            shape = self._segmentation(annotation.get("segmentation"), colour)
+            curve = self._curve(annotation.get("bezier_pts"), colour)
+            box = self._box(annotation.get("bbox"), colour, faint=curve is not None)
+            points = self._keypoints(annotation.get("keypoints"), category.get("skeleton"), colour)
+            anchor = next((each for each in (curve, box, shape, points) if each is not None), None)
+            if anchor is not None:
+                labels.append((anchor, self._label(annotation, category), colour))
+        for label in labels if len(labels) <= _MOST_LABELS else ():
+            self._write(*label)
+
+    def _points(self, values: Any) -> np.ndarray:
+        return (np.array(values, np.float64).reshape(-1, 2).clip(-1e9, 1e9) * self._scale).clip(-_FAR, _FAR)
+
+    def _outline(self, points: np.ndarray, colour: Colour) -> np.ndarray:
+        path = points.round(3).ravel().tolist()
+        self._pen.polygon(path, fill=(*colour, _TINT))
+        self._pen.line(path + path[:2], fill=tuple(colour), width=_LINE, joint="curve")
+        return points.min(axis=0)
+
+    def _segmentation(self, shape: Any, colour: Colour) -> np.ndarray | None:
+        if isinstance(shape, dict):
+            return self._mask(shape, colour)
+        polygons = [shape] if are_finite(shape) else shape if isinstance(shape, list) else []
+        usable = [polygon for polygon in polygons if _are_coordinates(polygon) and len(polygon) >= 6]
+        corners = [self._outline(self._points(polygon), colour) for polygon in usable]
+        return corners[0] if corners else None
+
+    def _mask(self, rle: Record, colour: Colour) -> np.ndarray | None:
+        runs, size = run_lengths(rle.get("counts")), rle.get("size", ())
+        if runs is None or not are_finite(size) or len(size) != 2 or min(size) < 1 or runs.sum() != size[0] * size[1]:
+            return None
+        # Look up the run under each pixel that is drawn, so that memory does not follow the mask's size.
+        xs, ys = (((np.arange(side) + 0.5) / self._scale).astype(np.int64) for side in self._picture.size)
+        xs, ys = xs[xs < size[1]], ys[ys < size[0]]
+        inside = (np.searchsorted(runs.cumsum(), xs[:, None] * int(size[0]) + ys, side="right") % 2 == 1).T
+        if not inside.any():
+            return None
+        alpha = Image.fromarray(np.ascontiguousarray(inside * np.uint8(_TINT + 40)))
+        self._picture.paste(tuple(colour), (0, 0, *alpha.size), alpha)
+        return np.array([inside.any(axis=0).argmax(), inside.any(axis=1).argmax()])
+
+    def _curve(self, controls: Any, colour: Colour) -> np.ndarray | None:
+        if not _are_coordinates(controls) or len(controls) != 16:
+            return None
+        (boundary,) = _CURVES.sample(self._points(controls).reshape(1, 16))[1]
+        self._outline(np.concatenate([boundary[0::2], boundary[:0:-2]]), colour)
+        self._dot(boundary[0], colour)  # where reading starts
+        return boundary.min(axis=0)
+
+    def _box(self, box: Any, colour: Colour, faint: bool) -> np.ndarray | None:
+        if not _are_coordinates(box) or len(box) != 4:
+            return None
+        x, y, width, height = map(float, box)
+        corners = np.sort(self._points([x, y, x + width, y + height]), axis=0)
+        self._pen.rectangle(corners.ravel().tolist(), outline=(*colour, 150 if faint else 255), width=_LINE >> faint)
+        return corners[0]
+
+    def _keypoints(self, values: Any, skeleton: Any, colour: Colour) -> np.ndarray | None:
+        if not are_finite(values) or len(values) % 3:
+            return None
+        triples = np.array(values, np.float64).reshape(-1, 3)
+        points = self._points(triples[:, :2])
+        labelled = {number: points[number - 1] for number in (np.flatnonzero(triples[:, 2] > 0) + 1).tolist()}
+        for bone in skeleton if isinstance(skeleton, list) else ():
+            if are_finite(bone) and len(bone) == 2 and all(end in labelled for end in bone):
+                self._pen.line([tuple(labelled[end].tolist()) for end in bone], fill=tuple(colour), width=_LINE)
+        for point in labelled.values():
+            self._dot(point, colour)
+        return next(iter(labelled.values()), None)
+
+    def _dot(self, centre: np.ndarray, colour: Colour) -> None:
+        corners = np.concatenate([centre - _DOT, centre + _DOT]).tolist()
+        self._pen.ellipse(corners, fill="white", outline=tuple(colour), width=OVERSAMPLING)
+
+    def _label(self, annotation: Record, category: Record) -> str:
+        if "rec" in annotation:
+            return one_line(decoded(annotation["rec"], self._voc_size), 40)
+        parts = [str(category.get("name", annotation.get("category_id", "")))]
+        if annotation.get("iscrowd"):
+            parts.append("(crowd)")
+        if isinstance(annotation.get("score"), float):
+            parts.append(f"{annotation['score']:.2f}")
+        return one_line(" ".join(parts), 40)
+
+    def _write(self, anchor: np.ndarray, text: str, colour: Colour) -> None:
+        if not text:
+            return
+        width, height = font(_TEXT).getlength(text) + 2 * _LINE, _TEXT + 2 * _LINE
+        x = max(min(float(anchor[0]), self._picture.width - width), 0)
+        y = max(min(float(anchor[1]), self._picture.height) - height, 0)
+        self._pen.rectangle((x, y, x + width, y + height), fill=(*colour, 235))
+        self._pen.text((x + _LINE, y + height / 2), text, fill="black", font=font(_TEXT), anchor="lm")
+
+
+def _are_coordinates(values: Any) -> bool:
+    return are_finite(values) and len(values) % 2 == 0

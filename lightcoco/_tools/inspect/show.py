@@ -1,0 +1,92 @@
+"""A contact sheet of images with their annotations."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Iterable
+
+import numpy as np
+
+from lightcoco._base import files
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.extras import require
+from lightcoco._base.paths import PathLike
+from lightcoco._open import open_store
+from lightcoco._store import flags
+from lightcoco._store.reader import Store
+from lightcoco._tools.reshape import choice
+from lightcoco._tools.reshape.guard import checked_output, refuse_overwrite
+from lightcoco._tools.validate.encodings import guess_voc_size
+from lightcoco._tools.validate.pictures import image_file, require_root
+
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_SAMPLE, _MOST = 9, 100
+
+
+def show(
+    path: PathLike,
+    output: PathLike,
+    *,
+    images: PathLike | None = None,
+    image_ids: Iterable[Any] | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    voc_size: int | None = None,
+) -> dict[str, Any]:
+    """Draw boxes, masks, keypoints and words. Returns the output's path, the ids drawn and the unreadable files.
+
+    Args:
+        path: A store or an annotation file.
+        output: A `.png` or `.jpg` file.
+        images: The folder that file names are relative to. Without it, annotations are drawn on grey.
+        image_ids: The images to draw.
+        sample: Without `image_ids`, how many images to choose by `seed`; 9 by default.
+        voc_size: Chooses the alphabet of `rec`. By default, the code that words are padded with.
+    """
+    for module in ("PIL", "matplotlib"):
+        require(module, "plot")
+    from lightcoco._tools.inspect import sheet
+
+    if images is not None:
+        require_root(images)
+    target, store = checked_output(output, tuple(_FORMATS)), open_store(path)
+    refuse_overwrite(target, path, store)
+    rows = _chosen(store, image_ids, sample, seed)
+    voc_size = guess_voc_size(store) if voc_size is None else voc_size
+    side, tiles, ids, unreadable = sheet.tile_side(len(rows)), [], [], []
+    for block, row in map(store.locate, rows):
+        image = {} if block.records["flags"][row] & flags.NO_IMAGE else block.image(row)
+        annotations, indices = block.annotations_of(row), block.annotations["category_index"][block.span(row)]
+        file = None if images is None else image_file(images, image)
+        if file and os.path.isfile(file) and target.exists() and target.samefile(file):
+            raise LightCocoError(f"{target}: this is one of the dataset's images. Choose another output.")
+        picture = sheet.load_picture(file, side) if file else None
+        if file and not picture:
+            unreadable.append(file)
+        categories: list[Any] = [store.categories[index] if index >= 0 else {} for index in indices.tolist()]
+        tile = sheet.annotated(
+            *(picture or sheet.blank_picture(image, annotations, side)), annotations, categories, voc_size
+        )
+        ids.append(store.image_id(block, row))
+        tiles.append((tile, sheet.caption(ids[-1], image, images is not None and not picture)))
+        block.release()
+    with files.replacing(target) as stream:
+        sheet.contact_sheet(tiles, side).save(stream, _FORMATS[target.suffix.lower()], quality=90)
+    return {"path": str(target), "image_ids": ids, "unreadable": unreadable}
+
+
+def _chosen(store: Store, image_ids: Iterable[Any] | None, sample: int | None, seed: int) -> list[int]:
+    if image_ids is None:
+        rows = np.flatnonzero(choice.candidates(store, choice.record_flags(store)))
+        rows = choice.sampled(rows, _SAMPLE if sample is None else sample, seed)
+    elif sample is None:
+        rows = choice.rows_of(store, image_ids)
+    else:
+        raise LightCocoError("give image ids or a sample, not both.")
+    if not len(rows):
+        raise LightCocoError(f"{store.path}: there is no image to draw.")
+    if len(rows) > _MOST:
+        raise LightCocoError(
+            f"a sheet holds at most {_MOST} images, not {len(rows):,}. Draw several, with other seeds."
+        )
+    return rows.tolist()

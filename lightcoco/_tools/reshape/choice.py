@@ -1,0 +1,62 @@
+"""Choosing records by id or by chance."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Iterable
+
+import numpy as np
+
+from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._store import flags
+from lightcoco._store.block import Block
+from lightcoco._store.reader import Store
+
+
+def record_flags(store: Store) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int32), *(block.records["flags"].copy() for block in store.scan())])
+
+
+def candidates(store: Store, bits: np.ndarray) -> np.ndarray:
+    """Which records count as images: the last of each id. A results file has only orphans, so there they do."""
+    return bits & (flags.SUPERSEDED | (flags.NO_IMAGE if store.images.count else 0)) == 0
+
+
+def shuffled(rows: np.ndarray, seed: int) -> np.ndarray:
+    if not 0 <= seed < 2**32:
+        raise LightCocoError(f"a seed is from 0 to {2**32 - 1}, not {seed}.")
+    # Unlike Generator's, RandomState's stream is the same in every version of numpy.
+    return rows[np.random.RandomState(seed).permutation(len(rows))]
+
+
+def sampled(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+    if count < 1:
+        raise LightCocoError(f"a sample has at least 1 image, not {count}.")
+    return np.sort(shuffled(rows, seed)[:count])
+
+
+def listed(values: Any) -> Iterable[Any]:
+    """A lone string or number is one value."""
+    return [values] if isinstance(values, (str, int, float, np.generic)) else values
+
+
+def spellings(value: Any) -> list[Any]:
+    """A string of digits may stand for a number, since a command line cannot tell them apart."""
+    return [value, int(value)] if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,100}", value) else [value]
+
+
+def rows_of(store: Store, image_ids: Any) -> np.ndarray:
+    """The record of each id, in the order given."""
+    rows = []
+    for image_id in listed(image_ids):
+        found = [place for place in map(store.find, spellings(image_id)) if place]
+        if not found:
+            raise LightCocoError(f"{store.path}: no image has the id {shown(image_id)}. Check the id.")
+        block, row = min(found, key=_is_orphan)
+        rows.append(block.records.start + row)
+    return np.array(rows, np.int64)
+
+
+def _is_orphan(place: tuple[Block, int]) -> int:
+    block, row = place
+    return int(block.records["flags"][row]) & flags.NO_IMAGE

@@ -1,0 +1,143 @@
+"""The checks that need the records themselves. One pass parses each once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from math import isfinite
+from typing import Any, Iterator
+
+from lightcoco._store import flags
+from lightcoco._store.block import Block, Record
+from lightcoco._store.reader import Store
+from lightcoco._tools.validate.encodings import run_lengths
+from lightcoco._tools.validate.indexed import Found
+from lightcoco._tools.validate.tally import Tally, total
+
+_NUMBERS = frozenset((int, float))
+_LENGTHS = 1000  # of rec, told apart
+
+
+def are_finite(values: Any) -> bool:
+    """Whether this is a list of finite numbers. Their sum tells, at C speed."""
+    try:
+        return type(values) is list and isfinite(sum(values, 0.0))
+    except (TypeError, OverflowError):
+        return False
+
+
+def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
+    checks = _Checks(store, voc_size)
+    for block in store.scan():
+        checks.visit(block)
+    for kind, tally in checks.tallies.items():
+        yield (kind, *total([tally]))
+    usual = max(checks.by_length, key=lambda length: (length >= 0, checks.by_length[length].count), default=-1)
+    uneven = [tally for length, tally in checks.by_length.items() if length != usual or length < 0]
+    yield ("rec-length", *total(uneven))
+    if len(checks.by_id_type) > 1:
+        yield ("mixed-id-types", *total([min(checks.by_id_type.values(), key=lambda tally: tally.count)]))
+
+
+class _Checks:
+    def __init__(self, store: Store, voc_size: int | None) -> None:
+        self.tallies: dict[str, Tally] = defaultdict(Tally)
+        # Which of these are the odd ones out is known only at the end.
+        self.by_length: dict[int, Tally] = defaultdict(Tally)
+        self.by_id_type: dict[bool, Tally] = defaultdict(Tally)
+        self._greatest_code = float("inf") if voc_size is None else voc_size
+        self._has_curves = "bezier_pts" in store.annotations.fields
+        # In results, rec is the recognised text.
+        self._has_words = "rec" in store.annotations.fields and store.contents.top_level == "object"
+        self._keypoint_counts = {
+            index: len(category["keypoints"])
+            for index, category in enumerate(store.categories)
+            if isinstance(category, dict) and isinstance(category.get("keypoints"), list) and category["keypoints"]
+        }
+
+    def visit(self, block: Block) -> None:
+        columns = [block.annotations[name].tolist() for name in ("position", "flags", "category_index")]
+        facts = zip(*columns)
+        images = zip(*(block.records[name].tolist() for name in ("position", "flags", "height", "width")))
+        for row, (image_position, image_bits, *size) in enumerate(images):
+            if image_bits & flags.NO_IMAGE:
+                size = [-1, -1]
+            else:
+                self._image(image_position, block.image(row), image_bits)
+            for annotation, (position, bits, category) in zip(block.annotations_of(row), facts):
+                if bits & (flags.ODD_BOX | flags.EXACT) and not bits & flags.NO_BOX:
+                    self._box(position, annotation)
+                if not bits & flags.NO_SEGMENTATION:
+                    self._segmentation(position, annotation, bits, size)
+                if annotation.get("keypoints"):
+                    self._keypoints(position, annotation, category)
+                if self._has_curves and (
+                    bits & flags.BAD_CURVE or (bits & flags.EXACT and not are_finite(annotation["bezier_pts"]))
+                ):
+                    curve = annotation.get("bezier_pts")
+                    self._note("bad-curve", position, annotation, "bezier_pts", _length(curve))
+                if self._has_words:
+                    self._word(position, annotation)
+
+    def _note(self, kind: str, position: int, annotation: Record, field: str, remark: str = "") -> None:
+        self.tallies[kind].note("annotations", position, annotation, field, remark)
+
+    def _image(self, position: int, image: Record, bits: int) -> None:
+        if not bits & flags.NO_ID:
+            self.by_id_type[isinstance(image["id"], (int, float))].note("images", position, image, "id")
+        if not bits & flags.NO_FILE_NAME and "\\" in image["file_name"]:
+            self.tallies["backslash-in-file-name"].note("images", position, image, "file_name")
+
+    def _box(self, position: int, annotation: Record) -> None:
+        box = annotation["bbox"]
+        if type(box) is not list or len(box) != 4 or not _NUMBERS.issuperset(map(type, box)):
+            self._note("box-not-numbers", position, annotation, "bbox")
+        elif not are_finite(box):
+            self._note("box-not-finite", position, annotation, "bbox")
+
+    def _segmentation(self, position: int, annotation: Record, bits: int, size: list[int]) -> None:
+        shape = annotation["segmentation"]
+        if bits & flags.RLE and not bits & flags.BAD_SEGMENTATION:
+            self._rle(position, annotation, size)
+        elif bits & flags.BAD_SEGMENTATION or not all(map(are_finite, shape)):
+            self._note("bad-segmentation", position, annotation, "segmentation")
+        elif bits & flags.SOME_BAD_POLYGON:
+            kind = "odd-polygon" if any(len(polygon) % 2 for polygon in shape) else "short-polygon"
+            self._note(kind, position, annotation, "segmentation")
+
+    def _rle(self, position: int, annotation: Record, image_size: list[int]) -> None:
+        size, runs = annotation["segmentation"].get("size"), run_lengths(annotation["segmentation"]["counts"])
+        if runs is None or not are_finite(size) or len(size) != 2:
+            self._note("bad-segmentation", position, annotation, "segmentation")
+        elif min(image_size) > 0 and size != image_size:
+            self._note("rle-size", position, annotation, "segmentation", f"the image's size is {image_size}")
+        elif (covered := int(runs.sum())) != size[0] * size[1]:
+            self._note("rle-size", position, annotation, "segmentation", f"the runs cover {covered:,} pixels")
+
+    def _keypoints(self, position: int, annotation: Record, category: int) -> None:
+        points, expected = annotation["keypoints"], self._keypoint_counts.get(category)
+        if not are_finite(points):
+            self._note("keypoint-count", position, annotation, "keypoints")
+        elif len(points) % 3 or (expected and len(points) != 3 * expected):
+            remark = _length(points) + (f" in place of {3 * expected}" if expected else "")
+            self._note("keypoint-count", position, annotation, "keypoints", remark)
+        elif annotation.get("num_keypoints", labelled := sum(each > 0 for each in points[2::3])) != labelled:
+            self._note("num-keypoints", position, annotation, "num_keypoints", f"{labelled} are labelled")
+
+    def _word(self, position: int, annotation: Record) -> None:
+        rec = annotation.get("rec")
+        if type(rec) is not list:
+            self.by_length[-1].note("annotations", position, annotation, "rec")
+            return
+        self.by_length[min(len(rec), _LENGTHS)].note("annotations", position, annotation, "rec", _length(rec))
+        try:
+            codes = set(rec)  # far fewer than the word has, as most are padding
+            valid = not rec or (sum(codes) % 1 == 0 and min(codes) >= 0 and max(codes) <= self._greatest_code)
+        except (TypeError, OverflowError):
+            valid = False
+        if not valid:
+            remark = f"codes are from 0 to {self._greatest_code}" if self._greatest_code != float("inf") else ""
+            self._note("rec-vocabulary", position, annotation, "rec", remark)
+
+
+def _length(value: Any) -> str:
+    return f"{len(value)} values" if type(value) is list else ""

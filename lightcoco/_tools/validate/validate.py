@@ -1,0 +1,49 @@
+"""Everything that will break or silently harm training, in one report."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lightcoco._base.paths import PathLike
+from lightcoco._open import open_store
+from lightcoco._store.findings import EXAMPLES, find_hazards
+from lightcoco._store.manifest import Finding
+from lightcoco._tools.validate.encodings import guess_voc_size
+from lightcoco._tools.validate.indexed import check_index
+from lightcoco._tools.validate.kinds import ERRORS, WARNINGS
+from lightcoco._tools.validate.parsed import check_records
+from lightcoco._tools.validate.pictures import check_files, require_root
+
+
+def validate(path: PathLike, *, images: PathLike | None = None, voc_size: int | None = None) -> dict[str, Any]:
+    """Check a dataset, and return what `lightcoco validate --json` prints. Findings are reported, not raised.
+
+    Args:
+        path: A store or an annotation file.
+        images: The folder that file names are relative to. If given, each file's presence and size are checked.
+        voc_size: The greatest code that `rec` may hold. By default, the code that words are padded with.
+    """
+    if images is not None:
+        require_root(images)
+    store = open_store(path)
+    findings = {finding.kind: finding for finding in find_hazards(store)}
+    found = [*check_index(store), *check_records(store, guess_voc_size(store) if voc_size is None else voc_size)]
+    if images is not None:
+        found += check_files(store, images)
+    for kind, count, examples in found:
+        finding = findings.setdefault(kind, Finding(kind, 0, [], ERRORS.get(kind) or WARNINGS[kind]))
+        finding.count += count
+        finding.examples = [*finding.examples, *examples][:EXAMPLES]
+    errors = [_entry(each, "error") for each in findings.values() if each.count and each.kind not in WARNINGS]
+    warnings = [_entry(each, "warning") for each in findings.values() if each.count and each.kind in WARNINGS]
+    return {"store": str(store.path), "errors": len(errors), "warnings": len(warnings), "findings": errors + warnings}
+
+
+def _entry(finding: Finding, level: str) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "level": level,
+        "count": finding.count,
+        "examples": finding.examples,
+        "message": finding.message,
+    }
