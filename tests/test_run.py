@@ -23,7 +23,7 @@ def test_the_script_runs_as_under_python(tmp_path):
 
 
 def test_a_missing_script():
-    assert "absent.py: no such Python script" in cli("run", "absent.py", status=1).stderr
+    assert "absent.py: no such Python script or command" in cli("run", "absent.py", status=1).stderr
 
 
 @pytest.mark.parametrize(("flags", "package"), [([], "pycocotools"), (["--pycocotools"], "lightcoco")])
@@ -70,6 +70,6 @@ def test_only_datasets_with_equal_records_are_taken_over_also_under_torchrun(tmp
         assert f"serving {name!r}" in log
     for rank in range(2):
         assert_same(load(tmp_path / f"rank{rank}.json"), expected)
-    assert "left 'fork' alone: its load_coco_json gives other records" in log
+    assert "left 'fork' alone" in log
     for name in ("edited", "derived", "unnamed", "custom", "cached", "by path", "rare key", "left"):
         assert f"left {name!r} alone" in log

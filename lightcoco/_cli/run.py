@@ -14,19 +14,32 @@ def add_commands(commands: Any) -> None:
         commands,
         "run",
         run,
-        "run an unmodified training script, serving its datasets from stores",
+        "run an unmodified script or command, with its datasets in memory that all ranks share",
         "lightcoco run tools/train_net.py --config-file config.yaml --num-gpus 4",
     )
-    parser.add_argument("--pycocotools", action="store_true", help="also serve every pycocotools COCO(file)")
-    parser.add_argument("--leave", action="append", default=[], metavar="NAME", help="do not take this dataset over")
-    parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as with python -m")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="the script and its arguments")
+    option = parser.add_argument
+    repeated = {"action": "append", "default": []}
+    option("--share", **repeated, type=_target, metavar="MODULE:NAME", help="share what this function or class builds")
+    option("--cache", action="store_true", help="keep what is shared for later jobs")
+    option("--pycocotools", action="store_true", help="also serve every pycocotools COCO(file) from a store")
+    option("--leave", **repeated, metavar="NAME", help="leave this dataset or annotation file alone")
+    option("-m", dest="is_module", action="store_true", help="COMMAND is a module, as with python -m")
+    option("command", nargs=argparse.REMAINDER, metavar="COMMAND ...", help="a Python script or any other command")
 
 
 def run(options: argparse.Namespace) -> None:
-    from lightcoco._run.script import become
+    from lightcoco._run.job import Options
+    from lightcoco._run.launch import become
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise LightCocoError("name the script to run, as in: lightcoco run tools/train_net.py --num-gpus 4")
-    become(command, options.is_module, options.pycocotools, options.leave)
+    targets = list(dict.fromkeys(options.share))
+    become(command, options.is_module, Options(options.pycocotools, options.cache, targets, options.leave))
+
+
+def _target(text: str) -> str:
+    module, _, name = text.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
+        raise argparse.ArgumentTypeError(f"{text!r} is not MODULE:NAME, such as yolox.data.datasets.coco:COCODataset")
+    return text

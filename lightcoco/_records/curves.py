@@ -6,18 +6,30 @@ import numpy as np
 
 
 class CurveSampler:
-    """Every derived point is linear in the control points, so one matrix product serves all words of an image."""
+    """Samples all words of an image at once, with DeepSolo's roundings.
+
+    Each weight, product and sum is formed in DeepSolo's order, so the points agree to the last bit. A matrix product
+    would be faster, but it rounds differently.
+    """
 
     def __init__(self, points: int) -> None:
-        t = np.linspace(0, 1, points)[:, None]
-        bernstein = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
-        top, bottom = np.eye(8)[:4], np.eye(8)[:3:-1]  # the bottom curve is stored running backwards
-        centre = (top + bottom) / 2
-        boundary = np.stack([bernstein @ top, bernstein @ bottom], axis=1).reshape(-1, 8)
-        self._weights = np.kron(np.vstack([centre, boundary, bernstein @ centre]).T, np.eye(2))
-        self._midline = 4 + 2 * points
+        u = np.linspace(0, 1, points)
+        bernstein = np.stack([(1 - u) ** 3, 3 * u * (1 - u) ** 2, 3 * u**2 * (1 - u), u**3])
+        # By term, point and side. The bottom curve is stored running backwards, so its weights are reversed.
+        sides = np.stack([bernstein, bernstein[:, ::-1]], axis=2)
+        self._weights = np.repeat(sides, 2, axis=2).reshape(4, 1, 4 * points)
+        # Which of a word's 16 numbers each weight multiplies.
+        self._columns = np.tile([0, 1, 8, 9], points) + 2 * np.arange(4)[:, None]
 
     def sample(self, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From (words, 16) controls: centre controls (words, 4, 2), boundary (words, 2N, 2), midline (words, N, 2)."""
-        points = (controls @ self._weights).reshape(len(controls), -1, 2)
-        return points[:, :4], points[:, 4 : self._midline], points[:, self._midline :]
+        words = len(controls)
+        terms = controls.take(self._columns, axis=1).swapaxes(0, 1) * self._weights
+        boundary = terms[0] + terms[1]
+        boundary += terms[2]
+        boundary += terms[3]
+        # As complex numbers, points add in one loop and not in many of two steps.
+        sampled, corners = boundary.view(complex), np.ascontiguousarray(controls).view(complex)
+        centre = (corners[:, :4] + corners[:, :3:-1]).view(float) / 2
+        midline = (sampled[:, ::2] + sampled[:, 1::2]).view(float) / 2
+        return centre.reshape(words, 4, 2), boundary.reshape(words, -1, 2), midline.reshape(words, -1, 2)

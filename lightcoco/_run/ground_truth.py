@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any, Iterator
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._run import job
 
 logger = logging.getLogger("lightcoco")
 
@@ -31,8 +32,8 @@ def serve_to_evaluators(file: str) -> None:
     _hook()
 
 
-def serve_all(outside_evaluators: bool) -> None:
-    _Policy.in_evaluators, _Policy.everywhere = True, outside_evaluators
+def install() -> None:
+    _Policy.in_evaluators, _Policy.everywhere = True, job.options.pycocotools
     _hook()
 
 
@@ -73,5 +74,5 @@ def _is_served(file: Any, caller: str) -> bool:
     except LightCocoError as error:
         logger.warning("lightcoco: left COCO(%r) alone: %s", os.fspath(file), error)
         return False
-    logger.info("lightcoco: serving COCO(%r) from %s", os.fspath(file), store.path)
+    job.serving(f"serving COCO({os.fspath(file)!r}) from {store.path}")
     return True

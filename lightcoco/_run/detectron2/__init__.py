@@ -1,1 +1,1 @@
-"""The parts of the detectron2 adapter. Importing any of them imports detectron2."""
+"""The parts of the detectron2 adapter. All but known.py, trial.py and takeover.py import detectron2."""

@@ -13,14 +13,13 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 from unittest.mock import patch
 
 from detectron2.data import DatasetCatalog, build
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 
 from lightcoco._run.detectron2 import training
-from lightcoco._run.detectron2.takeover import Takeover
 
 
 @functools.lru_cache(maxsize=None)  # once a process
@@ -33,18 +32,6 @@ def install() -> None:
             vars(module)["get_detection_dataset_dicts"] = replacement
     factors = _from_the_index(RepeatFactorTrainingSampler.repeat_factors_from_category_frequency)
     RepeatFactorTrainingSampler.repeat_factors_from_category_frequency = staticmethod(factors)
-
-
-def take_over_catalog(leave: Sequence[str]) -> None:
-    install()
-    original, takeover = type(DatasetCatalog).get, Takeover(leave)
-
-    @functools.wraps(original)
-    def get(catalog: Any, name: str) -> Any:
-        loader = catalog.data.get(name)
-        return original(catalog, name) if loader is None or isinstance(loader, _Loaded) else takeover.load(name, loader)
-
-    type(DatasetCatalog).get = get
 
 
 class _Loaded:

@@ -1,102 +1,130 @@
-"""Serving a dataset that a script registered with its own loader, if lightcoco's records are the same."""
+"""Serving a registered dataset from a store, where that is known to give what its loader gives."""
 
 from __future__ import annotations
 
-import logging
+import codecs
+import inspect
+import locale
 import os
-from typing import Any, Callable, Sequence
-from unittest.mock import patch
+import sys
+from importlib import import_module
+from types import FunctionType, ModuleType
+from typing import Any, Callable, Mapping, NamedTuple
 
-from detectron2.utils import comm
-
-from lightcoco._base.errors import shown
+from lightcoco._base.errors import LightCocoError
+from lightcoco._coco.index import Index
+from lightcoco._coco.refusals import require_ids, require_object
+from lightcoco._open import open_store
 from lightcoco._records.dataset import LightCocoDataset
-from lightcoco._records.detection import Detectron2Format
+from lightcoco._records.detection import Detectron2Format, contiguous_ids, sorted_categories
+from lightcoco._records.formats import Format
+from lightcoco._records.lvis import LvisFormat
+from lightcoco._records.panoptic import PanopticFormat
 from lightcoco._records.text import TextFormat
-from lightcoco._run import ground_truth
-from lightcoco._run.detectron2 import loaders
-from lightcoco._run.detectron2.probe import LOADERS, Call, probe, strings_in
-from lightcoco._run.detectron2.sample import first_difference
-
-logger = logging.getLogger("lightcoco")
-
-# The keys that the known loaders read or write.
-_KNOWN_KEYS = frozenset(
-    {"id", "image_id", "file_name", "height", "width", "annotations", "name", "category_id", "iscrowd", "ignore"}
-    | {"bbox", "bbox_mode", "segmentation", "counts", "size", "keypoints", "segments_info"}
-    | {"coco_url", "neg_category_ids", "not_exhaustive_category_ids"}
-    | {"bezier_pts", "rec", "language", "text", "beziers", "boundary", "polyline"}
-)
+from lightcoco._run import job
+from lightcoco._run.detectron2.known import LOADER_NAMES, counterpart_of
+from lightcoco._run.detectron2.trial import diverted, only_call
+from lightcoco._run.fingerprint import is_unpatched
+from lightcoco._run.imports import namespaces
+from lightcoco._store.reader import Store
 
 
-class _LeftAlone(Exception):
-    pass
+class NoCounterpart(Exception):
+    """Why the registered function has to run."""
 
 
-class Takeover:
-    def __init__(self, leave: Sequence[str]) -> None:
-        self._leave = leave
-        self._reported: set[str] = set()
-        self._loading = False
-
-    def load(self, name: str, registered: Callable[[], Any]) -> Any:
-        if self._loading:  # one registered function builds on another, and may edit its records
-            return registered()
-        with patch.object(self, "_loading", True), ground_truth.suspended():
-            try:
-                if name in self._leave:
-                    raise _LeftAlone("--leave names it")
-                dataset = _equivalent(probe(registered))
-            except Exception as error:  # whatever went wrong, the script's own function gives the right records
-                reason = str(error) if isinstance(error, _LeftAlone) else f"{type(error).__name__}: {error}"
-            else:
-                self._report(name, logging.INFO, "serving %r from %s (%d images)", dataset.path, len(dataset))
-                return dataset
-            records = registered()
-            if not isinstance(records, LightCocoDataset):
-                self._report(name, logging.WARNING, "left %r alone: %s", reason)
-            return records
-
-    def _report(self, name: str, level: int, message: str, *details: Any) -> None:
-        if name not in self._reported and comm.is_main_process():
-            self._reported.add(name)
-            logger.log(level, f"lightcoco: {message}", name, *details)
+class _Served(NamedTuple):
+    records: LightCocoDataset
+    metadata: Mapping[str, Any]  # what the loader would set
 
 
-def _equivalent(call: Call | None) -> LightCocoDataset:
+def from_store(name: str, registered: Callable[[], Any], as_list: Callable[[LightCocoDataset], Any]) -> Any:
+    """Call the registered function, with `as_list` of lazy records in place of its loader's result."""
+    call = only_call(registered, _loaders())
     if call is None:
-        raise _LeftAlone(f"its function is not just one call of {', '.join(LOADERS)}")
-    call.arguments.apply_defaults()
-    path_name, path = next(iter(call.arguments.arguments.items()))
+        raise NoCounterpart("its function does not just return the result of a known loader")
+    loader, kind = call.loader, counterpart_of(call.loader)
+    if kind is None:
+        raise NoCounterpart(f"its {loader.__name__} is not a version that lightcoco knows")
+    signature = inspect.signature(loader)
 
-    def load_original(sample: str) -> Any:
-        call.arguments.arguments[path_name] = sample
-        return call.loader(*call.arguments.args, **call.arguments.kwargs)
+    def bind(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return bound.arguments
 
-    dataset = _counterpart(call.name, dict(call.arguments.arguments))
-    # A sample can miss a rare value of a custom key, so a loader must not mention one.
-    custom = {*dataset._store.images.fields, *dataset._store.annotations.fields} - _KNOWN_KEYS
-    if mentioned := sorted(custom & strings_in(call.loader)):
-        raise _LeftAlone(f"its {call.name} uses the keys {shown(mentioned)}, which the known loaders do not")
-    if difference := first_difference(dataset, os.fspath(path), load_original):
-        raise _LeftAlone(f"its {call.name} gives other records than lightcoco: {difference}")
-    return dataset
+    try:
+        _counterpart(kind, loader.__globals__, bind(*call.arguments, **call.keywords))
+    except (LightCocoError, OSError, ImportError, KeyError, TypeError, ValueError) as error:
+        # The loader may cope, and if it fails, its own error is what the script expects.
+        raise NoCounterpart(f"{type(error).__name__}: {error}") from None
+
+    def instead(*arguments: Any, **keywords: Any) -> Any:
+        given = bind(*arguments, **keywords)
+        records, metadata = _counterpart(kind, loader.__globals__, given)
+        if metadata:
+            loader.__globals__["MetadataCatalog"].get(given["dataset_name"]).set(**metadata)
+        job.serving(f"serving {name!r} from {records.path} ({len(records)} images)")
+        return as_list(records)
+
+    with diverted(loader, instead):
+        return registered()
 
 
-def _counterpart(loader: str, arguments: dict[str, Any]) -> LightCocoDataset:
-    """The dataset that the loader's name and arguments suggest. It sets no metadata: the script's loader does."""
-    path, root, *others = (
-        os.fspath(value) if isinstance(value, os.PathLike) else value for value in arguments.values()
-    )
-    if loader == "load_coco_panoptic_json":
-        return loaders.panoptic(path, root, *others[:2])
-    name, extra_keys = arguments.get("dataset_name"), tuple(arguments.get("extra_annotation_keys") or ())
+def _loaders() -> list[FunctionType]:
+    found = (namespace.get(name) for namespace in namespaces() for name in LOADER_NAMES)
+    return list({each: None for each in found if type(each) is FunctionType and not each.__closure__})
+
+
+def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]) -> _Served:
+    """`project` is the loader's globals, and `given` its arguments."""
+    if job.leaves(given["json_file"]):
+        raise NoCounterpart("--leave names its file")
+    if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
+        raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
+    path = project["PathManager"].get_local_path(given["json_file"])
+    if kind == "panoptic":
+        return _panoptic(open_store(path), project["PathManager"], given)
+    name, root, keys = given["dataset_name"], os.fspath(given["image_root"]), given["extra_annotation_keys"] or []
     if name is None:
-        raise _LeftAlone(f"{loader} is given no dataset_name, so it keeps the file's category ids")
-    if loader == "load_coco_json":
-        return loaders.open_as(Detectron2Format(root, extra_keys), path)
-    if loader == "load_lvis_json":
-        return loaders.open_as(loaders.lvis_format(root, name), path)
-    voc_size, points = arguments.get("voc_size_cfg"), arguments.get("num_pts_cfg")
-    format = "adelaidet" if points is None else "deepsolo++" if voc_size is None else "deepsolo"
-    return loaders.open_as(TextFormat(format, root, extra_keys, voc_size or 0, points or 0, name), path)
+        raise NoCounterpart("its loader is given no dataset_name, so it keeps the file's category ids")
+    if type(keys) is not list or (keys and kind != "coco"):
+        raise NoCounterpart("its loader is given extra_annotation_keys")
+    _require_stock(*(("lvis", "lvis.lvis", "LVIS") if kind == "lvis" else ("pycocotools.coco",) * 2 + ("COCO",)))
+    store = open_store(path)
+    _require_indexable(store, may_repeat_ids=kind != "lvis" and "minival" in path)
+    format: Format
+    if kind == "lvis":
+        metadata = project["get_lvis_instances_meta"](name)
+        format = LvisFormat(root, metadata.get("thing_dataset_id_to_contiguous_id"))
+    else:
+        names = [category["name"] for category in sorted_categories(store)]
+        metadata = {"thing_classes": names, "thing_dataset_id_to_contiguous_id": contiguous_ids(store)}
+        text = given.get("voc_size_cfg", 0), given.get("num_pts_cfg", 0), name
+        format = Detectron2Format(root, tuple(keys)) if kind == "coco" else TextFormat(kind, root, (), *text)
+    return _Served(LightCocoDataset._in_format(format, store), metadata)
+
+
+def _panoptic(store: Store, paths: Any, given: Mapping[str, Any]) -> _Served:
+    format = PanopticFormat(os.fspath(given["image_dir"]), os.fspath(given["gt_dir"]), given["meta"])
+    records = LightCocoDataset._in_format(format, store)
+    if not len(records) or not all(paths.isfile(records[0][key]) for key in ("file_name", "pan_seg_file_name")):
+        raise NoCounterpart("its first image is missing")
+    return _Served(records, {})
+
+
+def _require_stock(imported: str, home: str, name: str) -> None:
+    """The fingerprint covers the loader's `from imported import name`, but not what that finds."""
+    cls = getattr(import_module(imported), name)
+    module: ModuleType | None = sys.modules.get(home)
+    if module is None or module.__name__ != home or not is_unpatched(cls, module):
+        raise NoCounterpart(f"{imported}.{name} has been replaced or patched")
+
+
+def _require_indexable(store: Store, may_repeat_ids: bool) -> None:
+    require_object(store)
+    require_ids(store, {"categories": store.categories})
+    if not (store.categories and store.images.count):
+        raise NoCounterpart("its file has no categories or no images")
+    if not (may_repeat_ids or Index(store).ids_are_unique):
+        raise NoCounterpart("its file repeats annotation ids")

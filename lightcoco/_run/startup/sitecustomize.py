@@ -13,10 +13,12 @@ _hidden = PathFinder.find_spec("sitecustomize", [path for path in sys.path if os
 if _hidden and _hidden.loader:
     _hidden.loader.exec_module(module_from_spec(_hidden))
 
-# The script may start tools of other environments, which have no lightcoco.
-if os.environ.get("_LIGHTCOCO_RUN_PREFIX") == sys.prefix:
-    if find_spec("lightcoco") is None:  # `python -m lightcoco` in a checkout
-        sys.path.append(os.path.normpath(os.path.join(_HERE, "..", "..", "..")))
-    from lightcoco._run.imports import install
+_options = json.loads(os.environ.get("_LIGHTCOCO_RUN", "{}"))
+if _options.get("prefix") == sys.prefix and find_spec("lightcoco") is None:  # `python -m lightcoco` in a checkout
+    sys.path.append(os.path.normpath(os.path.join(_HERE, "..", "..", "..")))
 
-    install(**json.loads(os.environ["_LIGHTCOCO_RUN_OPTIONS"]))
+# The command may start tools of other environments, which have no lightcoco, or an older one.
+if _options and find_spec("lightcoco") and find_spec("lightcoco._run"):
+    from lightcoco._run.install import install
+
+    install()

@@ -1,0 +1,84 @@
+"""What the processes below one `lightcoco run` have in common: its options, and what has been said."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import sys
+from contextlib import suppress
+from typing import Any, NamedTuple, Sequence
+
+VARIABLE = "_LIGHTCOCO_RUN"
+SERVED = "served"
+
+logger = logging.getLogger("lightcoco")
+_said: set[str] = set()
+
+
+class Options(NamedTuple):
+    pycocotools: bool = False
+    cache: bool = False
+    share: Sequence[str] = ()
+    leave: Sequence[str] = ()  # dataset names, and the real paths of files
+    folder: str = ""  # holds `said/`, a mark for each notice, and `unmet/`, the notices that are due at exit
+    prefix: str = ""  # the launcher's `sys.prefix`
+    pid: int = 0  # the command's
+
+
+options = Options(**json.loads(os.environ.get(VARIABLE, "{}")))
+
+
+def say(message: str, level: int = logging.INFO) -> None:
+    """Log a line once in the job, however many ranks have it to say."""
+    if message in _said:
+        return
+    _said.add(message)
+    try:
+        if options.folder:
+            open(os.path.join(options.folder, "said", file_name(message)), "x").close()
+    except FileExistsError:
+        return
+    except OSError:  # on another node, the folder is missing
+        pass
+    logger.log(level, "lightcoco: %s", message)
+
+
+def serving(message: str) -> None:
+    met(SERVED)
+    say(message)
+
+
+def left_alone(what: str, reason: str) -> None:
+    say(f"left {what} alone: {reason}", logging.WARNING)
+
+
+def met(expectation: str) -> None:
+    """Withdraw the notice that is due at exit."""
+    if options.folder:
+        with suppress(OSError):
+            os.remove(os.path.join(options.folder, "unmet", file_name(expectation)))
+
+
+def leaves(*names_or_files: Any) -> bool:
+    """Whether --leave names one of these."""
+    if not options.leave:
+        return False
+    texts = [os.fspath(each) for each in names_or_files if isinstance(each, (str, os.PathLike))]
+    return any(text in options.leave or os.path.realpath(text) in options.leave for text in texts)
+
+
+def say_what_is_unmet() -> None:
+    """At the command's exit, if it is Python. launch.py's watcher would do the same, but after the shell's prompt."""
+    if os.getpid() != options.pid:
+        return
+    with suppress(OSError):
+        for entry in sorted(os.scandir(os.path.join(options.folder, "unmet")), key=lambda entry: entry.name):
+            with open(entry, encoding="utf-8") as notice:
+                sys.stderr.write(notice.read())
+            os.remove(entry)
+
+
+def file_name(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

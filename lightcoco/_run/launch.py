@@ -1,0 +1,92 @@
+"""Starting a command so that every Python process below it installs lightcoco's hooks."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._run import job
+
+_NOTHING_SERVED = (
+    "nothing was served or shared on this machine, so the command saved no memory. Name what builds its data with "
+    "--share MODULE:NAME, or pass --pycocotools. The hooks reach a Python that has lightcoco and keeps PYTHONPATH."
+)
+# Reading ends when the command, and all that inherited the pipe from it, have exited.
+_WATCHER = 'exec 3<&0; trap "" HUP INT TERM; { read -r _ <&3; cat "$1"/unmet/* >&2 2>/dev/null; rm -rf "$1"; } &'
+
+
+def become(command: list[str], is_module: bool, options: job.Options) -> NoReturn:
+    """Replace this process with the command, which so has the pid, the signals and the exit status.
+
+    The hooks come from a `sitecustomize` on PYTHONPATH. Unlike a patch made here, that reaches ranks however they are
+    started: by spawn, by torchrun or by a shell.
+    """
+    command = [sys.executable, "-m", *command] if is_module else [*_program(command[0]), *command[1:]]
+    files = [os.path.realpath(each) for each in options.leave if os.path.exists(each)]
+    options = options._replace(
+        leave=[*options.leave, *files], folder=_watched_folder(options), prefix=sys.prefix, pid=os.getpid()
+    )
+    paths = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(paths),
+        "_LIGHTCOCO_JOB": secrets.token_hex(16),
+        job.VARIABLE: json.dumps(options._asdict()),
+    }
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execve(command[0], command, environment)
+
+
+def _program(name: str) -> list[str]:
+    """What runs `name`. Python scripts, torchrun among them, get this Python."""
+    if os.path.isfile(name) or os.path.isfile(os.path.join(name, "__main__.py")):
+        path: str | None = name
+    else:
+        beside = shutil.which(name, path=os.path.dirname(sys.executable))
+        path = beside if beside and _is_python(beside) else shutil.which(name) or beside
+    if path is None:
+        raise LightCocoError(f"{name}: no such Python script or command. Name it as you would to a shell or to Python.")
+    if _is_python(path):
+        return [sys.executable, path]
+    if not os.access(path, os.X_OK):
+        raise LightCocoError(f"{name} is not executable. Name its interpreter, as in: lightcoco run bash {name}")
+    return [path] if _head(path).startswith((b"#!", b"\x7fELF")) else ["/bin/sh", path]
+
+
+def _is_python(path: str) -> bool:
+    if os.path.isdir(path) or path.endswith(".py"):
+        return True
+    head = _head(path)
+    if head.startswith(b"#!"):
+        return b"python" in head.partition(b"\n")[0]
+    return not (head.startswith(b"\x7fELF") or path.endswith(".sh"))
+
+
+def _head(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(512)
+
+
+def _watched_folder(options: job.Options) -> str:
+    """The job's folder. However the job ends, a detached shell prints the notices left in it, and removes it."""
+    folder = Path(tempfile.mkdtemp(prefix="lightcoco-run-"))
+    (folder / "said").mkdir()
+    (folder / "unmet").mkdir()
+    notices = {target: f"--share {target} had no effect: nothing called it." for target in options.share}
+    for expectation, notice in {job.SERVED: _NOTHING_SERVED, **notices}.items():
+        (folder / "unmet" / job.file_name(expectation)).write_text(f"lightcoco: {notice}\n", encoding="utf-8")
+    read_end, write_end = os.pipe()
+    watcher = ["/bin/sh", "-c", _WATCHER, "lightcoco-run", str(folder)]
+    subprocess.run(watcher, stdin=read_end, stdout=subprocess.DEVNULL, start_new_session=True, check=True)
+    os.set_inheritable(write_end, True)
+    return str(folder)
