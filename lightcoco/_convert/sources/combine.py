@@ -140,8 +140,6 @@ def _expand(name: str) -> list[str]:
         matches = glob.iglob(name, recursive=True)
     outside_stores = (file for file in matches if STORE_SUFFIX + os.sep not in file)
     found = sorted(str(absolute(file)) for file in outside_stores if os.path.isfile(file))
-        str(absolute(file)) for file in matches if STORE_SUFFIX + os.sep not in file and os.path.isfile(file)
-    )
     if not found:
         raise SourceError(f"{name}: no JSON file is there.")
     return found
