@@ -65,11 +65,11 @@ def test_only_datasets_with_equal_records_are_taken_over_also_under_torchrun(tmp
     expected = load(tmp_path / "rank.json")
     torchrun = ["torchrun", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
     log = python("-m", "lightcoco", "run", "--leave", "left", *torchrun, SCRIPTS / "forked_loaders.py", tmp_path).stderr
-    for name in ("plain", "partial"):
+    for name in ("plain", "partial", "by path"):
         expected[name]["kind"] = "InPlaceOfList"
         assert f"serving {name!r}" in log
     for rank in range(2):
         assert_same(load(tmp_path / f"rank{rank}.json"), expected)
     assert "left 'fork' alone" in log
-    for name in ("edited", "derived", "unnamed", "custom", "cached", "by path", "rare key", "left"):
+    for name in ("edited", "derived", "unnamed", "custom", "cached", "rare key", "left"):
         assert f"left {name!r} alone" in log

@@ -18,7 +18,7 @@ def add_commands(commands: Any) -> None:
         "lightcoco run tools/train_net.py --config-file config.yaml --num-gpus 4",
     )
     option = parser.add_argument
-    repeated = {"action": "append", "default": []}
+    repeated: dict[str, Any] = {"action": "append", "default": []}
     option("--share", **repeated, type=_target, metavar="MODULE:NAME", help="share what this function or class builds")
     option("--cache", action="store_true", help="keep what is shared for later jobs")
     option("--pycocotools", action="store_true", help="also serve every pycocotools COCO(file) from a store")

@@ -79,7 +79,7 @@ def _syntax(code: CodeType, source: str) -> Any:
     if code in _codes(compiled):
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef):
-                first_line = min(each.lineno for each in (node, *node.decorator_list))
+                first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
                 if (node.name, first_line) == (code.co_name, code.co_firstlineno):
                     return _plain(node)
     raise _NoSource
@@ -118,7 +118,7 @@ def _is_remark(node: Any) -> bool:
 
 def is_unpatched(cls: type, module: ModuleType) -> bool:
     """Whether a library's class still has only the methods that its file gives it, or lightcoco's."""
-    methods = [value for value in vars(cls).values() if callable(value)]
+    methods = [value for value in (getattr(cls, name) for name in vars(cls)) if callable(value)]
     return cls.__module__ == module.__name__ and all(
         type(method) is FunctionType and (method.__globals__ is vars(module) or _package(method) == "lightcoco")
         for method in methods

@@ -24,7 +24,7 @@ _OUTSIDE = ("open", "os.", "subprocess.", "socket.", "shutil.", "sqlite3.", "cty
 
 
 class Call(NamedTuple):
-    loader: FunctionType
+    loader: Any
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
 

@@ -1,0 +1,3 @@
+from lightcoco._run.detectron2.training import Joined, WithProposals
+
+__all__ = ["Joined", "WithProposals"]
