@@ -1,0 +1,1 @@
+"""Running a builder in a forked child, and noticing what it depends on."""

@@ -1,0 +1,155 @@
+"""The forked child that runs a builder and writes its result."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import inspect
+import os
+import pickle
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._share.build import draws, inputs, outcome, tripwires
+from lightcoco._share.build.outcome import RESULT, Outcome
+from lightcoco._share.call import Call, attributes_of
+from lightcoco._share.result.writer import Unshareable, Writer
+
+_PR_SET_PDEATHSIG = 1
+_building = False
+
+
+def is_building() -> bool:
+    return _building
+
+
+def build(call: Call, folder: Path) -> Outcome:
+    states, parent = draws.states(), os.getpid()
+    _flush()
+    child = os.fork()
+    if not child:
+        try:
+            _become_child(parent, states)
+            _Build(call, folder).run(states)
+        finally:
+            os._exit(1)
+    try:
+        status = os.waitpid(child, 0)[1]
+    except ChildProcessError:  # this program ignores SIGCHLD
+        status = 0
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        raise
+    if found := outcome.read(folder):
+        return found
+    died = Outcome(error=pickle.dumps(LightCocoError(f"the process that was building {call.name} {_fate(status)}")))
+    died.write(folder)
+    return died
+
+
+def _fate(status: int) -> str:
+    if not os.WIFSIGNALED(status):
+        return f"exited with status {os.WEXITSTATUS(status)} before it had finished"
+    number = os.WTERMSIG(status)
+    hint = ", perhaps for lack of memory: one load must fit on the node" if number == signal.SIGKILL else ""
+    return f"was killed by {signal.Signals(number).name}{hint}"
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+def _become_child(parent: int, states: dict[str, bytes]) -> None:
+    global _building
+    _building = True
+    with suppress(AttributeError):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the rank's handler may save a checkpoint
+    gc.freeze()  # collecting would copy the rank's pages, and finalise its garbage a second time
+    draws.restore("random", states["random"])
+    if "torch" in states:
+        sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
+
+
+class _Build:
+    def __init__(self, call: Call, folder: Path) -> None:
+        self.call, self.folder = call, folder
+        self.remarks: dict[str, None] = {}
+
+    def end(self, result: Outcome) -> NoReturn:
+        """At once, since an exception could be caught by the builder."""
+        result.write(self.folder)
+        _flush()
+        os._exit(0)
+
+    def step_aside(self, reason: str) -> NoReturn:
+        self.end(Outcome(reason=reason))
+
+    def notice(self, what: str) -> None:
+        if self.call.options.unasked:
+            self.step_aside(what)
+        self.remarks[what] = None
+
+    def run(self, states: dict[str, bytes]) -> NoReturn:
+        call, options = self.call, self.call.options
+        tripwires.on_collective(self.step_aside)
+        tripwires.on_rank(self.notice)
+        tripwires.on_entropy(self.notice)
+        modules = call.modules() if options.unasked else []
+        module_globals = tripwires.globals_of(modules)
+        with open(self.folder / RESULT, "wb", buffering=1 << 20) as file:
+            try:
+                before = options.effects and options.effects.before()
+                watch = inputs.Watch(self.folder, options.depends_on) if options.cache else None
+                value, writer = call.run(), Writer(file)
+                if inspect.isgenerator(value):
+                    value = writer.stream(value, call.links())
+                captured = options.effects and options.effects.after(before)
+            except Unshareable as error:
+                self.step_aside(f"its result cannot be shared ({error})")
+            except BaseException as error:
+                self.fail(error)
+            gc.disable()
+            if drawn := draws.since(states):
+                self.notice("it draws random numbers")
+            if name := tripwires.changed_global(module_globals, modules):
+                self.step_aside(f"it changes the global {name}")
+            if call.has_changed_inputs():
+                self.step_aside("it changes an argument, or a variable of its closure")
+            try:
+                if watch:
+                    watch.finish(call.code)
+                attributes = None if call.owner is None else _Attributes(attributes_of(call.owner).items())
+                writer.finish((value, attributes, captured), call.links())
+                file.flush()
+            except OSError as error:
+                self.step_aside(f"its result cannot be written to {self.folder} ({error}); set LIGHTCOCO_CACHE")
+            except Exception as error:
+                self.step_aside(f"its result cannot be pickled ({error})")
+        self.end(Outcome(draws=drawn, remarks=tuple(self.remarks)))
+
+    def fail(self, error: BaseException) -> NoReturn:
+        if "forked subprocess" in str(error):
+            self.step_aside("it uses CUDA")
+        try:
+            pickled = pickle.dumps(error)
+            is_faithful = str(pickle.loads(pickled)) == str(error)
+        except Exception:
+            is_faithful = False
+        if not is_faithful:
+            self.step_aside(f"it raises a {type(error).__name__} that cannot be pickled")
+        self.end(Outcome(error=pickled, traceback=traceback.format_exc()))
+
+
+class _Attributes(list):
+    """Not a plain list, so that it is never mapped itself."""

@@ -1,0 +1,105 @@
+"""Pickling of records: equal records give equal bytes, and a record may link to objects outside it."""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import pickle
+import sys
+from typing import Any, Callable, Hashable, Iterable
+
+import numpy as np
+
+PROTOCOL = 5
+Link = Hashable  # the number of another record, or (kind, number)
+Resolve = Callable[[Any], Any]
+
+
+def reduce_array(array: np.ndarray) -> Any:
+    """Several times quicker than numpy's own way, and a view of the loaded array refers to that very array."""
+    dtype, flags = array.dtype, array.flags
+    if dtype.kind not in "biufc" or not dtype.isnative or dtype.metadata or flags.fnc or not array.size:
+        return array.__reduce__()
+    return np.ndarray, (array.shape, dtype.char, bytearray(array.data) if flags.writeable else array.tobytes())
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def view_of(base: np.ndarray, offset: int, shape: Any, strides: Any, dtype: np.dtype, writeable: bool) -> np.ndarray:
+    view = np.ndarray(shape, dtype, base, offset, strides)
+    view.flags.writeable = writeable and view.flags.writeable
+    return view
+
+
+def reduce_view(view: np.ndarray, base: np.ndarray) -> Any:
+    return view_of, (base, address(view) - address(base), view.shape, view.strides, view.dtype, view.flags.writeable)
+
+
+def array_of(tensor: Any) -> np.ndarray | None:
+    """An array on the tensor's memory, if that is all there is to the tensor."""
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor or vars(tensor):
+        return None
+    try:
+        return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    except (TypeError, RuntimeError):  # sparse, quantised, on a GPU, or with a gradient
+        return None
+
+
+def tensor_of(array: np.ndarray, dtype: str) -> Any:
+    import torch
+
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if dtype == "torch.bfloat16" else tensor
+
+
+def reduce_tensor(tensor: Any, as_array: Callable[[Any], np.ndarray | None] = array_of) -> Any:
+    """torch's own pickles hold addresses, and the whole storage of a view."""
+    array = as_array(tensor)
+    return tensor.__reduce_ex__(PROTOCOL) if array is None else (tensor_of, (array, str(tensor.dtype)))
+
+
+def reducers() -> dict[type, Any]:
+    table = {**copyreg.dispatch_table, np.ndarray: reduce_array}
+    if hasattr(sys.modules.get("torch"), "Tensor"):
+        table[sys.modules["torch"].Tensor] = reduce_tensor
+    return table
+
+
+def dump_each(items: Iterable[Any]) -> list[bytes]:
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, PROTOCOL)
+    pickler.dispatch_table = reducers()
+    pickles = []
+    for item in items:
+        pickler.dump(item)
+        pickler.clear_memo()
+        pickles.append(stream.getvalue())
+        stream.seek(0)
+        stream.truncate()
+    return pickles
+
+
+def dump_linked(item: Any, link: Callable[[Any], Link | None], table: dict[type, Any] | None = None) -> bytes:
+    """`link` says what to write in place of an object that lives outside the item."""
+
+    def reduce(array: np.ndarray) -> Any:
+        base = array.base
+        if isinstance(base, np.ndarray) and base.flags.forc and not base.dtype.hasobject and link(base) is not None:
+            return reduce_view(array, base)
+        return reduce_array(array)
+
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, PROTOCOL)
+    pickler.dispatch_table = {**(table or reducers()), np.ndarray: reduce}
+    pickler.persistent_id = link  # type: ignore[method-assign, assignment]
+    pickler.dump(item)
+    return stream.getvalue()
+
+
+def load_linked(data: Any, resolve: Resolve) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    unpickler.persistent_load = resolve  # type: ignore[method-assign, assignment]
+    return unpickler.load()

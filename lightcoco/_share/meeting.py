@@ -1,0 +1,100 @@
+"""Where the ranks of a job find a result: a folder that lasts while a process that has joined it is alive.
+
+Each process locks one file for life, and leaves that file's name in the folders that it joins.
+"""
+
+from __future__ import annotations
+
+import atexit
+import fcntl
+import logging
+import multiprocessing.util
+import os
+import shutil
+import socket
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Iterator
+
+from lightcoco._share.privacy import private_folder
+
+_POLL_SECONDS = 0.01
+_ANNOUNCE_SECONDS = 2.0
+_REMIND_SECONDS = 60.0
+
+logger = logging.getLogger("lightcoco")
+_lives: dict[tuple[int, Path], Path] = {}
+
+
+def join(key: str) -> Path:
+    node = private_folder("jobs", socket.gethostname())
+    with turn(node, "tidy the cache directory"):
+        life = _life(node)
+        _remove_abandoned(node)
+        folder = node / key
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (folder / life.name).touch()
+    return folder
+
+
+@contextmanager
+def turn(folder: Path, purpose: str) -> Iterator[None]:
+    """Unlike a lock that only saves work, this one is never given up on: the kernel frees it if its holder dies."""
+    with open(folder / "turn", "a+") as file:
+        started = time.monotonic()
+        announce = started + _ANNOUNCE_SECONDS
+        while not _try_lock(file.fileno()):
+            if time.monotonic() > announce:
+                announce += _REMIND_SECONDS
+                holder = (folder / "turn").read_text()
+                logger.warning("lightcoco: process %d is waiting for process %s to %s", os.getpid(), holder, purpose)
+            time.sleep(_POLL_SECONDS)
+        try:
+            file.truncate(0)
+            print(os.getpid(), end="", file=file, flush=True)
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing alone would leave it with a child that was forked meanwhile
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _life(node: Path) -> Path:
+    key = (os.getpid(), node)
+    if key not in _lives or not _lives[key].exists():
+        life = node / f"{uuid.uuid4().hex}.life"
+        fcntl.flock(os.open(life, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+        _lives[key] = life
+        # multiprocessing's forked children skip atexit, and its spawned ones forget finalizers made while importing.
+        atexit.register(_leave, key)
+        multiprocessing.util.Finalize(None, _leave, (key,), exitpriority=-100)
+    return _lives[key]
+
+
+def _leave(key: tuple[int, Path]) -> None:
+    pid, node = key
+    if pid == os.getpid() and key in _lives:
+        with suppress(OSError), turn(node, "tidy the cache directory"):
+            _lives.pop(key).unlink()
+            _remove_abandoned(node)
+
+
+def _remove_abandoned(node: Path) -> None:
+    alive = set()
+    for life in node.glob("*.life"):
+        with open(life, "a") as file:
+            if _try_lock(file.fileno()):
+                life.unlink()
+            else:
+                alive.add(life.name)
+    for folder in filter(Path.is_dir, node.iterdir()):
+        if alive.isdisjoint(os.listdir(folder)):
+            shutil.rmtree(folder, ignore_errors=True)
