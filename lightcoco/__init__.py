@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lightcoco._open import convert, export, verify
     from lightcoco._records.batching import collate
     from lightcoco._records.dataset import LightCocoDataset
+    from lightcoco._share.api import share
     from lightcoco._tools.inspect.info import info
     from lightcoco._tools.inspect.show import show
     from lightcoco._tools.reshape.merge import merge
@@ -32,6 +33,7 @@ __all__ = [
     "export",
     "info",
     "merge",
+    "share",
     "show",
     "split",
     "subset",
@@ -49,6 +51,7 @@ _HOMES = {
     "export": "_open",
     "info": "_tools.inspect.info",
     "merge": "_tools.reshape.merge",
+    "share": "_share.api",
     "show": "_tools.inspect.show",
     "split": "_tools.reshape.select",
     "subset": "_tools.reshape.select",

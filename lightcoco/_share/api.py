@@ -58,7 +58,9 @@ def share(function: Any = None, *, cache: bool = False, depends_on: PathLike | I
 def _is_being_defined(kind: type) -> bool:
     """A decorated class has no name yet. What takes that name must be the class, for subclasses and for pickle."""
     caller = sys._getframe(2)
-    return not is_importable(kind) and not any(each is kind for each in [*caller.f_locals.values(), *caller.f_globals.values()])
+    return not is_importable(kind) and not any(
+        each is kind for each in [*caller.f_locals.values(), *caller.f_globals.values()]
+    )
 
 
 def wrap(function: Any, options: Options) -> Any:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 from typing import Any, Callable
 
@@ -61,7 +61,7 @@ class _AfterImport(MetaPathFinder):
             return None
         adapt = _waiting.pop(name)
         # Other finders may want to hear of this import too.
-        specs = (finder.find_spec(name, path, target) for finder in [*sys.meta_path, PathFinder])
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path)
         spec: Any = next(filter(None, specs), None)
         if spec is not None:
             execute = spec.loader.exec_module

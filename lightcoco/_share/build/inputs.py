@@ -68,7 +68,9 @@ class Inputs(NamedTuple):
         for name, path in _module_files().items():
             if self.modules.get(name, path) != path and name != "__main__":
                 return f"the place of the module {name}"
-        return next((f"the {kind} {path}" for (kind, path), was in self.stamps.items() if _stamp(kind, path) != was), None)
+        return next(
+            (f"the {kind} {path}" for (kind, path), was in self.stamps.items() if _stamp(kind, path) != was), None
+        )
 
     def summary(self) -> str:
         kinds = [kind for kind, _ in self.stamps]
@@ -81,7 +83,11 @@ class Inputs(NamedTuple):
 
 def _module_files() -> dict[str, str]:
     # Not getattr, which makes a lazy module import itself.
-    scopes = {name: object.__getattribute__(each, "__dict__") for name, each in list(sys.modules.items()) if isinstance(each, type(sys))}
+    scopes = {
+        name: object.__getattribute__(each, "__dict__")
+        for name, each in list(sys.modules.items())
+        if isinstance(each, type(sys))
+    }
     return {name: scope["__file__"] for name, scope in scopes.items() if isinstance(scope.get("__file__"), str)}
 
 
@@ -106,7 +112,9 @@ class Watch:
             return  # modules are checked as such
         if event != "open":
             self._note("folder", arguments[0] or ".")
-        elif arguments[2] & os.O_ACCMODE != os.O_WRONLY and not arguments[2] & (os.O_TRUNC | os.O_EXCL | os.O_DIRECTORY):
+        elif arguments[2] & os.O_ACCMODE != os.O_WRONLY and not arguments[2] & (
+            os.O_TRUNC | os.O_EXCL | os.O_DIRECTORY
+        ):
             self._note("file", arguments[0])
 
     def _note(self, kind: str, path: Any) -> None:

@@ -35,7 +35,7 @@ def _is_builders_own() -> bool:
     """False inside a logger, which asks for the rank only to label its lines, and the like."""
     frame: FrameType | None = sys._getframe(1)
     while frame and (module := frame.f_globals.get("__name__", "")) != "lightcoco._share.build.child":
-        if not _BYSTANDERS.isdisjoint(module.split(".")) or frame.f_code.co_name == "copy" and module == "os":
+        if not _BYSTANDERS.isdisjoint(module.split(".")) or (frame.f_code.co_name == "copy" and module == "os"):
             return False
         frame = frame.f_back
     return True

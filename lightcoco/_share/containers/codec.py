@@ -94,12 +94,12 @@ def dump_linked(item: Any, link: Callable[[Any], Link | None], table: dict[type,
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream, PROTOCOL)
     pickler.dispatch_table = {**(table or reducers()), np.ndarray: reduce}
-    pickler.persistent_id = link  # type: ignore[method-assign, assignment]
+    pickler.persistent_id = link  # type: ignore[method-assign]
     pickler.dump(item)
     return stream.getvalue()
 
 
 def load_linked(data: Any, resolve: Resolve) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(data))
-    unpickler.persistent_load = resolve  # type: ignore[method-assign, assignment]
+    unpickler.persistent_load = resolve  # type: ignore[method-assign]
     return unpickler.load()

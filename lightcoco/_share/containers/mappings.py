@@ -31,7 +31,9 @@ def stable_hash(key: Any) -> int:
 def is_stable(key: Any) -> bool:
     if type(key) is tuple:
         return all(map(is_stable, key))
-    return key is None or (type(key) in (int, str, bytes, bool, float) or isinstance(key, (np.integer, np.str_))) and key == key
+    return key is None or (
+        (type(key) in (int, str, bytes, bool, float) or isinstance(key, (np.integer, np.str_))) and key == key
+    )
 
 
 def index_of(keys: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -169,7 +171,7 @@ class SharedDict(Opaque, MutableMapping):
             self[key] = default
         return self[key]
 
-    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Any, *default: Any) -> Any:
         return super().pop(key) if key in self else {}.pop(key, *default)
 
     def popitem(self) -> tuple[Any, Any]:

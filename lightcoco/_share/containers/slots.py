@@ -85,7 +85,8 @@ class Slots:
         """Only what is in use. A plain shelf may be another list's too, so it is replaced and never changed."""
         if not isinstance(self.codes, array):
             return self.shelves[:], self.span or self.codes
-        codes, shelves = as_numpy(self.codes).copy(), []
+        codes = as_numpy(self.codes).copy()
+        shelves: list[Any] = []
         homes = codes >> SHIFT
         for index in np.flatnonzero(np.bincount(homes)).tolist():
             shelf, here = self.shelves[index], homes == index

@@ -223,7 +223,11 @@ class Writer:
 
     def _add_array(self, value: np.ndarray) -> None:
         base = value.base
-        if isinstance(base, np.ndarray) and base.flags.forc and (id(base) in self._plan.shared or id(base) in self._links):
+        if (
+            isinstance(base, np.ndarray)
+            and base.flags.forc
+            and (id(base) in self._plan.shared or id(base) in self._links)
+        ):
             return  # it is written as a view of that
         order = "F" if value.flags.fnc else "C"
         self._links[id(value)] = ("array", len(self._arrays))
