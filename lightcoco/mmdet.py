@@ -19,10 +19,8 @@ from lightcoco._coco.index import Index
 from lightcoco._coco.keys import id_keys
 from lightcoco._coco.readonly import ReadOnlyDict
 from lightcoco._coco.views import ImagesByCategory, LazyList
-from lightcoco._records.formats import holder
-from lightcoco._store import flags
-from lightcoco._store.block import Block, Record
-from lightcoco._store.findings import examples
+from lightcoco._store import traits
+from lightcoco._store.block import Record
 from lightcoco._store.orders import as_array
 
 __all__ = ["CocoDataset"]
@@ -95,9 +93,9 @@ class CocoDataset(datasets.CocoDataset):
     def _parse(self, row: int) -> Record:
         index = self._index
         block, first = index.store.locate(row)
-        last = holder(block, first)
+        last = block.holder(first)
         image, annotations, _ = block.read(last)
-        image["img_id"] = image["id"] if last == first else index.store.image_id(block, first)
+        image["img_id"] = image["id"] if last == first else block.image_id(first)
         if not index.ids_are_unique:
             annotations = index.annotations([annotation["id"] for annotation in annotations])
         data_info = self.parse_data_info({"raw_ann_info": annotations, "raw_img_info": image})
@@ -113,9 +111,9 @@ class CocoDataset(datasets.CocoDataset):
         """Raise now, as mmdet does, for a record that would fail in the middle of an epoch."""
         for block in self._index.store.scan():
             records, annotations = block.records, block.annotations
-            odd = block.sums((annotations["flags"] & flags.ODD_BOX != 0) | np.isnan(annotations["area"])) > 0
-            odd |= (records["flags"] & flags.NO_FILE_NAME != 0) | (records["width"] < 0) | (records["height"] < 0)
-            for row in np.flatnonzero(odd & _is_served(block)).tolist():
+            odd = block.sums(traits.ODD_BOX(block) | traits.WITHOUT_BOX(block) | np.isnan(annotations["area"])) > 0
+            odd |= traits.IMAGE_WITHOUT_FILE_NAME(block) | (records["width"] < 0) | (records["height"] < 0)
+            for row in np.flatnonzero(odd & block.is_live()).tolist():
                 try:
                     self._parse(records.start + row)
                 except (KeyError, TypeError, ValueError) as error:
@@ -127,18 +125,13 @@ class CocoDataset(datasets.CocoDataset):
 
     def _refuse_repeated_ids(self) -> None:
         store = self._index.store
-        keys = np.concatenate([id_keys(block)[_is_served(block)[block.owners()]] for block in store.scan()])
+        keys = np.concatenate([id_keys(block)[block.is_live()[block.owners()]] for block in store.scan()])
         distinct, counts = np.unique(keys, return_counts=True)
         if len(repeated := distinct[counts > 1]):
-            count, firsts = examples(store, "annotations", "id", lambda block: np.isin(id_keys(block), repeated))
+            tally = store.tally("annotations", "id", lambda block: np.isin(id_keys(block), repeated))
             raise RecordError(
-                f"{self.ann_file}: annotation ids are not unique: {'; '.join(firsts)} ({count:,} in all). "
-                "Give each annotation its own id."
+                f"{self.ann_file}: annotation ids are not unique: {tally}. Give each annotation its own id."
             )
-
-
-def _is_served(block: Block) -> np.ndarray:
-    return block.records["flags"] & (flags.NO_IMAGE | flags.SUPERSEDED) == 0
 
 
 class _DataList(LazyList):

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import lightcoco
-from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.convert import ensure_store
+from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.sources.file import Source
 

@@ -2,10 +2,9 @@
 
 import os
 import pty
-import signal
 from contextlib import suppress
 
-from helpers import annotation, cli, document, image, load, many, python, start, wait_until, write
+from helpers import annotation, cli, document, image, load, many, python, start, write
 
 import lightcoco
 
@@ -61,14 +60,20 @@ def test_progress_shows_only_on_a_terminal(tmp_path):
 
 
 def test_ctrl_c(tmp_path):
-    process = start("-m", "lightcoco", "convert", write(tmp_path / "a.json", many(20_000)))
-    wait_until(lambda: list(tmp_path.glob("*/.staging-*/*.run")))
-    process.send_signal(signal.SIGINT)
-    assert (process.communicate(timeout=60)[1], process.returncode) == ("lightcoco: interrupted\n", 130)
-    assert os.listdir(tmp_path) == ["a.json"]
+    script = (
+        "import os, signal, sys; from lightcoco._cli import main\n"
+        "interrupt = lambda event, a: event == 'open' and str(a[0]).endswith('.run') and signal.raise_signal(2)\n"
+        "sys.addaudithook(interrupt); sys.exit(main())"
+    )
+    result = python("-c", script, "convert", write(tmp_path / "a.json", many(9)), status=130)
+    assert result.stderr == "lightcoco: interrupted\n" and os.listdir(tmp_path) == ["a.json"]
 
 
 def test_no_framework_is_imported(tmp_path):
+    # Empty packages of these names show an import also where the real ones are not installed.
+    frameworks = {"torch", "torchvision", "detectron2", "mmdet", "pandas"}
+    for name in frameworks:
+        (tmp_path / f"{name}.py").touch()
     script = "import sys; from lightcoco._cli import main; main(sys.argv[1:]); print(*sys.modules)"
-    modules = python("-c", script, "convert", write(tmp_path / "a.json", many(2))).stdout.split()
-    assert "pyarrow" in modules and not {"torch", "detectron2", "pandas"} & set(modules)
+    modules = python("-c", script, "convert", write(tmp_path / "a.json", many(2)), cwd=tmp_path).stdout.split()
+    assert "pyarrow" in modules and not frameworks & set(modules)

@@ -31,7 +31,7 @@ from hypothesis import strategies as st
 import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._convert.scan import exact
-from lightcoco._store import findings, orders
+from lightcoco._store import hazards, orders
 from lightcoco._store.manifest import read_manifest
 from tools.fuzz import check_round
 
@@ -183,7 +183,7 @@ def test_file_order_is_rebuilt_a_window_at_a_time(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("ids_at_once", [2, 1000])
 def test_warnings_have_counts_and_first_examples(tmp_path, caplog, monkeypatch, ids_at_once):
-    monkeypatch.setattr(findings, "_IDS_AT_ONCE", ids_at_once)
+    monkeypatch.setattr(hazards, "_IDS_AT_ONCE", ids_at_once)
     annotations = [
         annotation(5, 1),
         annotation(6, "1"),

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -52,10 +53,10 @@ def has_ended(process):
 @pytest.mark.parametrize("locks", ["working", "blind", "refused"])
 def test_sixteen_processes_open_one_file(tmp_path, locks):
     path = write(tmp_path / "a.json", content := many(2000))
-    outputs = [process.communicate(timeout=120) for process in converters(path, locks, count=16)]
+    outputs = [process.communicate(timeout=120) for process in converters(path, locks, 16, count=16)]
     assert [stdout.split()[1:] for stdout, _ in outputs] == [[digest(content)]] * 16, outputs
     converted = sum(stdout.startswith("True") for stdout, _ in outputs)
-    assert converted == 1 if locks == "working" else converted > 1
+    assert converted == (1 if locks == "working" else 16)
     assert_next_run_cleans_up(path, content)
 
 
@@ -132,6 +133,15 @@ def test_a_lock_whose_holder_hangs_is_given_up(tmp_path, monkeypatch, caplog):
     with locks.exclusive(store / ".lock", "hang"), caplog.at_level(logging.WARNING):
         assert_exports_equal(lightcoco.convert(write(path, NEW)), NEW)
     assert "no sign of life" in caplog.text
+
+
+def test_waiters_back_off(tmp_path, monkeypatch):
+    clock = [0.0]
+    fake = SimpleNamespace(monotonic=lambda: clock[-1], sleep=lambda seconds: clock.append(clock[-1] + seconds))
+    with locks.exclusive(tmp_path / "lock", "hold"):
+        monkeypatch.setattr(locks, "time", fake)
+        with locks.exclusive(tmp_path / "lock", "wait"):
+            assert clock[1] < 0.05 and clock[-1] >= locks.PATIENCE_SECONDS and len(clock) < 1.5 * clock[-1]
 
 
 def test_another_hosts_staging_is_removed_only_once_it_is_silent(tmp_path):

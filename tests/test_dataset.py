@@ -104,15 +104,14 @@ def test_string_ids_and_repeated_images(tmp_path):
     assert [len(plain.arrays(index)["boxes"]) for index in range(3)] == [1, 1, 1]
 
 
-def test_arrays_are_views_of_the_store(tmp_path):
+def test_arrays_are_the_stores_columns(tmp_path):
     annotations = [annotation(1, 1, bbox=[0.1, 2, 3, 4], iscrowd=1, category_id=300), {"image_id": 1}]
     dataset = LightCocoDataset(write(tmp_path / "a.json", document([image(2), image(1)], annotations)), format="coco")
     arrays = dataset.arrays(1)
     np.testing.assert_array_equal(arrays["boxes"], [[0.1, 2, 3, 4], [np.nan] * 4])
     np.testing.assert_array_equal(arrays["areas"], [120, np.nan])
     assert (arrays["category_ids"].tolist(), arrays["iscrowd"].tolist()) == ([300, -1], [1, 0])
-    for name, values in arrays.items():
-        assert not values.flags.writeable and np.shares_memory(values, dataset.arrays(-1)[name])
+    assert not any(values.flags.writeable for values in arrays.values())
     assert dataset.arrays(0)["boxes"].shape == (0, 4)
 
 

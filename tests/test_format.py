@@ -1,5 +1,6 @@
 """The format as docs/format.md describes it, and as earlier releases wrote it."""
 
+import pickle
 import re
 import shutil
 
@@ -31,6 +32,16 @@ def test_a_frozen_store_opens_whole(tmp_path, frozen):
     assert served(format="deepsolo", voc_size=96) == {2: [0], 3: [0]}
     assert LightCocoDataset(store).arrays(0)["boxes"].tolist() == [[0.1, 2, 3, 4]]
     assert lightcoco.COCO(store).loadAnns(["b", 3]) == source["annotations"][1:3]
+
+
+def test_datasets_that_the_first_release_pickled(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/frozen/v1", tmp_path / "v1"))  # the pickle's paths are relative
+    old, source = pickle.loads((tmp_path / "v1/datasets.pickle").read_bytes()), load("source.json")
+    for each in (old, pickle.loads(pickle.dumps(old))):
+        assert [record["file_name"] for record in each["filtered"]] == ["root/3.jpg"]
+        assert_same(list(each["coco"]), joined(source))
+        assert [record["annotations"][0]["polyline"].shape for record in each["text"]] == [(25, 2)] * 2
+        assert each["COCO"].loadAnns(["b", 3]) == source["annotations"][1:3]
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])

@@ -2,6 +2,7 @@ import json
 import statistics
 from collections import Counter
 
+import numpy as np
 import pytest
 from helpers import annotation, cli, convert_in_pieces, document, image, load, python, write
 from PIL import Image
@@ -45,11 +46,16 @@ def test_odd_records_are_not_counted_as_sound_ones(tmp_path):
     assert report["box_sizes"] == {"small": 1, "medium": 0, "large": 0, "histogram": [[8, 1]]}
 
 
-@pytest.mark.parametrize("content", [[], document([image(1)], [annotation(1, 1)], [{"id": 1, "name": HOSTILE}])])
-def test_plot(tmp_path, content):
-    lightcoco.info(write(tmp_path / "a.json", content), plot=tmp_path / "a.png")
-    with Image.open(tmp_path / "a.png") as picture:
-        assert len(picture.getcolors(1 << 20)) > 2
+def test_plot(tmp_path):
+    def bars(content):
+        """How many pixels have matplotlib's first colour, in the left and the right half."""
+        lightcoco.info(write(tmp_path / "a.json", content), plot=tmp_path / "a.png")
+        with Image.open(tmp_path / "a.png") as picture:
+            is_bar = (np.asarray(picture.convert("RGB")) == (31, 119, 180)).all(axis=2)
+        return [int(half.sum()) for half in np.array_split(is_bar, 2, axis=1)]
+
+    assert bars([]) == [0, 0]
+    assert min(bars(document([image(1)], [annotation(1, 1)], [{"id": 1, "name": HOSTILE}]))) > 5000
 
 
 def test_plot_needs_a_picture_name(tmp_path):

@@ -13,7 +13,7 @@ from helpers import cli, convert_in_pieces, load, many, write
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError
 from lightcoco._base import files
-from lightcoco._convert import api
+from lightcoco._convert import convert
 from lightcoco._convert.sources.file import Source
 
 
@@ -42,7 +42,7 @@ def test_a_copy_opens_without_converting_and_is_read_through_only_once(tmp_path,
     shutil.copytree(tmp_path / "old", tmp_path / "new", copy_function=shutil.copyfile)
     shutil.rmtree(tmp_path / "old")
     time.sleep(0.1)
-    monkeypatch.setattr(api, "_convert", never)
+    monkeypatch.setattr(convert, "_convert", never)
     assert len(LightCocoDataset(tmp_path / "new" / "a.json")) == 9
     monkeypatch.setattr(files, "checksum", never)
     assert len(LightCocoDataset(tmp_path / "new" / "a.json")) == 9
@@ -51,10 +51,13 @@ def test_a_copy_opens_without_converting_and_is_read_through_only_once(tmp_path,
     assert len(LightCocoDataset((tmp_path / "new" / "a.lightcoco").rename(tmp_path / "moved"))) == 9
 
 
-def test_a_source_that_changes_while_it_is_read(tmp_path, monkeypatch):
+@pytest.mark.parametrize("moment", ["before the scan", "after it"])
+def test_a_source_that_changes_while_it_is_read(tmp_path, monkeypatch, moment):
     path, scan = write(tmp_path / "a.json", many(9, "a")), Source.scan
-    time.sleep(0.1)
-    monkeypatch.setattr(Source, "scan", lambda *arguments: (scan(*arguments), write(path, many(9, "b")))[0])
+    if moment == "after it":
+        monkeypatch.setattr(Source, "scan", lambda *arguments: (scan(*arguments), write(path, many(9, "b")))[0])
+    else:
+        monkeypatch.setattr(Source, "scan", lambda *arguments: (os.truncate(path, 99), scan(*arguments))[1])
     with pytest.raises(lightcoco.SourceError, match="changed while it was read"):
         lightcoco.convert(path)
 

@@ -1,8 +1,10 @@
 """Many files, a Dask cluster, and several nodes."""
 
 import gzip
+import itertools
 import json
 import subprocess
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,13 +21,14 @@ from helpers import (
     load,
     many,
     start,
-    wait_until,
     write,
 )
 
 import lightcoco
 from lightcoco import LightCocoDataset, SourceError
-from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert import cluster as dask
+from lightcoco._convert.convert import ensure_store
+from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._store.manifest import read_manifest
@@ -99,23 +102,30 @@ def cluster():
 
 
 def test_a_dask_cluster_that_loses_a_worker_writes_the_same_store(tmp_path, cluster):
-    from concurrent.futures import ThreadPoolExecutor
-
     client, workers = cluster
     path, sizes = write(tmp_path / "a.json", many(3000)), (20_000, 40_000, 80_000)
     cli("convert", path, "-o", tmp_path / "cli", "--scheduler", client.scheduler.address)
     assert read_manifest(tmp_path / "cli").generation == read_manifest(lightcoco.convert(path)).generation
-    with ThreadPoolExecutor(1) as background:
-        executor = client.get_executor(pure=False)
-        remote = background.submit(convert_in_pieces, path, tmp_path / "remote", *sizes, executor=executor, workers=2)
-        wait_until(lambda: len(list(tmp_path.glob("remote/.staging-*/*.run"))) > 20)
-        workers[0].kill()
-        assert not remote.done()
-    assert (
-        read_manifest(remote.result()).generation
-        == read_manifest(convert_in_pieces(path, tmp_path / "local", *sizes)).generation
-    )
-    lightcoco.verify(remote.result())
+    executor, submitted = client.get_executor(pure=False), itertools.count()
+
+    def submit(*task):
+        future = executor.submit(*task)
+        if next(submitted) == 20:
+            workers[0].kill()
+        return future
+
+    remote = convert_in_pieces(path, tmp_path / "remote", *sizes, executor=SimpleNamespace(submit=submit), workers=2)
+    local = convert_in_pieces(path, tmp_path / "local", *sizes)
+    assert next(submitted) > 30 and read_manifest(remote).generation == read_manifest(local).generation
+    lightcoco.verify(remote)
+
+
+def test_a_dask_cluster_without_workers(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(dask, "PATIENCE_SECONDS", 0.2)
+    local = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
+    with local, pytest.raises(lightcoco.LightCocoError, match="no Dask cluster with workers"):
+        dask.dask_executor(local.scheduler_address).__enter__()
 
 
 def test_two_nodes_with_their_own_caches_see_every_record_once(tmp_path):

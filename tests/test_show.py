@@ -80,7 +80,14 @@ def test_malformed_values_are_left_out(tmp_path):
     source = write(tmp_path / "a.json", document(images, annotations, categories))
     report = lightcoco.show(source, tmp_path / "a.png", images=tmp_path)
     assert report["image_ids"] == [0, 1, 2] and len(report["unreadable"]) == 3
-    assert pixels(tmp_path / "a.png").std() > 0
+
+    def drawn(*annotations):
+        lightcoco.show(write(tmp_path / "b.json", document([image(1)], annotations)), tmp_path / "b.png")
+        return pixels(tmp_path / "b.png")
+
+    malformed = {"segmentation": [[float("nan")] * 6], "keypoints": [1, "2"], "bezier_pts": [1] * 4}
+    assert (drawn(annotation(1, 1, **malformed)) == drawn(annotation(1, 1))).all()
+    assert (drawn(annotation(1, 1)) != drawn()).any()
 
 
 def test_sample_follows_the_seed(tmp_path):

@@ -9,7 +9,8 @@ import sys
 import tempfile
 
 import lightcoco
-from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.convert import ensure_store
+from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.sources.file import Source
 

@@ -21,6 +21,13 @@ class RecordError(LightCocoError):
     """A store holds records that the chosen format cannot serve."""
 
 
+class OutputError(LightCocoError, OSError):
+    """A file cannot be written."""
+
+    def __str__(self) -> str:
+        return f"{self.filename}: cannot write it: {self.strerror}. Make room, or choose another output."
+
+
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 80
 
@@ -28,3 +35,8 @@ _SHORT.maxstring = 80
 def shown(value: object) -> str:
     """A value from a user's file, shortened and with control characters escaped."""
     return _SHORT.repr(value)
+
+
+def printable(text: object) -> str:
+    """Control characters as escapes, so that a name can neither drive the terminal nor start a line of its own."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import mmap
 import os
-import uuid
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, Iterator
 
 import pyarrow as pa
 import xxhash
@@ -50,19 +48,27 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):  # CIFS and FUSE cannot sync a folder
+            raise
     finally:
         os.close(descriptor)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, then rename: readers see the old file or the whole new one."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+def move(source: Path, target: Path) -> None:
     try:
-        with open(partial, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+        os.replace(source, target)
+    except FileNotFoundError:
+        # NFS reports failure when it retries a rename that had succeeded.
+        if not (source.parent.exists() and target.exists()) or source.exists():
+            raise
+
+
+def install(source: Path, target: Path) -> None:
+    """Give `target` the bytes of `source`. An equal file stays: on NFS, replacing it kills the jobs that map it."""
+    sync(source)
+    try:
+        os.link(source, target)  # unlike a rename, this cannot replace what a racing process has just put there
+    except OSError:
+        if not (target.exists() and checksum(target) == checksum(source)):
+            move(source, target)

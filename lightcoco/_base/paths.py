@@ -12,6 +12,7 @@ import platformdirs
 PathLike = Union[str, "os.PathLike[str]"]
 
 STORE_SUFFIX = ".lightcoco"
+STANDARD_STREAM = "-"
 
 
 def absolute(path: PathLike) -> Path:

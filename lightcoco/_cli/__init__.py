@@ -10,7 +10,7 @@ from typing import Sequence
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.version import __version__
 from lightcoco._cli import convert, info, reshape, run, show, stores, validate, watch
-from lightcoco._cli.output import printable
+from lightcoco._cli.output import say_error
 
 _COMMANDS = (convert, info, validate, show, reshape, run, watch, stores)
 
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return 141
     except (LightCocoError, OSError) as error:
-        print(f"lightcoco: error: {printable(str(error))}", file=sys.stderr)
+        say_error(error)
         return 1
     except KeyboardInterrupt:
         print("lightcoco: interrupted", file=sys.stderr)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._cli.options import add_command, positive_integer
-from lightcoco._cli.output import megabytes, printable, say
+from lightcoco._cli.output import megabytes, say, say_error
 
 if TYPE_CHECKING:
-    from lightcoco._convert.api import Outcome
+    from lightcoco._convert.convert import Outcome
 
 
 def add_commands(commands: Any) -> None:
@@ -42,8 +41,10 @@ def run(options: argparse.Namespace) -> int:
     if not options.scheduler and os.path.isfile(first) and os.path.getsize(first) >= pool.INLINE_BYTES:
         pool.start_early(options.workers or pool.default_workers())
 
-    from lightcoco._convert.api import Options, ensure_store, source_named
     from lightcoco._convert.cluster import dask_executor
+    from lightcoco._convert.convert import ensure_store
+    from lightcoco._convert.job import Options
+    from lightcoco._open import source_named
 
     if options.output and len(options.sources) > 1 and not options.combine:
         raise LightCocoError("-o names one store. Convert one file at a time, or pass --combine to join them.")
@@ -58,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
             try:
                 outcome = ensure_store(source_named(name, options.combine), options.output, settings)
             except LightCocoError as error:  # one bad file does not hold up the others
-                print(f"lightcoco: error: {printable(str(error))}", file=sys.stderr)
+                say_error(error)
                 status = 1
             else:
                 # A dataset that is given the file notices when it changes.

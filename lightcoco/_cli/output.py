@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import json
+import sys
 from typing import Any
 
-
-def printable(text: str) -> str:
-    """Control characters as escapes, so that a name in a file cannot drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+from lightcoco._base.errors import LightCocoError, printable
 
 
-def say(text: str = "") -> None:
-    print(printable(text))
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def say_error(error: Exception) -> None:
+    is_bare = isinstance(error, OSError) and not isinstance(error, LightCocoError) and error.filename is not None
+    text = f"{error.filename}: {error.strerror}." if is_bare else error  # type: ignore[attr-defined]
+    print(f"lightcoco: error: {printable(text)}", file=sys.stderr)
 
 
 def say_json(report: Any) -> None:

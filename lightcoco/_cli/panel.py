@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from lightcoco._cli.output import printable
+from lightcoco._base.errors import printable
 
 if TYPE_CHECKING:
     from lightcoco._tools.watch.sampler import Sample
@@ -26,7 +26,7 @@ def table(seconds: float, samples: list[Sample], most: int) -> list[str]:
     """A heading, the largest processes, and the total of all."""
     lines = [_LAYOUT.format("PID", "NAME", "PSS MiB", "USS MiB", "PRIVATE", "MAPPED", "DESCRIPTORS")]
     for each in sorted(sorted(samples, key=lambda each: -each.pss)[:most]):
-        name = printable(each.name.replace("\n", " "))[:15]
+        name = printable(each.name)[:15]
         sizes = map(mebibytes, (each.pss, each.uss, each.private, each.mapped))
         lines.append(_LAYOUT.format(each.pid, name, *sizes, f"{each.descriptors}/{each.descriptor_limit}"))
     sums = [mebibytes(sum(getattr(each, name) for each in samples)) for name in ("pss", "uss", "private")]

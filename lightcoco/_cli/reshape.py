@@ -106,4 +106,4 @@ def _print(report: Any, lines: list[str], options: argparse.Namespace) -> None:
     if options.json:
         say_json(report)
     else:
-        say("\n".join(lines))
+        say(*lines)

@@ -47,6 +47,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _is_not_a_finding(record: logging.LogRecord) -> bool:
-    from lightcoco._store.manifest import Finding
+    from lightcoco._base.findings import Finding
 
     return not any(isinstance(argument, Finding) for argument in record.args or ())

@@ -48,9 +48,8 @@ class COCO(InMemoryCOCO):
         store = open_store(annotation_file)
         require_object(store)
         index = Index(store)
-        for key in (member.key for member in store.contents.members):
-            is_table = key in TABLES and getattr(store.contents, key) is not None
-            self.dataset[key] = _LISTS[key](index) if is_table else store.member(key)
+        for key in store.member_keys:
+            self.dataset[key] = _LISTS[key](index) if key in store.tables else store.member(key)
         if type(self).createIndex is not COCO.createIndex:
             # A subclass with an index of its own, such as mmdet's panoptic one, edits and keeps the records.
             self.dataset = deepcopy(self.dataset)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Sequence, Tuple
 
 import numpy as np
 
 from lightcoco._base.lazy import cached_property
-from lightcoco._coco.fields import annotation_values, gather
-from lightcoco._coco.keys import SortedKeys, category_keys, id_keys, in_file_order
-from lightcoco._records.detection import FrameworkFormat
-from lightcoco._store import flags
+from lightcoco._coco.keys import SortedKeys, id_keys, in_file_order
+from lightcoco._store import views
 from lightcoco._store.block import Block, Record
 from lightcoco._store.cache import cached
-from lightcoco._store.orders import as_array, file_order
+from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
 
 # A field of an annotation, and what its value must pass.
@@ -23,20 +20,19 @@ Test = Tuple[str, Callable[[Any], Any]]
 
 
 class Index:
-    """Pickles as its generation's folder. A copy maps the store on first use, as a LightCocoDataset does."""
+    """Pickles as its store."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self._generation = store, str(store.folder)
+        self.store = store
 
-    def __getstate__(self) -> dict[str, str]:
-        return {"_generation": self._generation}
+    def __getstate__(self) -> dict[str, Store]:
+        return {"store": self.store}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.store = state.get("store") or Store.open_later(state["_generation"])  # as lightcoco 0.1 pickled it
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Index:
         return self
-
-    @cached_property
-    def store(self) -> Store:
-        return Store.open_generation(Path(self._generation))
 
     @cached_property
     def by_id(self) -> SortedKeys:
@@ -44,7 +40,7 @@ class Index:
 
     @cached_property
     def by_category(self) -> SortedKeys:
-        return SortedKeys(self.store, "category", category_keys)
+        return SortedKeys(self.store, "category", Block.category_keys)
 
     @cached_property
     def ids_are_unique(self) -> bool:
@@ -61,19 +57,11 @@ class Index:
     @cached_property
     def distinct_images(self) -> Sequence[int]:
         """The first image with each id, in file order."""
-        if not self.store.images.flags & flags.SUPERSEDED:
-            return self.images_in_file_order
-
-        def compute() -> Iterator[np.ndarray]:
-            superseded = np.concatenate([block.records["flags"] & flags.SUPERSEDED != 0 for block in self.store.scan()])
-            rows = as_array(self.images_in_file_order)
-            yield rows[~np.append(False, superseded)[rows]]
-
-        return cached(self.store, "distinct-images", compute).data
+        return views.distinct_images(self.store)
 
     @cached_property
     def images_by_id(self) -> Sequence[int]:
-        return FrameworkFormat("", None).images(self.store) if self.store.images.count else ()
+        return views.images_by_id(self.store) if self.store.images.count else ()
 
     @cached_property
     def first_of_each_image(self) -> Sequence[int]:
@@ -96,7 +84,7 @@ class Index:
 
     def find_image(self, image_id: object) -> tuple[Block, int] | None:
         found = self.find(image_id)
-        return None if found is None or found[0].records["flags"].data[found[1]] & flags.NO_IMAGE else found
+        return None if found is None or not found[0].has_image(found[1]) else found
 
     def image(self, image_id: object) -> Record:
         found = self.find_image(image_id)
@@ -108,7 +96,7 @@ class Index:
         """The last annotation with an id."""
         for row in self.by_id.rows_of(annotation_id)[::-1]:
             block, row = self.store.locate_annotation(row)
-            if block.annotations["flags"].data[row] & flags.ID_NOT_INT:
+            if not block.has_integer_id("annotations", row):
                 # Its key is a hash, which another id may share.
                 if block.annotation(row)["id"] == annotation_id:
                     return block, row
@@ -129,7 +117,7 @@ class Index:
             if (
                 row == span.start
                 and self.ids_are_unique
-                and self._ids_of(block, owner) == ids[done : done + span.stop - row]
+                and block.annotation_ids(owner) == ids[done : done + span.stop - row]
             ):
                 loaded += block.annotations_of(owner)
             else:
@@ -143,9 +131,9 @@ class Index:
                 block, row = found
                 if tests:
                     span = block.span(row)
-                    ids += annotation_values("id", block, _passing(block, np.arange(span.start, span.stop), tests))
+                    ids += block.values("id", _passing(block, np.arange(span.start, span.stop), tests))
                 else:
-                    ids += self._ids_of(block, row)
+                    ids += block.annotation_ids(row)
         return ids
 
     def annotation_ids(self, tests: Sequence[Test]) -> list[Any]:
@@ -155,17 +143,11 @@ class Index:
         return self.values("id", in_file_order(self.store, np.concatenate(rows)))
 
     def values(self, field: str, rows: np.ndarray) -> list[Any]:
-        return gather(self.store, "annotations", lambda block, local: annotation_values(field, block, local), rows)
-
-    @staticmethod
-    def _ids_of(block: Block, row: int) -> list[Any]:
-        if block.records["annotation_flags"].data[row] & flags.ID_NOT_INT:
-            return [annotation["id"] for annotation in block.annotations_of(row)]
-        return block.annotations["id"][block.span(row)].tolist()
+        return self.store.gather("annotations", lambda block, local: block.values(field, local), rows)
 
 
 def _passing(block: Block, rows: np.ndarray, tests: Sequence[Test]) -> np.ndarray:
     # Python makes the comparisons: numpy would round a bound to a narrow column's type.
     for field, test in tests:
-        rows = rows[np.fromiter(map(test, annotation_values(field, block, rows)), bool, len(rows))]
+        rows = rows[np.fromiter(map(test, block.values(field, rows)), bool, len(rows))]
     return rows

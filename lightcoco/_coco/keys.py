@@ -7,11 +7,8 @@ from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
-from lightcoco._coco.fields import annotation_values
-from lightcoco._store import flags
 from lightcoco._store.block import Block
 from lightcoco._store.cache import cached
-from lightcoco._store.findings import annotation_keys
 from lightcoco._store.ids import identity
 from lightcoco._store.orders import as_array, file_order
 from lightcoco._store.reader import Store
@@ -20,14 +17,7 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 def id_keys(block: Block) -> np.ndarray:
-    return annotation_keys(block)[0]
-
-
-def category_keys(block: Block) -> np.ndarray:
-    keys = block.annotations["category_id"].astype(np.int64)
-    (hashed,) = np.nonzero(block.annotations["flags"] & flags.HASHED_CATEGORY)
-    keys[hashed] = [(identity(value) or (0, 0))[0] for value in annotation_values("category_id", block, hashed)]
-    return keys
+    return block.id_keys("annotations")[0]
 
 
 class SortedKeys:

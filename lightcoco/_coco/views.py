@@ -9,9 +9,9 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lightcoco._coco import fields
 from lightcoco._coco.index import Index
 from lightcoco._coco.readonly import NoDictEdits, NoListEdits, ReadOnlyDict, ReadOnlyList
+from lightcoco._store.block import Block
 from lightcoco._store.orders import as_array
 
 _ROWS_AT_ONCE = 1 << 14
@@ -78,7 +78,7 @@ class ImageList(LazyList):
         return self._index.images_in_file_order
 
     def _read(self, rows: np.ndarray) -> list[Any]:
-        return list(map(ReadOnlyDict, fields.gather(self._index.store, "images", fields.image_records, rows)))
+        return list(map(ReadOnlyDict, self._index.store.gather("images", Block.images_at, rows)))
 
 
 class AnnotationList(LazyList):
@@ -88,7 +88,7 @@ class AnnotationList(LazyList):
         return self._index.annotations_in_file_order
 
     def _read(self, rows: np.ndarray) -> list[Any]:
-        return list(map(ReadOnlyDict, fields.gather(self._index.store, "annotations", fields.annotation_records, rows)))
+        return list(map(ReadOnlyDict, self._index.store.gather("annotations", Block.annotations_at, rows)))
 
 
 class SortedImageIds(LazyList):
@@ -98,13 +98,13 @@ class SortedImageIds(LazyList):
         return self._index.images_by_id
 
     def _read(self, rows: np.ndarray) -> list[Any]:
-        return fields.gather(self._index.store, "images", fields.image_ids, rows)
+        return self._index.store.gather("images", Block.image_ids, rows)
 
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):
             return super().__getitem__(place)
         store = self._index.store
-        return store.image_id(*store.locate(self._rows()[operator.index(place)]))
+        return Block.image_id(*store.locate(self._rows()[operator.index(place)]))
 
 
 class LazyDict(View, NoDictEdits, Mapping[Any, Any]):
@@ -141,7 +141,7 @@ class Images(LazyDict):
         return self._index.distinct_images
 
     def _keys(self, rows: np.ndarray) -> list[Any]:
-        return fields.gather(self._index.store, "images", fields.image_ids, rows)
+        return self._index.store.gather("images", Block.image_ids, rows)
 
     def __contains__(self, key: object) -> bool:
         return self._index.find_image(key) is not None
@@ -201,7 +201,7 @@ class ImagesByCategory(Groups):
 
     def _keys(self, rows: np.ndarray) -> list[Any]:
         # The column would give 1 where the file says 1.0.
-        firsts = fields.gather(self._index.store, "annotations", fields.annotation_records, rows)
+        firsts = self._index.store.gather("annotations", Block.annotations_at, rows)
         return [annotation["category_id"] for annotation in firsts]
 
     def __contains__(self, key: object) -> bool:

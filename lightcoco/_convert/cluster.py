@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Iterator
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
+
+PATIENCE_SECONDS = 60
 
 
 @contextmanager
@@ -18,8 +21,8 @@ def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
 
     try:
         client = Client(address, set_as_default=False)
-        client.wait_for_workers(1, timeout=60)
-    except (OSError, ValueError) as error:
-        raise LightCocoError(f"{address}: no Dask cluster with workers answers there ({error}).") from None
+        client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+    except (OSError, ValueError, asyncio.TimeoutError) as error:
+        raise LightCocoError(f"{address}: no Dask cluster with workers answers ({error}). Start one.") from None
     with client:
         yield client.get_executor(pure=False), sum(client.nthreads().values())

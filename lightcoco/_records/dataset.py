@@ -17,15 +17,15 @@ from lightcoco._open import open_store
 from lightcoco._records.base import Dataset
 from lightcoco._records.detection import Detectron2Format, sorted_categories
 from lightcoco._records.forking import share_heap_with_forks
-from lightcoco._records.formats import Builder, CocoFormat, Format, Locator, holder
+from lightcoco._records.formats import Builder, CocoFormat, Format, Locator
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
-from lightcoco._store import flags
 from lightcoco._store.reader import Store
 
 logger = logging.getLogger("lightcoco")
 
-_MAPPED = ("_store", "_rows", "_locate", "_build")
+_MAPPED = ("_rows", "_locate", "_build")
+_ARRAYS = {"boxes": "bbox", "category_ids": "category_id", "areas": "area", "iscrowd": "iscrowd"}
 
 
 class LightCocoDataset(Dataset):
@@ -85,19 +85,17 @@ class LightCocoDataset(Dataset):
         share_heap_with_forks()
         format.check(store)
         self._store, self._build = store, format.builder(store)
-        self._generation, self._format, self._transform = str(store.folder), format, transform
+        self._format, self._transform = format, transform
         self._steps = then((), wanted._replace(any_annotation=format.drops_empty_images))
         if not len(self) and store.images.count:
             logger.warning(
                 "lightcoco: %s: none of its %d images has a usable annotation", store.path, store.images.count
             )
 
-    # A copy that was unpickled maps the store on first use. An error then reaches the DataLoader's caller, where one
-    # during unpickling would only kill the worker.
-
-    @cached_property
-    def _store(self) -> Store:
-        return Store.open_generation(Path(self._generation))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_generation" in state:  # pickled by lightcoco 0.1
+            self._store = Store.open_later(vars(self).pop("_generation"))
 
     @cached_property
     def _rows(self) -> Sequence[int]:
@@ -136,7 +134,7 @@ class LightCocoDataset(Dataset):
     @property
     def path(self) -> Path:
         """The store."""
-        return Path(self._generation).parent
+        return self._store.path
 
     @property
     def class_names(self) -> list[str]:
@@ -144,21 +142,18 @@ class LightCocoDataset(Dataset):
         return [category.get("name", str(category["id"])) for category in sorted_categories(self._store)]
 
     def arrays(self, index: int) -> dict[str, np.ndarray]:
-        """An image's stored `boxes`, source `category_ids`, `areas` and `iscrowd`, as read-only views of the store.
+        """An image's stored `boxes`, source `category_ids`, `areas` and `iscrowd`, as read-only arrays.
 
         All its annotations are there, also those that the format drops. A missing box or area is NaN, and a category
         id that is missing or not an integer is -1.
         """
         block, row = self._store.locate(self._row(index))
-        if self._store.images.flags & flags.SUPERSEDED:
-            row = holder(block, row)
-        span, columns = block.span(row), block.annotations
-        return {
-            "boxes": columns["bbox"][span],
-            "category_ids": columns["category_id"][span],
-            "areas": columns["area"][span],
-            "iscrowd": columns["iscrowd"][span],
-        }
+        span, arrays = block.span(block.holder(row)), {}
+        for name, column in _ARRAYS.items():
+            # A copy: torch.from_numpy ignores the read-only mark, and a write to a mapped page ends the process.
+            arrays[name] = block.annotations[column][span].copy()
+            arrays[name].setflags(write=False)
+        return arrays
 
     def _row(self, index: Any) -> int:
         try:

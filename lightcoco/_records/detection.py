@@ -4,36 +4,35 @@ from __future__ import annotations
 
 import os
 from importlib.util import find_spec
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 from pycocotools import mask
 
 from lightcoco._base.errors import RecordError, shown
 from lightcoco._records.formats import Builder, Format, Refusal
-from lightcoco._store import flags
+from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
-from lightcoco._store.cache import cached
 from lightcoco._store.reader import Store, usable_categories
+from lightcoco._store.views import images_by_id
 
 _ELSE = ', or use format="coco"'
 _FIX_POLYGONS = (
     "A segmentation is a list of polygons, [[x, y, ...]], or RLE with counts and size: wrap a flat one in a list"
 )
 _STANDARD_KEYS = ("iscrowd", "bbox", "keypoints", "category_id")
-NOT_PLAIN_POLYGONS = flags.NO_SEGMENTATION | flags.RLE | flags.SOME_BAD_POLYGON
 
 IMAGE_REFUSALS = (
-    Refusal("images", "id", flags.NO_ID, f"Give each image an id{_ELSE}"),
-    Refusal("images", "width", flags.NO_SIZE, f"Give each image a width and a height{_ELSE}"),
+    Refusal(traits.IMAGE_WITHOUT_ID, f"Give each image an id{_ELSE}"),
+    Refusal(traits.IMAGE_WITHOUT_SIZE, f"Give each image a width and a height{_ELSE}"),
 )
 COMMON_REFUSALS = (
     *IMAGE_REFUSALS,
-    Refusal("images", "file_name", flags.NO_FILE_NAME, f"Give each image a file_name{_ELSE}"),
-    Refusal("annotations", "ignore", flags.IGNORE, f"Remove them, or set iscrowd instead{_ELSE}", even_if_dropped=True),
-    Refusal("annotations", "category_id", flags.UNKNOWN_CATEGORY, f'Add the category to the "categories" list{_ELSE}'),
+    Refusal(traits.IMAGE_WITHOUT_FILE_NAME, f"Give each image a file_name{_ELSE}"),
+    Refusal(traits.IGNORED, f"Remove them, or set iscrowd instead{_ELSE}", even_if_dropped=True),
+    Refusal(traits.WITHOUT_LISTED_CATEGORY, f'Add the category to the "categories" list{_ELSE}'),
 )
-FLAT_POLYGONS = Refusal("annotations", "segmentation", flags.BAD_SEGMENTATION, _FIX_POLYGONS, even_if_dropped=True)
+FLAT_POLYGONS = Refusal(traits.BAD_SEGMENTATION, _FIX_POLYGONS, even_if_dropped=True)
 
 
 def xywh_mode() -> Any:
@@ -71,12 +70,10 @@ class FrameworkFormat(Format):
         self.image_root, self.extra_keys = image_root, extra_keys
 
     def images(self, store: Store) -> Sequence[int]:
-        if not store.images.flags & (flags.NO_IMAGE | flags.SUPERSEDED | flags.HASHED_ID):
-            return range(store.record_count)
-        return cached(store, "images-by-id", lambda: _rows_by_id(store)).data
+        return images_by_id(store)
 
     def served(self, block: Block) -> np.ndarray:
-        return block.annotations["flags"] & flags.NO_USABLE_POLYGON == 0
+        return ~traits.NO_USABLE_POLYGON(block)
 
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         contiguous = contiguous_ids(store)
@@ -102,25 +99,6 @@ class FrameworkFormat(Format):
         return frame
 
 
-def _rows_by_id(store: Store) -> Iterator[np.ndarray]:
-    either = flags.NO_IMAGE | flags.HASHED_ID
-    hashed = any((block.records["flags"] & either == flags.HASHED_ID).any() for block in store.blocks)
-    rows, ids = [np.empty(0, np.int64)], []
-    for block in store.scan():
-        (local,) = np.nonzero(block.records["flags"] & (flags.NO_IMAGE | flags.SUPERSEDED) == 0)
-        rows.append(local + block.records.start)
-        if hashed:
-            ids += [store.image_id(block, row) for row in local.tolist()]
-    if not hashed:  # integer ids are stored in order
-        yield from rows
-        return
-    try:
-        yield np.concatenate(rows)[sorted(range(len(ids)), key=ids.__getitem__)]
-    except TypeError:
-        kinds = shown(list({type(value): value for value in ids}.values()))
-        raise RecordError(f"{store.path}: image ids such as {kinds} cannot be sorted. Use one type{_ELSE}.") from None
-
-
 class Detectron2Format(FrameworkFormat):
     """`extra_keys=None` passes every custom key through."""
 
@@ -128,10 +106,8 @@ class Detectron2Format(FrameworkFormat):
     refusals = (
         *COMMON_REFUSALS,
         FLAT_POLYGONS,
-        Refusal("annotations", "bbox", flags.EMPTY_BOX, "A box is [x, y, width, height]", even_if_dropped=True),
-        Refusal(
-            "annotations", "keypoints", flags.BAD_KEYPOINTS, "Keypoints are a flat list of numbers, [x, y, v, ...]"
-        ),
+        Refusal(traits.EMPTY_BOX, "A box is [x, y, width, height]", even_if_dropped=True),
+        Refusal(traits.BAD_KEYPOINTS, "Keypoints are a flat list of numbers, [x, y, v, ...]"),
     )
 
     def builder(self, store: Store) -> Builder:
@@ -140,8 +116,8 @@ class Detectron2Format(FrameworkFormat):
         keeps_blank_segmentation = keys is not None and "segmentation" in keys
 
         def build(block: Block, row: int) -> Record:
-            image, annotations, bits = block.read(row)
-            if bits & NOT_PLAIN_POLYGONS:
+            image, annotations, has_odd_shapes = block.read(row)
+            if has_odd_shapes:
                 annotations = _with_usable_segmentations(annotations, keeps_blank_segmentation)
             if keys is not None:
                 annotations = [

@@ -7,24 +7,21 @@ from typing import Any, Callable, NamedTuple, Sequence, Tuple
 import numpy as np
 
 from lightcoco._base.errors import RecordError
-from lightcoco._store import flags
+from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
-from lightcoco._store.findings import examples
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
+from lightcoco._store.traits import Trait
 
 Locator = Callable[[int], Tuple[Block, int]]
 Builder = Callable[[Block, int], Record]
 
 
 class Refusal(NamedTuple):
-    """Records that a format cannot serve: those with any of `flags` and none of `unless`."""
+    """Records that a format cannot serve."""
 
-    table: str
-    field: str
-    flags: int
+    trait: Trait
     fix: str
-    unless: int = 0
     even_if_dropped: bool = False
 
 
@@ -65,7 +62,7 @@ class Format:
 
     def check(self, store: Store) -> None:
         """Raise now for every record that would fail in the middle of an epoch."""
-        if store.contents.images is None and store.annotations.count:
+        if "images" not in store.tables and store.annotations.count:
             raise RecordError(
                 f'{store.path}: there is no "images" list, as in a results file, so there are no records.'
             )
@@ -76,19 +73,13 @@ class Format:
             )
 
     def _fault(self, store: Store, refusal: Refusal) -> str | None:
-        if not getattr(store, refusal.table).flags & refusal.flags:
-            return None
+        def in_use(block: Block) -> np.ndarray:
+            if refusal.trait.table == "images":
+                return block.is_live()
+            return block.is_live()[block.owners()] & (refusal.even_if_dropped | self.served(block))
 
-        def select(block: Block) -> np.ndarray:
-            in_use = block.records["flags"] & (flags.NO_IMAGE | flags.SUPERSEDED) == 0
-            bits = block.records["flags"]
-            if refusal.table == "annotations":
-                bits = block.annotations["flags"]
-                in_use = in_use[block.owners()] & (refusal.even_if_dropped | self.served(block))
-            return in_use & (bits & refusal.flags != 0) & (bits & refusal.unless == 0)
-
-        count, firsts = examples(store, refusal.table, refusal.field, select)
-        return f"{'; '.join(firsts)} ({count:,} in all). {refusal.fix}." if count else None
+        tally = store.tally_of(refusal.trait, in_use)
+        return f"{tally}. {refusal.fix}." if tally else None
 
 
 class CocoFormat(Format):
@@ -100,15 +91,7 @@ class CocoFormat(Format):
         return file_order(store, "images")
 
     def builder(self, store: Store) -> Builder:
-        return _with_repeats if store.images.flags & flags.SUPERSEDED else _coco_record
-
-
-def holder(block: Block, row: int) -> int:
-    """The row with this image's annotations: of images that share an id, the last holds them for all."""
-    bits = block.records["flags"].data
-    while bits[row] & flags.SUPERSEDED:
-        row += 1
-    return row
+        return _with_repeats if store.may_have(traits.REPEATED_IMAGE) else _coco_record
 
 
 def _coco_record(block: Block, row: int) -> Record:
@@ -120,6 +103,6 @@ def _coco_record(block: Block, row: int) -> Record:
 
 def _with_repeats(block: Block, row: int) -> Record:
     record = _coco_record(block, row)
-    if (last := holder(block, row)) != row:
+    if (last := block.holder(row)) != row:
         record["annotations"] = block.annotations_of(last) or record["annotations"]
     return record

@@ -8,11 +8,10 @@ from typing import Any, Callable, Mapping
 import numpy as np
 
 from lightcoco._base.errors import RecordError
-from lightcoco._records.detection import IMAGE_REFUSALS, NOT_PLAIN_POLYGONS, FrameworkFormat, xywh_mode
+from lightcoco._records.detection import IMAGE_REFUSALS, FrameworkFormat, xywh_mode
 from lightcoco._records.formats import Builder, Refusal
-from lightcoco._store import flags
+from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
-from lightcoco._store.findings import examples
 from lightcoco._store.reader import Store
 
 
@@ -22,14 +21,11 @@ class LvisFormat(FrameworkFormat):
     name = "lvis"
     refusals = (
         *IMAGE_REFUSALS,
-        Refusal("images", "coco_url", flags.NO_COCO_URL, "LVIS takes file names from coco_url: add it"),
-        Refusal("annotations", "bbox", flags.NO_BOX, "Give each annotation a box"),
-        Refusal("annotations", "category_id", flags.NO_CATEGORY | flags.HASHED_CATEGORY, "Use integer category ids"),
+        Refusal(projects.IMAGE_WITHOUT_COCO_URL, "LVIS takes file names from coco_url: add it"),
+        Refusal(traits.WITHOUT_BOX, "Give each annotation a box"),
+        Refusal(traits.WITHOUT_INTEGER_CATEGORY, "Use integer category ids"),
         Refusal(
-            "annotations",
-            "segmentation",
-            NOT_PLAIN_POLYGONS | flags.BAD_SEGMENTATION,
-            "LVIS needs polygons of at least three points. Correct or remove the annotation",
+            traits.NOT_PLAIN_POLYGONS, "LVIS needs polygons of at least three points. Correct or remove the annotation"
         ),
     )
 
@@ -52,9 +48,8 @@ class LvisFormat(FrameworkFormat):
         super().check(store)
         if self.class_ids is not None:
             classes = self.classes(store)
-            count, firsts = examples(store, "annotations", "category_id", lambda block: classes(block) < 0)
-            if count:
-                raise RecordError(f"{store.path}: {'; '.join(firsts)} ({count:,} in all) is not a COCO category.")
+            if tally := store.tally("annotations", "category_id", lambda block: classes(block) < 0):
+                raise RecordError(f"{store.path}: {tally} is not a COCO category.")
 
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         def classes(block: Block) -> np.ndarray:

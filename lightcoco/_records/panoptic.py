@@ -9,11 +9,11 @@ import numpy as np
 
 from lightcoco._base.errors import RecordError
 from lightcoco._records.formats import Builder, Format, Locator
-from lightcoco._records.selection import view_name
 from lightcoco._store.block import Block, Record
 from lightcoco._store.cache import cached
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
+from lightcoco._store.views import view_name
 
 
 class PanopticFormat(Format):

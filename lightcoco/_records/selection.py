@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, Sequence, Union
+from typing import NamedTuple, Sequence, Union
 
 import numpy as np
-import xxhash
 
-from lightcoco._records.formats import Format, holder
-from lightcoco._store import flags
+from lightcoco._records.formats import Format
 from lightcoco._store.block import Block
-from lightcoco._store.cache import cached
-from lightcoco._store.orders import as_array
 from lightcoco._store.reader import Store
-
-_ROWS_AT_ONCE = 1 << 20
+from lightcoco._store.views import filtered, view_name
 
 
 class Filter(NamedTuple):
@@ -43,19 +38,8 @@ def select(store: Store, format: Format, steps: tuple[Step, ...]) -> Sequence[in
     step = steps[-1]
     if isinstance(step, range):
         return select(store, format, steps[:-1])[_as_slice(step)]
-
-    def compute() -> Iterator[np.ndarray]:
-        rows = select(store, format, steps[:-1])
-        passes = np.concatenate([np.empty(0, bool), *(_passes(block, format, step) for block in store.scan())])
-        for low in range(0, len(rows), _ROWS_AT_ONCE):
-            piece = as_array(rows[low : low + _ROWS_AT_ONCE])
-            yield piece[passes[piece]]
-
-    return cached(store, f"view-{view_name(format.selection_key(), steps)}", compute).data
-
-
-def view_name(*choices: object) -> str:
-    return xxhash.xxh3_64_hexdigest(repr(choices).encode())
+    name = f"view-{view_name(format.selection_key(), steps)}"
+    return filtered(store, name, lambda: select(store, format, steps[:-1]), lambda block: _passes(block, format, step))
 
 
 def _passes(block: Block, format: Format, wanted: Filter) -> np.ndarray:
@@ -65,9 +49,7 @@ def _passes(block: Block, format: Format, wanted: Filter) -> np.ndarray:
         passes &= block.sums(served & ~format.crowds(block) if wanted.any_non_crowd else served) > 0
     if wanted.min_keypoints:
         passes &= block.sums(format.keypoints(block) * served) >= wanted.min_keypoints
-    for row in np.flatnonzero(block.records["flags"] & flags.SUPERSEDED).tolist():
-        passes[row] = passes[holder(block, row)]
-    return passes
+    return passes[block.holders()]
 
 
 def _as_slice(places: range) -> slice:

@@ -7,9 +7,10 @@ from typing import Any, Iterator
 import numpy as np
 
 from lightcoco._records.dataset import LightCocoDataset
-from lightcoco._records.selection import view_name
+from lightcoco._store.block import Block
 from lightcoco._store.cache import cached
 from lightcoco._store.orders import as_array
+from lightcoco._store.views import view_name
 
 
 def served_classes(dataset: LightCocoDataset) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -43,4 +44,4 @@ def image_ids(dataset: LightCocoDataset) -> Iterator[Any]:
     store = dataset._store
     if dataset._format.name == "panoptic":
         return (record["image_id"] for record in dataset)
-    return (store.image_id(*store.locate(row)) for row in dataset._rows)
+    return (Block.image_id(*store.locate(row)) for row in dataset._rows)

@@ -17,7 +17,7 @@ from lightcoco._records.detection import (
     xywh_mode,
 )
 from lightcoco._records.formats import Builder, Refusal
-from lightcoco._store import flags
+from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
 
@@ -25,10 +25,10 @@ TEXT_FORMATS = ("deepsolo", "deepsolo++", "adelaidet")
 
 _REFUSALS = (
     *COMMON_REFUSALS,
-    FLAT_POLYGONS._replace(unless=flags.RLE),  # RLE is passed on as it is
-    Refusal("annotations", "bezier_pts", flags.BAD_CURVE, "A curve is 16 numbers. Correct or remove the annotation"),
+    FLAT_POLYGONS._replace(trait=traits.BAD_POLYGON_LIST),  # RLE is passed on as it is
+    Refusal(projects.BAD_CURVE, "A curve is 16 numbers. Correct or remove the annotation"),
 )
-_LANGUAGE = Refusal("annotations", "language", flags.BAD_LANGUAGE, f"Use one of {', '.join(flags.LANGUAGES)}")
+_LANGUAGE = Refusal(projects.BAD_LANGUAGE, f"Use one of {', '.join(projects.LANGUAGES)}")
 
 
 class TextFormat(FrameworkFormat):
@@ -87,7 +87,7 @@ class TextFormat(FrameworkFormat):
                 if text := annotation.get("rec"):
                     instance["text"] = text
                 if has_language and (language := annotation.get("language")):
-                    instance["language"] = flags.LANGUAGES.index(language)
+                    instance["language"] = projects.LANGUAGES.index(language)
                 instances.append(instance)
             if curves:
                 controls = np.fromiter(chain.from_iterable(curves), np.float64, 16 * len(curves)).reshape(-1, 16)

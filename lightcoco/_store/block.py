@@ -3,72 +3,33 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import Any, Callable, Dict
 
 import numpy as np
 import orjson
-import pyarrow as pa
 
 from lightcoco._base import files
 from lightcoco._base.lazy import cached_property
-from lightcoco._store import compression
+from lightcoco._store import compression, flags
+from lightcoco._store.batch import DAMAGE, Columns
 from lightcoco._store.columns import text_views, to_numpy
-from lightcoco._store.flags import EXACT
-from lightcoco._store.manifest import File, damaged
+from lightcoco._store.ids import identity
+from lightcoco._store.manifest import damaged
 
 Record = Dict[str, Any]
 
-# What stands under a null, and so in place of a column that is null throughout.
-_FILL: dict[str, Any] = {"area": np.float32("nan"), "bbox": np.full(4, np.nan, np.float32)}
-_DAMAGE = (ValueError, LookupError, TypeError, OSError, pa.ArrowException, compression.Error)
+# The flags under which an annotation's column does not equal the file's value. A null area is NaN and has no flag.
+_NULL = {
+    "id": flags.ID_NOT_INT,
+    "image_id": flags.IMAGE_ID_NOT_INT,
+    "category_id": flags.NO_CATEGORY | flags.HASHED_CATEGORY,
+    "iscrowd": flags.ODD_CROWD,
+}
+_ALL: Any = slice(None)
 
 
-def parse(text: Any, flags: int) -> Any:
-    return json.loads(bytes(text)) if flags & EXACT else orjson.loads(text)
-
-
-class MappedFile:
-    """A file of a store. It is mapped at once, so that it outlives its generation's removal."""
-
-    def __init__(self, folder: Path, file: File) -> None:
-        self.path = folder / file.name
-        try:
-            self.mapping = files.map_file(self.path)
-        except OSError as error:
-            raise damaged(self.path, "the file is missing" if isinstance(error, FileNotFoundError) else error) from None
-        if self.mapping.size != file.size:
-            raise damaged(self.path, f"the file has {self.mapping.size:,} bytes in place of {file.size:,}")
-
-    def batch(self, index: int, rows: int) -> pa.RecordBatch:
-        try:
-            batch = pa.ipc.open_file(self.mapping).get_batch(index)
-            batch.validate()
-        except _DAMAGE as error:
-            raise damaged(self.path, error) from None
-        if batch.num_rows != rows:
-            raise damaged(self.path, f"batch {index} has {batch.num_rows:,} rows in place of {rows:,}")
-        return batch
-
-
-class Columns(Dict[str, np.ndarray]):
-    """The columns of one batch by name, as numpy views made on first use. Null integers read -1, floats NaN."""
-
-    def __init__(self, file: MappedFile, index: int, start: int, count: int) -> None:
-        self.file, self.index, self.start, self.count = file, index, start, count
-
-    def arrow(self) -> pa.RecordBatch:
-        return self.file.batch(self.index, self.count)
-
-    def __missing__(self, name: str) -> np.ndarray:
-        column = self.arrow().column(name)
-        if pa.types.is_null(column.type):
-            fill = _FILL.get(name, np.int8(-1))
-            values = np.broadcast_to(fill, (self.count, *fill.shape))
-        else:
-            values = to_numpy(column)
-        self[name] = values
-        return values
+def parse(text: Any, bits: int) -> Any:
+    return json.loads(bytes(text)) if bits & flags.EXACT else orjson.loads(text)
 
 
 class Block:
@@ -80,26 +41,24 @@ class Block:
     @cached_property
     def _views(self) -> tuple[memoryview, ...]:
         batch = self.records.arrow()
-        flags = [memoryview(to_numpy(batch.column(name)).data) for name in ("flags", "annotation_flags")]
-        return (*text_views(batch.column("image")), *text_views(batch.column("annotations")), *flags)
+        bits = [memoryview(to_numpy(batch.column(name)).data) for name in ("flags", "annotation_flags")]
+        return (*text_views(batch.column("image")), *text_views(batch.column("annotations")), *bits)
 
     @cached_property
     def _annotation_ends(self) -> memoryview:
         return self.records["annotation_end"].data
 
-    def read(self, row: int) -> tuple[Record, list[Record], int]:
-        """An image, its annotations and the union of their flags. The hot path of training."""
-        image_offsets, images, offsets, texts, flags, annotation_flags = self._views
+    def read(self, row: int) -> tuple[Record, list[Record], bool]:
+        """An image, its annotations, and whether any has other than usable polygons. The hot path of training."""
+        image_offsets, images, offsets, texts, bits, annotation_flags = self._views
         image: Any = images[image_offsets[row] : image_offsets[row + 1]]
         text: Any = texts[offsets[row] : offsets[row + 1]]
         union = annotation_flags[row]
         try:
             if self._compressed:
                 text = compression.contexts.decompress(text)
-            if (flags[row] | union) & EXACT:
-                return parse(image, EXACT), parse(text, EXACT), union
-            return orjson.loads(image), orjson.loads(text), union
-        except _DAMAGE as error:
+            return parse(image, bits[row]), parse(text, union), union & flags.NOT_PLAIN_POLYGONS != 0
+        except DAMAGE as error:
             raise self._damaged(row, error) from None
 
     def image_text(self, row: int) -> memoryview:
@@ -151,6 +110,88 @@ class Block:
         (text,) = self.annotation_texts(np.array([row]))
         return self._guarded(row, parse, text, self.annotations["flags"][row])
 
+    def images_at(self, rows: np.ndarray) -> list[Record]:
+        return list(map(self.image, rows.tolist()))
+
+    def annotations_at(self, rows: np.ndarray) -> list[Record]:
+        texts, bits = self.annotation_texts(rows), self.annotations["flags"][rows].tolist()
+        return self._guarded(0, lambda: list(map(parse, texts, bits)))
+
+    def table(self, name: str) -> Columns:
+        return self.annotations if name == "annotations" else self.records
+
+    def is_image(self) -> np.ndarray:
+        """Which records have an image. The others only hold orphans: annotations whose image is missing."""
+        return self.records["flags"] & flags.NO_IMAGE == 0
+
+    def has_image(self, row: int) -> bool:
+        return not self.records["flags"].data[row] & flags.NO_IMAGE
+
+    def is_live(self) -> np.ndarray:
+        """Which records training sees: the last image with each id."""
+        return self.records["flags"] & (flags.NO_IMAGE | flags.SUPERSEDED) == 0
+
+    def holder(self, row: int) -> int:
+        """The row with this image's annotations: of images that share an id, the last holds them for all."""
+        bits = self.records["flags"].data
+        while bits[row] & flags.SUPERSEDED:
+            row += 1
+        return row
+
+    def holders(self) -> np.ndarray:
+        is_last = self.records["flags"] & flags.SUPERSEDED == 0
+        return np.flatnonzero(is_last)[np.cumsum(is_last) - is_last]
+
+    def id_keys(self, table: str, rows: Any = _ALL) -> tuple[np.ndarray, np.ndarray]:
+        """The key of each row's id (see ids.py), and whether it has an id. Orphans have that of their image_id."""
+        columns = self.table(table)
+        present = columns["flags"][rows] & flags.NO_ID == 0
+        if table == "images":
+            return columns["key"][rows], present
+        ids = columns["id"][rows].astype(np.int64)
+        return np.where(self.has_integer_id(table, rows), ids, columns["id_key"][rows]), present
+
+    def has_integer_id(self, table: str, rows: Any = _ALL) -> np.ndarray:
+        """Where the id is written as an integer, so that its key is the id itself."""
+        bits: Any = self.table(table)["flags"]
+        return (bits.data if type(rows) is int else bits)[rows] & flags.ID_NOT_INT == 0  # a memoryview is faster
+
+    def category_keys(self) -> np.ndarray:
+        keys = self.annotations["category_id"].astype(np.int64)
+        (hashed,) = np.nonzero(self.annotations["flags"] & flags.HASHED_CATEGORY)
+        keys[hashed] = [(identity(value) or (0, 0))[0] for value in self.values("category_id", hashed)]
+        return keys
+
+    def image_id(self, row: int) -> Any:
+        """A record's id as the file spells it; None if it has none."""
+        bits = self.records["flags"].data[row]
+        if not bits & flags.ID_NOT_INT:
+            return self.records["key"].data[row]
+        if bits & flags.NO_IMAGE:
+            return self.annotation(self.span(row).start).get("image_id")
+        return self.image(row).get("id")
+
+    def image_ids(self, rows: np.ndarray) -> list[Any]:
+        ids = self.records["key"][rows].tolist()
+        for place in np.flatnonzero(~self.has_integer_id("images", rows)).tolist():
+            ids[place] = self.image_id(int(rows[place]))
+        return ids
+
+    def annotation_ids(self, row: int) -> list[Any]:
+        """The ids of a record's annotations."""
+        if self.records["annotation_flags"].data[row] & flags.ID_NOT_INT:
+            return [annotation["id"] for annotation in self.annotations_of(row)]
+        return self.annotations["id"][self.span(row)].tolist()
+
+    def values(self, field: str, rows: np.ndarray) -> list[Any]:
+        """An indexed field of annotations: from its column where that is exact. Raises KeyError where it is absent."""
+        column = self.annotations[field][rows]
+        values = column.tolist()
+        (nulls,) = np.nonzero(np.isnan(column) if field == "area" else self.annotations["flags"][rows] & _NULL[field])
+        for place, annotation in zip(nulls.tolist(), self.annotations_at(rows[nulls]) if len(nulls) else ()):
+            values[place] = annotation[field]
+        return values
+
     def release(self) -> None:
         """Keep a scan's resident size at one block."""
         files.release(self.records.file.mapping)
@@ -159,7 +200,7 @@ class Block:
     def _guarded(self, row: int, read: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return read(*arguments)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise self._damaged(row, error) from None
 
     def _damaged(self, row: int, error: Exception) -> Exception:

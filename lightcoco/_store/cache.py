@@ -15,6 +15,7 @@ import xxhash
 from lightcoco._base import files
 from lightcoco._base.locks import exclusive
 from lightcoco._base.paths import is_writable, user_cache
+from lightcoco._base.scratch import scratch_in
 from lightcoco._store.reader import Store
 
 FOLDER = "cache"
@@ -70,10 +71,12 @@ def _load(path: Path) -> np.ndarray | None:
 
 def _save(path: Path, pieces: Iterable[np.ndarray]) -> None:
     digest, count = xxhash.xxh3_64(), 0
-    with files.replacing(path) as file:
-        for piece in pieces:
-            data = np.ascontiguousarray(piece, np.int64).data
-            file.write(data)
-            digest.update(data)
-            count += len(piece)
-        file.write(digest.digest() + np.int64(count).tobytes())
+    with scratch_in(path.parent) as scratch:
+        with open(scratch / path.name, "wb") as file:
+            for piece in pieces:
+                data = np.ascontiguousarray(piece, np.int64).data
+                file.write(data)
+                digest.update(data)
+                count += len(piece)
+            file.write(digest.digest() + np.int64(count).tobytes())
+        files.install(scratch / path.name, path)

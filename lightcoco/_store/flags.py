@@ -1,4 +1,4 @@
-"""Bits of the `flags` columns. They are part of the format: see docs/format.md."""
+"""Bits of the `flags` columns. They are part of the format: see docs/format.md. projects.py has the rest."""
 
 # Both tables
 EXACT = 1 << 0  # holds NaN, Infinity, a huge number or a lone surrogate: only the `json` module reads it right
@@ -11,7 +11,6 @@ NO_IMAGE = 1 << 4  # the row only holds orphan annotations
 SUPERSEDED = 1 << 5  # the next row repeats this id
 NO_FILE_NAME = 1 << 6
 NO_SIZE = 1 << 7
-NO_COCO_URL = 1 << 8
 
 # Annotations
 NO_IMAGE_ID = 1 << 3
@@ -30,7 +29,5 @@ SOME_BAD_POLYGON = 1 << 15
 NO_USABLE_POLYGON = 1 << 16
 BAD_SEGMENTATION = 1 << 17
 BAD_KEYPOINTS = 1 << 18
-BAD_CURVE = 1 << 19
-BAD_LANGUAGE = 1 << 20
 
-LANGUAGES = ("Arabic", "Bangla", "Chinese", "Hindi", "Japanese", "Korean", "Latin", "Symbols")
+NOT_PLAIN_POLYGONS = NO_SEGMENTATION | RLE | SOME_BAD_POLYGON

@@ -11,6 +11,7 @@ import msgspec
 
 from lightcoco._base import files
 from lightcoco._base.errors import StoreError, shown
+from lightcoco._base.findings import Finding
 
 FORMAT = "lightcoco"
 VERSION = 1
@@ -87,18 +88,10 @@ class Origin(msgspec.Struct):
     path: str
     size: int
     stamp: Optional[str]
-
-
-class Finding(msgspec.Struct):
-    """Something in the data that will harm training."""
-
-    kind: str
-    count: int
-    examples: List[str]
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.message} ({self.count:,}; first: {'; '.join(self.examples)})"
+    # Stores of lightcoco 0.1 lack the rest.
+    target: Optional[str] = None  # where `path` led, if it was a link
+    combined: Optional[List[str]] = None  # all that was named to combine
+    named: Optional[bool] = None  # whether the user chose the store's name
 
 
 class Manifest(msgspec.Struct):

@@ -18,7 +18,7 @@ Reader = Callable[[Block, np.ndarray], List[bytes]]
 
 def file_order(store: Store, table: str) -> Sequence[int]:
     """The row of each position of `images` or `annotations`."""
-    described = getattr(store, table)
+    described = store.table(table)
     if described.in_file_order:
         return range(described.count)
 
@@ -26,7 +26,7 @@ def file_order(store: Store, table: str) -> Sequence[int]:
         for low in range(0, described.count, _WINDOW_ROWS):
             rows = np.empty(min(_WINDOW_ROWS, described.count - low), np.int64)
             for block in store.scan():
-                columns = block.annotations if table == "annotations" else block.records
+                columns = block.table(table)
                 positions = columns["position"].astype(np.int64) - low
                 (inside,) = np.nonzero((positions >= 0) & (positions < len(rows)))
                 rows[positions[inside]] = columns.start + inside

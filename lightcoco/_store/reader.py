@@ -5,15 +5,20 @@ from __future__ import annotations
 import json
 from bisect import bisect_left, bisect_right
 from pathlib import Path
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
 
+from lightcoco._base.findings import EXAMPLES, Tally
 from lightcoco._base.lazy import cached_property
 from lightcoco._store import flags
-from lightcoco._store.block import Block, Columns, MappedFile, Record
+from lightcoco._store.batch import Columns, MappedFile
+from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import identity
-from lightcoco._store.manifest import Contents, Table, damaged, read_contents, read_manifest
+from lightcoco._store.manifest import TABLES, Contents, Table, damaged, read_contents, read_manifest
+from lightcoco._store.traits import Trait
+
+Selector = Callable[[Block], np.ndarray]  # marks some rows of one of a block's tables
 
 _NO_TABLE = Table(count=0, fields={}, flags=0, in_file_order=True)
 
@@ -22,6 +27,7 @@ class Store:
     """Records and annotations are addressed by row: their place in the store, counted across blocks.
 
     A position, by contrast, is a place in the source file's array.
+    A store pickles as its generation's folder.
     """
 
     def __init__(self, folder: Path, contents: Contents) -> None:
@@ -57,6 +63,73 @@ class Store:
     def open_generation(cls, folder: Path) -> Store:
         return cls(folder, read_contents(folder))
 
+    @classmethod
+    def open_later(cls, folder: str) -> Store:
+        """Maps on first use. An error then reaches a DataLoader's caller; one while unpickling kills the worker."""
+        store = object.__new__(cls)
+        store.folder = Path(folder)
+        return store
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if "contents" in vars(self) or name.startswith("__"):
+                raise AttributeError(name)
+            vars(self).update(vars(Store.open_generation(self.folder)))
+            return getattr(self, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store.open_later, (str(self.folder),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Store:
+        return self
+
+    @property
+    def tables(self) -> list[str]:
+        """Those of "images" and "annotations" that the document has, even if empty."""
+        return [name for name in TABLES if getattr(self.contents, name) is not None]
+
+    def table(self, name: str) -> Table:
+        return self.annotations if name == "annotations" else self.images
+
+    @property
+    def is_results(self) -> bool:
+        """Whether the document is a bare list of annotations."""
+        return self.contents.top_level == "list"
+
+    def may_have(self, trait: Trait) -> bool:
+        """False if no row has the trait. It costs nothing, unlike a scan."""
+        return self.table(trait.table).flags & trait.any_of != 0
+
+    def marks(self, select: Selector) -> np.ndarray:
+        """What `select` says of every row of its table."""
+        return np.concatenate([np.empty(0, bool), *map(select, self.scan())])
+
+    def tally(self, table: str, field: str, select: Selector) -> Tally:
+        """How many rows `select` marks, with the value that the first in the file have for `field`."""
+        tally, read = Tally(), Block.annotation if table == "annotations" else Block.image
+        for block in self.scan():
+            (rows,) = np.nonzero(select(block))
+            positions = block.table(table)["position"][rows]
+            firsts = [at for at in np.argsort(positions)[:EXAMPLES] if tally.wants(positions[at])]
+            for at in firsts:
+                tally.note(table, int(positions[at]), read(block, int(rows[at])), field)
+            tally.count += len(rows) - len(firsts)
+        return tally
+
+    def tally_of(self, trait: Trait, among: Selector | None = None) -> Tally:
+        if not self.may_have(trait):
+            return Tally()
+        return self.tally(trait.table, trait.field, lambda block: trait(block) & (among(block) if among else True))
+
+    def gather(self, table: str, read: Callable[[Block, np.ndarray], list[Any]], rows: np.ndarray) -> list[Any]:
+        """What `read` gives for each of a table's rows, visiting each block once."""
+        values: list[Any] = [None] * len(rows)
+        for block, local, places in self.by_block(rows, table):
+            for place, value in zip(places.tolist(), read(block, local)):
+                values[place] = value
+        return values
+
     @property
     def path(self) -> Path:
         return self.folder.parent
@@ -84,21 +157,11 @@ class Store:
         row = bisect_left(keys, pair[0])
         while row < len(keys) and keys[row] == pair[0]:
             if not bits[row] & (flags.SUPERSEDED | flags.NO_ID):
-                found = identity(self.image_id(block, row)) if bits[row] & flags.HASHED_ID else (keys[row], 0)
+                found = identity(block.image_id(row)) if bits[row] & flags.HASHED_ID else (keys[row], 0)
                 if found == pair:
                     return block, row
             row += 1
         return None
-
-    @staticmethod
-    def image_id(block: Block, row: int) -> Any:
-        """A record's id as the file spells it; None if it has none."""
-        bits = block.records["flags"][row]
-        if not bits & flags.ID_NOT_INT:
-            return int(block.records["key"][row])
-        if bits & flags.NO_IMAGE:
-            return block.annotation(block.span(row).start).get("image_id")
-        return block.image(row).get("id")
 
     def scan(self) -> Iterator[Block]:
         """Every block, without keeping the ones that are done resident."""
@@ -116,15 +179,22 @@ class Store:
             if low < high:
                 yield block, ascending[low:high] - start, order[low:high]
 
+    @property
+    def member_keys(self) -> list[str]:
+        """The document's top-level keys, in order."""
+        return [member.key for member in self.contents.members]
+
+    def member_text(self, key: str) -> memoryview:
+        """The JSON of a top-level value. A table's is empty."""
+        member = self.contents.members[self.member_keys.index(key)]
+        return memoryview(self.skeleton.mapping).cast("B")[member.start : member.end]
+
     def member(self, key: str, default: Any = None) -> Any:
         """A fresh copy of a top-level value other than the two tables."""
-        for member in self.contents.members:
-            if member.key == key:
-                try:
-                    return json.loads(self.skeleton.mapping[member.start : member.end].to_pybytes())
-                except ValueError as error:
-                    raise damaged(self.skeleton.path, error) from None
-        return default
+        try:
+            return json.loads(bytes(self.member_text(key))) if key in self.member_keys else default
+        except ValueError as error:
+            raise damaged(self.skeleton.path, error) from None
 
     @cached_property
     def categories(self) -> list[Any]:

@@ -1,14 +1,15 @@
 """faulty_convert.py FILE FAULT [N]: convert in small pieces under a fault, then print a digest of the records.
 
 kill N     SIGKILL just before the Nth change to the file system
-blind      locks exclude nobody, as with NFS's local_lock across nodes
-refused    locks are unsupported, as with Lustre's noflock
+blind N    locks exclude none of N processes, as with NFS's local_lock across nodes
+refused N  locks are unsupported, as with Lustre's noflock
 full N     no file may grow past N bytes
 workers N  no fault, and N worker processes
 """
 
 import errno
 import fcntl
+import glob
 import hashlib
 import itertools
 import logging
@@ -16,8 +17,11 @@ import os
 import resource
 import signal
 import sys
+import time
+from pathlib import Path
 
-from lightcoco._convert.api import Options, ensure_store
+from lightcoco._convert.convert import ensure_store
+from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.sources.file import Source
 from lightcoco._store.orders import texts_in_file_order
@@ -36,11 +40,20 @@ def unsupported(*arguments):
     raise OSError(errno.ENOSYS, "Function not implemented")
 
 
+def scan_when_all_have_begun(source, job, scan=Source.scan):
+    """Without this, a quick process could publish before a slow one has looked for a store."""
+    Path(f"{path}.begun-{os.getpid()}").touch()
+    while len(glob.glob(f"{path}.begun-*")) < number:
+        time.sleep(0.05)
+    return scan(source, job)
+
+
 if fault == "kill":
     sys.dont_write_bytecode = True
     sys.addaudithook(kill_before_change)
 elif fault in ("blind", "refused"):
     fcntl.flock = unsupported if fault == "refused" else lambda *arguments: None
+    Source.scan = scan_when_all_have_begun
 elif fault == "full":
     resource.setrlimit(resource.RLIMIT_FSIZE, (number, number))
 

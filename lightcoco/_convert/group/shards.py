@@ -18,9 +18,7 @@ from lightcoco._convert.scan.runs import Run
 from lightcoco._store.manifest import SKELETON, VERSION, Contents, File, Table
 
 
-def write_generation(
-    document: Document, name: str, checksum: Callable[[], str], compression: Any, job: Job
-) -> Contents:
+def write_shards(document: Document, name: str, checksum: Callable[[], str], compression: Any, job: Job) -> Contents:
     """Group the document's runs into shards in the scratch folder, under their final names."""
     categories = json.loads(document.read_member("categories")) if "categories" in document.members else []
     categories = categories if isinstance(categories, list) else []

@@ -13,7 +13,7 @@ import numpy as np
 
 from lightcoco._convert.scan import values
 from lightcoco._convert.scan.chunk import ABSENT, Chunk
-from lightcoco._store import flags
+from lightcoco._store import flags, projects
 from lightcoco._store.ids import hashed
 from lightcoco._store.writer import ROW
 
@@ -66,7 +66,9 @@ def image_rows(chunk: Chunk) -> np.ndarray:
         table.rows[name] = values.small_counts(chunk.column(name), table.count, 2**31 - 1)
         table.flag_each(flags.NO_SIZE, name, lambda size: size is ABSENT)
     table.flag_each(flags.NO_FILE_NAME, "file_name", lambda name: type(name) is not str)
-    table.flag_each(flags.NO_COCO_URL, "coco_url", lambda url: type(url) is not str or "/" not in url)
+    table.flag_each(
+        projects.IMAGE_WITHOUT_COCO_URL.any_of, "coco_url", lambda url: type(url) is not str or "/" not in url
+    )
     return table.finish()
 
 
@@ -162,16 +164,18 @@ def _keypoints(table: _Rows) -> None:
 def _text(table: _Rows) -> None:
     curves = table.chunk.column("bezier_pts")
     if curves is None:
-        table.flags |= flags.BAD_CURVE
+        table.flags |= projects.BAD_CURVE.any_of
     else:
         sizes, numeric = values.lengths(curves)
         for index in table.chunk.exact:  # only these can hold NaN, Infinity or a huge integer
             numeric[index] = numeric[index] and np.isfinite(values.reals(curves[index])).all()
-        table.flag(flags.BAD_CURVE, (sizes != 16) | ~numeric)
+        table.flag(projects.BAD_CURVE.any_of, (sizes != 16) | ~numeric)
 
     # Only a `rec` of one repeated value can be blank, whatever the vocabulary.
     recs = table.chunk.even_recs().items()
     fills = {index: rec[0] for index, rec in recs if type(rec) is list and rec and rec.count(rec[0]) == len(rec)}
     table.rows["rec_fill"] = -1
     table.rows["rec_fill"][list(fills)] = values.small_counts(list(fills.values()), len(fills), 2**31 - 1)
-    table.flag_each(flags.BAD_LANGUAGE, "language", lambda language: language and language not in flags.LANGUAGES)
+    table.flag_each(
+        projects.BAD_LANGUAGE.any_of, "language", lambda language: language and language not in projects.LANGUAGES
+    )

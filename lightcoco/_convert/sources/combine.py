@@ -15,6 +15,7 @@ import numpy as np
 
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError, shown
+from lightcoco._base.findings import Finding, Tally
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
@@ -23,9 +24,9 @@ from lightcoco._convert.pool import InlineExecutor
 from lightcoco._convert.scan.document import Document, scan_document
 from lightcoco._convert.scan.runs import Run
 from lightcoco._convert.sources.file import Source, joined_checksum, require_space
-from lightcoco._convert.sources.members import Members
-from lightcoco._store import flags
-from lightcoco._store.manifest import TABLES, Finding
+from lightcoco._convert.sources.members import JoinedMembers
+from lightcoco._store import traits
+from lightcoco._store.manifest import TABLES, Origin
 from lightcoco._store.reader import Store
 
 _FILES_AT_ONCE = 2000
@@ -34,7 +35,7 @@ _GZIP_RATIO = 8
 
 class _Part(NamedTuple):
     tables: dict[str, list[Run]]
-    members: Members
+    members: list[tuple[str, dict[str, Any]]]  # each file's name and other top-level values
 
 
 class Collection(Source):
@@ -44,6 +45,7 @@ class Collection(Source):
         super().__init__(names[0])
         self._is_one_folder = len(names) == 1 and self.path.is_dir()
         self.name = os.fspath(names[0]) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+        self._names = [str(absolute(name)) for name in names]
         self._files = list(dict.fromkeys(file for name in names for file in _expand(os.fspath(name))))
         self._sizes = np.fromiter(map(os.path.getsize, self._files), np.int64)
 
@@ -58,8 +60,11 @@ class Collection(Source):
     def size(self) -> int:
         return int(self._sizes.sum())
 
-    def stats(self) -> Iterable[os.stat_result]:
-        return map(os.stat, self._files)
+    def files(self) -> list[str]:
+        return self._files
+
+    def origin(self, named: bool) -> Origin:
+        return Origin(self.absolute_name, self.size(), self.stamp(), None, self._names, named)
 
     def start_checksum(self, executor: Executor) -> Callable[[], str]:
         batches = (self._files[low : low + _FILES_AT_ONCE] for low in range(0, len(self._files), _FILES_AT_ONCE))
@@ -71,20 +76,25 @@ class Collection(Source):
 
     def scan(self, job: Job) -> tuple[Document, list[Finding]]:
         tables: dict[str, list[Run]] = {}
-        members = Members()
+        members, dropped = JoinedMembers(), Tally()
+        class_names: dict[str, Any] = {}
         for part in self._parts(job):
-            members.absorb(part.members)
+            for file, values in part.members:
+                _refuse_other_classes(file, values.get("categories"), class_names)
+                for key in members.add(values):
+                    dropped.add(dropped.count, f"{shown(key)} of {file}")
+                if members.size > limits.RECORD_BYTES or len(members.values) > limits.TOP_LEVEL_KEYS:
+                    raise SourceError(f"{file}: the files' other top-level values are past the limits. Remove some.")
             for table, runs in part.tables.items():
                 tables.setdefault(table, []).extend(runs)
         header = _scan_value({**members.values, **{table: [] for table in tables}}, self.name, job.scratch, job.sizes)
         message = "top-level values differ from the first file's, which the store keeps. Move them into the records"
-        notes = [Finding("dropped-top-level-value", members.dropped, members.examples, message)]
-        return header._replace(tables=tables), notes if members.dropped else []
+        return header._replace(tables=tables), [dropped.finding("dropped-top-level-value", message)] if dropped else []
 
     def check(self, store: Store) -> None:
         """Two files that use one id for different images would have their annotations mixed up."""
-        for block in store.scan() if store.images.flags & flags.SUPERSEDED else ():
-            for row in np.flatnonzero(block.records["flags"] & flags.SUPERSEDED).tolist():
+        for block in store.scan() if store.may_have(traits.REPEATED_IMAGE) else ():
+            for row in np.flatnonzero(traits.REPEATED_IMAGE(block)).tolist():
                 first, second = block.image(row), block.image(row + 1)
                 if first != second:
                     raise SourceError(
@@ -145,6 +155,18 @@ def _expand(name: str) -> list[str]:
     return found
 
 
+def _refuse_other_classes(file: str, categories: Any, names: dict[str, Any]) -> None:
+    """`names` gathers the name that each category id has had so far."""
+    for category in categories if isinstance(categories, list) else ():
+        if isinstance(category, dict):
+            id, name = category.get("id"), category.get("name")
+            if (earlier := names.setdefault(repr(id), name)) != name:
+                raise SourceError(
+                    f"{file}: category {shown(id)} is {shown(name)} here and {shown(earlier)} in an earlier file. "
+                    "Use `lightcoco merge`, which matches categories by name."
+                )
+
+
 def _checksum(paths: list[str]) -> str:
     return "".join(map(files.checksum, paths))
 
@@ -158,25 +180,23 @@ def _index_large(file: str, job: Job) -> _Part | None:
         if size > limits.RECORD_BYTES:
             raise SourceError(f"{file}: {limits.TOO_LARGE}.")
         return None
-    members = Members()
     others = [key for key in document.members if key not in TABLES]
     if sum(document.members[key][1] - document.members[key][0] for key in others) > limits.RECORD_BYTES:
         raise SourceError(f"{file}: its other top-level values are too large to combine. Remove them.")
-    members.add({key: json.loads(document.read_member(key)) for key in others}, file)
-    return _Part(document.tables, members)
+    return _Part(document.tables, [(file, {key: json.loads(document.read_member(key)) for key in others})])
 
 
 def _index_small(paths: list[str], scratch: Path, sizes: Sizes) -> _Part:
     """A task: rewrite a batch of files as one document, and index that."""
     tables: dict[str, list[Any]] = {}
-    members = Members()
+    members = []
     try:
         for path in paths:
             content = _as_document(Source(path).read_whole())
             for table in TABLES:
                 if (records := content.pop(table, None)) is not None:
                     tables.setdefault(table, []).extend(records)
-            members.add(content, path)
+            members.append((path, content))
         document = _scan_value(tables, f"{paths[0]} to {paths[-1]}", scratch, sizes)
     except (ValueError, RecursionError, SourceError) as error:
         culprit = path

@@ -13,7 +13,7 @@ import uuid
 import zipfile
 import zlib
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator
 
@@ -21,11 +21,12 @@ import xxhash
 
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError, StoreError, shown
+from lightcoco._base.findings import Finding
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document, scan_document
-from lightcoco._store.manifest import Finding
+from lightcoco._store.manifest import Origin
 from lightcoco._store.reader import Store
 
 _SEGMENT_BYTES = 64 * limits.MIB
@@ -54,25 +55,50 @@ class Source:
             raise SourceError(f"{self.name}: this is a folder. Name a JSON file, or pass --combine to join all in it.")
         if not self.path.is_file():
             problem = "this is not a regular file. Save it to disk first" if self.path.exists() else "no such file"
+            problem += f" (the link leads to {self.target()})" if self.target() and not self.path.exists() else ""
             raise SourceError(f"{self.name}: {problem}.")
+
+    def files(self) -> list[str]:
+        return [str(self.path)]
+
+    def target(self) -> str | None:
+        """Where the source leads, if it is a link."""
+        return os.path.realpath(self.path) if self.path.is_symlink() else None
 
     def size(self) -> int:
         return self.path.stat().st_size
 
-    def stats(self) -> Iterable[os.stat_result]:
-        return [self.path.stat()]
+    def stamp(self) -> str:
+        """A cheap sign of the content: while it stays equal, so does the content.
 
-    def stamp(self) -> tuple[str, bool]:
-        """A cheap sign of the content, and whether an equal one will prove it unchanged.
-
-        The change time cannot be set back, but a second write within the same tick of the clock leaves it as it is.
+        It covers the time of the last change, which cannot be set back. A second write within the same tick of the
+        clock would leave that time as it is, so this first waits for the tick to pass.
         """
-        digest, settled, now = xxhash.xxh3_64(self.member.encode()), True, time.time_ns()
-        for stat in self.stats():
-            digest.update(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino};".encode())
-            tick = 0.05e9 if stat.st_ctime_ns % 10**9 else 2e9
-            settled &= not 0 <= now - stat.st_ctime_ns < tick
-        return digest.hexdigest(), settled
+        stamp = stamp_of(map(os.stat, self.files()), self.member)
+        changed = max(os.stat(file).st_ctime_ns for file in self.files())
+        tick = 0.02 if changed % 10**9 else 2.0  # some file systems count whole seconds, or pairs of them
+        if -tick < (age := time.time() - changed / 1e9) < tick:
+            time.sleep(tick - age)
+        return stamp
+
+    def origin(self, named: bool) -> Origin:
+        return Origin(self.absolute_name, self.size(), self.stamp(), self.target(), None, named)
+
+    @contextmanager
+    def unchanged(self, origin: Origin) -> Iterator[None]:
+        """A file that changes under its reader may fail in any way, or in none. Either way, name the true cause."""
+        try:
+            yield
+        except Exception:
+            self._refuse_change(origin)
+            raise
+        self._refuse_change(origin)
+
+    def _refuse_change(self, origin: Origin) -> None:
+        with suppress(FileNotFoundError):
+            if self.stamp() == origin.stamp:
+                return
+        raise SourceError(f"{self.name}: it changed while it was read. Convert it once it is complete.") from None
 
     def start_checksum(self, executor: Executor) -> Callable[[], str]:
         """Submit the hashing, and return a function that waits for the checksum."""
@@ -140,9 +166,16 @@ class Source:
         return stack.enter_context(gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
 
 
+def stamp_of(stats: Iterable[os.stat_result], prefix: str = "") -> str:
+    digest = xxhash.xxh3_64(os.fsencode(prefix))
+    for stat in stats:
+        digest.update(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino};".encode())
+    return digest.hexdigest()
+
+
 def require_space(folder: Path, json_size: int) -> None:
-    needed, free = int(json_size * _SPACE_PER_BYTE), shutil.disk_usage(folder).free
-    if free < needed:
+    needed, (total, _, free) = int(json_size * _SPACE_PER_BYTE), shutil.disk_usage(folder)
+    if total and free < needed:  # CIFS and FUSE mounts may report no size at all
         raise StoreError(
             f"{folder.parent}: converting needs {needed / 1e6:,.0f} MB here, and {free / 1e6:,.0f} MB are free. "
             "Free some space, or choose another disk with -o."

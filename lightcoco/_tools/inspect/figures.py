@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator
 
-from lightcoco._base import files
+from lightcoco._base.errors import printable
+from lightcoco._base.outputs import replacing
 
 SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -23,13 +24,13 @@ def figure(path: Path, size: tuple[float, float]) -> Iterator[Any]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawing = Figure(figsize=size, dpi=100, constrained_layout=True)
         yield drawing
-        with files.replacing(path) as file:
+        with replacing(path) as file:
             drawing.savefig(file, format=path.suffix[1:].lower())
 
 
 def one_line(value: object, width: int) -> str:
     """A value from a user's file, shortened and without control characters."""
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value)[: width + 1])
+    text = printable(str(value)[: width + 1])
     return text if len(text) <= width else text[: width - 1] + "…"
 
 

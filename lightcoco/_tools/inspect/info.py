@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from lightcoco._base.extras import require
+from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
+from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._open import open_store
 from lightcoco._store.manifest import TABLES, read_manifest
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.inspect import figures
 from lightcoco._tools.reshape.choice import candidates
-from lightcoco._tools.reshape.guard import checked_output, refuse_overwrite
 
 _SIDES = np.array([0, *(2**power for power in range(15))])  # where the bins of a box's side start
 _COCO_SIDES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}
@@ -40,7 +41,7 @@ def info(path: PathLike, *, plot: PathLike | None = None) -> dict[str, Any]:
         "size": store.size,
         "compression": store.contents.compression,
         "source": {"path": source.path, "size": source.size},
-        **{table: {"count": getattr(store, table).count, "fields": getattr(store, table).fields} for table in TABLES},
+        **{table: {"count": store.table(table).count, "fields": store.table(table).fields} for table in TABLES},
         "categories": _categories(store),
         "annotations_per_image": _annotations_per_image(store),
         "box_sizes": _box_sizes(store),
@@ -74,7 +75,7 @@ def _annotations_per_image(store: Store) -> dict[str, Any]:
     images: Counter[int] = Counter()
     for block in store.scan():
         counts = np.diff(block.records["annotation_end"], prepend=0)
-        images.update(counts[candidates(store, block.records["flags"])].tolist())
+        images.update(counts[candidates(store)(block)].tolist())
     if not images:
         return {"min": None, "median": None, "mean": None, "max": None, "histogram": []}
     values, frequencies = np.array(sorted(images.items())).T

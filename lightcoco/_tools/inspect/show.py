@@ -7,15 +7,14 @@ from typing import Any, Iterable
 
 import numpy as np
 
-from lightcoco._base import files
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
+from lightcoco._base.outputs import checked_output, replacing
 from lightcoco._base.paths import PathLike
+from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._open import open_store
-from lightcoco._store import flags
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.guard import checked_output, refuse_overwrite
 from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.pictures import image_file, require_root
 
@@ -55,7 +54,7 @@ def show(
     voc_size = guess_voc_size(store) if voc_size is None else voc_size
     side, tiles, ids, unreadable = sheet.tile_side(len(rows)), [], [], []
     for block, row in map(store.locate, rows):
-        image = {} if block.records["flags"][row] & flags.NO_IMAGE else block.image(row)
+        image = block.image(row) if block.has_image(row) else {}
         annotations, indices = block.annotations_of(row), block.annotations["category_index"][block.span(row)]
         file = None if images is None else image_file(images, image)
         if file and os.path.isfile(file) and target.exists() and target.samefile(file):
@@ -67,17 +66,17 @@ def show(
         tile = sheet.annotated(
             *(picture or sheet.blank_picture(image, annotations, side)), annotations, categories, voc_size
         )
-        ids.append(store.image_id(block, row))
+        ids.append(block.image_id(row))
         tiles.append((tile, sheet.caption(ids[-1], image, images is not None and not picture)))
         block.release()
-    with files.replacing(target) as stream:
+    with replacing(target) as stream:
         sheet.contact_sheet(tiles, side).save(stream, _FORMATS[target.suffix.lower()], quality=90)
     return {"path": str(target), "image_ids": ids, "unreadable": unreadable}
 
 
 def _chosen(store: Store, image_ids: Iterable[Any] | None, sample: int | None, seed: int) -> list[int]:
     if image_ids is None:
-        rows = np.flatnonzero(choice.candidates(store, choice.record_flags(store)))
+        rows = np.flatnonzero(store.marks(choice.candidates(store)))
         rows = choice.sampled(rows, _SAMPLE if sample is None else sample, seed)
     elif sample is None:
         rows = choice.rows_of(store, image_ids)

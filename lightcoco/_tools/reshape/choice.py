@@ -8,18 +8,13 @@ from typing import Any, Iterable
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError, shown
-from lightcoco._store import flags
 from lightcoco._store.block import Block
-from lightcoco._store.reader import Store
+from lightcoco._store.reader import Selector, Store
 
 
-def record_flags(store: Store) -> np.ndarray:
-    return np.concatenate([np.empty(0, np.int32), *(block.records["flags"].copy() for block in store.scan())])
-
-
-def candidates(store: Store, bits: np.ndarray) -> np.ndarray:
+def candidates(store: Store) -> Selector:
     """Which records count as images: the last of each id. A results file has only orphans, so there they do."""
-    return bits & (flags.SUPERSEDED | (flags.NO_IMAGE if store.images.count else 0)) == 0
+    return Block.is_live if store.images.count else lambda block: ~block.is_image()
 
 
 def shuffled(rows: np.ndarray, seed: int) -> np.ndarray:
@@ -52,11 +47,6 @@ def rows_of(store: Store, image_ids: Any) -> np.ndarray:
         found = [place for place in map(store.find, spellings(image_id)) if place]
         if not found:
             raise LightCocoError(f"{store.path}: no image has the id {shown(image_id)}. Check the id.")
-        block, row = min(found, key=_is_orphan)
+        block, row = max(found, key=lambda place: Block.has_image(*place))
         rows.append(block.records.start + row)
     return np.array(rows, np.int64)
-
-
-def _is_orphan(place: tuple[Block, int]) -> int:
-    block, row = place
-    return int(block.records["flags"][row]) & flags.NO_IMAGE

@@ -8,11 +8,13 @@ from typing import Any, Sequence
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._store import flags
+from lightcoco._convert.sources.members import JoinedMembers
+from lightcoco._store import traits
 from lightcoco._store.block import Block
-from lightcoco._store.findings import examples
+from lightcoco._store.document import Members
+from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.reshape.output import encoded, member_texts, tables_of
+from lightcoco._tools.reshape.output import encoded
 
 
 def join_categories(stores: Sequence[Store]) -> tuple[list[Any], list[dict[Any, Any]]]:
@@ -53,40 +55,28 @@ def _name(category: dict[str, Any]) -> str:
 
 def _refuse_adoption(store: Store, ids: list[Any]) -> None:
     """An id that an input's own list lacks would silently take on another input's class."""
-    if not ids or not store.annotations.flags & flags.UNKNOWN_CATEGORY:
-        return
     known = set(ids)
 
     def adopted(block: Block) -> np.ndarray:
-        marks = block.annotations["flags"] & (flags.UNKNOWN_CATEGORY | flags.NO_CATEGORY) == flags.UNKNOWN_CATEGORY
-        marks[marks] = [json.loads(text)["category_id"] in known for text in block.annotation_texts(marks.nonzero()[0])]
+        marks = traits.UNLISTED_CATEGORY(block)
+        marks[marks] = [value in known for value in block.values("category_id", marks.nonzero()[0])]
         return marks
 
-    count, firsts = examples(store, "annotations", "category_id", adopted)
-    if count:
+    if ids and (tally := store.tally_of(traits.UNLISTED_CATEGORY, adopted)):
         raise LightCocoError(
-            f"{store.path}: {'; '.join(firsts)} ({count:,} in all) is not in this file's categories, and would become "
+            f"{store.path}: {tally} is not in this file's categories, and would become "
             "a class of another input. Add the category, or remove the annotations."
         )
 
 
-def join_members(stores: Sequence[Store]) -> tuple[dict[str, bytes | memoryview], list[dict[str, Any]]]:
-    """Each top-level value's JSON, and each input's values that lost to an earlier input's. Lists are joined."""
-    joined: dict[str, bytes | memoryview] = {}
-    displaced: list[dict[str, Any]] = []
+def join_members(stores: Sequence[Store]) -> tuple[Members, list[dict[str, Any]]]:
+    """Each top-level value's JSON, and each input's values that lost to an earlier input's."""
+    texts: dict[str, Any] = {}
+    differing = set()  # only these are parsed
     for store in stores:
-        displaced.append({})
-        for key, text in member_texts(store).items():
-            if joined.setdefault(key, text) == text or key in tables_of(store):
-                continue
-            earlier, value = json.loads(bytes(joined[key])), store.member(key)
-            if isinstance(earlier, list) and isinstance(value, list):
-                seen = set(map(_canonical, earlier))
-                joined[key] = encoded(earlier + [item for item in value if _canonical(item) not in seen])
-            elif _canonical(earlier) != _canonical(value):
-                displaced[-1][key] = value
-    return joined, displaced
-
-
-def _canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
+        for key in store.member_keys:
+            if texts.setdefault(key, store.member_text(key)) != store.member_text(key) and key not in TABLES:
+                differing.add(key)
+    joined = JoinedMembers()
+    displaced = [joined.add({key: s.member(key) for key in s.member_keys if key in differing}) for s in stores]
+    return {**texts, **{key: encoded(value) for key, value in joined.values.items()}}, displaced

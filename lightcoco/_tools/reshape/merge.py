@@ -7,21 +7,19 @@ from itertools import chain
 from typing import Any, BinaryIO, Iterable, Iterator, NamedTuple
 
 import numpy as np
-import orjson
 
-from lightcoco._base import files
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
+from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._open import open_store
-from lightcoco._store import flags
-from lightcoco._store.block import Block, Record, parse
-from lightcoco._store.export import write_array
+from lightcoco._store.block import Block, Record
+from lightcoco._store.document import Members, write_array
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.reshape.guard import checked_output, refuse_overwrite
 from lightcoco._tools.reshape.members import join_categories, join_members
-from lightcoco._tools.reshape.output import SUFFIXES, Members, encoded, tables_of, write_dataset
+from lightcoco._tools.reshape.output import SUFFIXES, encoded, writing
 from lightcoco._tools.reshape.renumber import Renumbering, renumberings
 
 _LVIS_CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
@@ -46,7 +44,7 @@ def merge(paths: Iterable[PathLike], output: PathLike) -> dict[str, Any]:
     for name, store in zip(names, stores):
         refuse_overwrite(target, name, store)
         refuse_overwrite(mapping, name, store)
-        if store.contents.top_level != stores[0].contents.top_level:
+        if store.is_results != stores[0].is_results:
             raise LightCocoError(f"{names[0]} and {name}: only one is a list of results. Merge files of one kind.")
     categories, category_changes = join_categories(stores)
     joined, displaced = join_members(stores)
@@ -56,15 +54,16 @@ def merge(paths: Iterable[PathLike], output: PathLike) -> dict[str, Any]:
     members: Members = {**joined}
     if categories:
         members["categories"] = encoded(categories)
-    for table in {table for store in stores for table in tables_of(store)}:
+    for table in {table for store in stores for table in store.tables}:
         members[table] = chain.from_iterable([each.texts(table) for each in inputs])
     made_by = f"`lightcoco merge` of {', '.join(str(store.path) for store in stores)}"
-    with files.replacing(mapping) as file:  # in place only once the dataset is
-        write_dataset(target, members, stores[0].contents.top_level, made_by)
-        _write_mapping(file, inputs)
+    with writing() as writer:
+        writer.dataset(target, members, stores[0], made_by)
+        with writer.outputs.open(mapping) as file:
+            _write_mapping(file, inputs)
     return {
         "path": str(target),
-        **{table: sum(getattr(store, table).count for store in stores) for table in TABLES},
+        **{table: sum(store.table(table).count for store in stores) for table in TABLES},
         "categories": len(categories),
         "mapping": str(mapping),
         "renumbered": {
@@ -90,21 +89,20 @@ class _Input(NamedTuple):
         )
 
     def _read_images(self, block: Block, rows: np.ndarray) -> list[bytes]:
-        result, ranks, bits = block.image_texts(rows), self.images.ranks(block, rows), block.records["flags"][rows]
+        result, ranks = block.image_texts(rows), self.images.ranks(block, rows)
         lists = [key for key in _LVIS_CATEGORY_LISTS if self.categories and key in self.store.images.fields]
         (changed,) = np.nonzero((ranks >= 0) | bool(lists))
-        for at, rank, flag in zip(changed.tolist(), ranks[changed].tolist(), bits[changed].tolist()):
-            image = parse(result[at], flag)
+        for at, rank, image in zip(changed.tolist(), ranks[changed].tolist(), block.images_at(rows[changed])):
             if rank >= 0:
                 image["id"] = self.images.new_id(image["id"], rank)
             for key in lists:
                 if isinstance(image.get(key), list):
                     image[key] = list(map(self._category, image[key]))
-            result[at] = _text(image, flag)
+            result[at] = encoded(image)
         return result
 
     def _read_annotations(self, block: Block, rows: np.ndarray) -> list[bytes]:
-        result, bits = block.annotation_texts(rows), block.annotations["flags"][rows]
+        result = block.annotation_texts(rows)
         owners = np.searchsorted(block.records["annotation_end"], rows, side="right")
         ranks, image_ranks = self.annotations.ranks(block, rows), self.images.ranks(block, owners)
         marks = (ranks >= 0) | (image_ranks >= 0)
@@ -113,16 +111,15 @@ class _Input(NamedTuple):
             moved = [index for index in usable_categories(listed) if listed[index]["id"] in self.categories]
             marks |= np.isin(block.annotations["category_index"][rows], moved)
             marks |= "segments_info" in self.store.annotations.fields
-        changes = np.stack([np.arange(len(rows)), ranks, image_ranks, bits])[:, marks].tolist()
-        for at, rank, image_rank, flag in zip(*changes):
-            annotation = parse(result[at], flag)
+        changes = np.stack([np.arange(len(rows)), ranks, image_ranks])[:, marks].tolist()
+        for at, rank, image_rank, annotation in zip(*changes, block.annotations_at(rows[marks])):
             if rank >= 0:
                 annotation["id"] = self.annotations.new_id(annotation["id"], rank)
             if image_rank >= 0:
                 annotation["image_id"] = self.images.new_id(annotation["image_id"], image_rank)
             if self.categories:
                 self._recategorise(annotation)
-            result[at] = _text(annotation, flag)
+            result[at] = encoded(annotation)
         return result
 
     def _recategorise(self, annotation: Record) -> None:
@@ -133,17 +130,6 @@ class _Input(NamedTuple):
 
     def _category(self, old: Any) -> Any:
         return old if isinstance(old, (list, dict)) else self.categories.get(old, old)
-
-
-def _text(record: Record, bits: int) -> bytes:
-    if not bits & flags.EXACT:
-        # A new id may be too large for orjson. And pycocotools reads in the locale's encoding, so stay with ASCII.
-        try:
-            if (text := orjson.dumps(record)).isascii():
-                return bytes(memoryview(text))  # orjson's own result holds on to kilobytes of spare room
-        except orjson.JSONEncodeError:
-            pass
-    return encoded(record)
 
 
 def _write_mapping(file: BinaryIO, inputs: list[_Input]) -> None:

@@ -7,7 +7,6 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import xxhash
 
-from lightcoco._store import flags
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Store
 
@@ -23,7 +22,7 @@ class Renumbering:
 
     def ranks(self, block: Block, rows: Any = _ALL) -> np.ndarray:
         """For each row, its id's place among those that change, or -1."""
-        keys, present = _keys(block, self.table, rows)
+        keys, present = block.id_keys(self.table, rows)
         if not len(self.keys):
             return np.full(len(keys), -1)
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
@@ -42,9 +41,9 @@ class Renumbering:
             ranks, rows = ranks[fresh], rows[fresh]
             done[ranks] = True
             olds = self.keys[ranks].tolist()
-            for at in np.flatnonzero(_flags(block, self.table)[rows] & flags.ID_NOT_INT).tolist():
+            for at in np.flatnonzero(~block.has_integer_id(self.table, rows)).tolist():
                 row = int(rows[at])
-                olds[at] = Store.image_id(block, row) if self.table == "images" else block.annotation(row)["id"]
+                olds[at] = block.image_id(row) if self.table == "images" else block.annotation(row)["id"]
             yield [[old, self.new_id(old, rank)] for old, rank in zip(olds, ranks.tolist())]
 
 
@@ -56,8 +55,8 @@ def renumberings(stores: Sequence[Store], table: str) -> list[Renumbering]:
     for number, store in enumerate(stores):
         pieces = [np.empty(0, np.int64)]
         # A results file's image ids refer to another file, and must go on doing so.
-        if getattr(store.contents, table) is not None:
-            pieces += [keys[present] for keys, present in (_keys(block, table) for block in store.scan())]
+        if table in store.tables:
+            pieces += [keys[present] for keys, present in (block.id_keys(table) for block in store.scan())]
         keys = _distinct(np.concatenate(pieces))
         del pieces
         places = np.searchsorted(taken, keys).clip(max=len(taken) - 1)
@@ -75,23 +74,10 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)]]
 
 
-def _flags(block: Block, table: str) -> np.ndarray:
-    return (block.annotations if table == "annotations" else block.records)["flags"]
-
-
-def _keys(block: Block, table: str, rows: Any = _ALL) -> tuple[np.ndarray, np.ndarray]:
-    """Orphans count among the images, or another input's image would adopt them."""
-    bits = _flags(block, table)[rows]
-    if table == "images":
-        return block.records["key"][rows], bits & flags.NO_ID == 0
-    ids, keys = (block.annotations[name][rows].astype(np.int64) for name in ("id", "id_key"))
-    return np.where(bits & flags.ID_NOT_INT, keys, ids), bits & flags.NO_ID == 0
-
-
 def _greatest_id(store: Store, table: str) -> int:
     greatest = 0
     for block in store.scan():
-        keys, present = _keys(block, table)
-        is_number = (_flags(block, table) & flags.ID_NOT_INT == 0) | (keys < _LEAST_HASH)
+        keys, present = block.id_keys(table)
+        is_number = block.has_integer_id(table) | (keys < _LEAST_HASH)
         greatest = max(greatest, int(keys[present & is_number].max(initial=0)))
     return greatest

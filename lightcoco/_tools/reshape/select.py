@@ -9,23 +9,18 @@ from typing import Any, Iterable, Mapping
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
+from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._open import open_store
-from lightcoco._store import flags
+from lightcoco._store import traits
 from lightcoco._store.block import Block
+from lightcoco._store.document import members_of
 from lightcoco._store.ids import identity
-from lightcoco._store.orders import Reader, texts_in_file_order
+from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.guard import checked_output, refuse_overwrite
-from lightcoco._tools.reshape.output import (
-    SUFFIXES,
-    Members,
-    encoded,
-    member_texts,
-    tables_of,
-    write_dataset,
-)
+from lightcoco._tools.reshape.output import SUFFIXES, Writer, encoded, writing
 
 
 def subset(
@@ -50,7 +45,6 @@ def subset(
         raise LightCocoError("say what to keep: categories, image ids or a sample.")
     target, store = checked_output(output, SUFFIXES), open_store(path)
     refuse_overwrite(target, path, store)
-    bits = choice.record_flags(store)
     keep = np.ones(store.record_count, bool)
     annotations = kept_categories = None
     if categories is not None:
@@ -61,8 +55,11 @@ def subset(
     if image_ids is not None:
         keep &= _marked(store, choice.rows_of(store, image_ids))
     if sample is not None:
-        keep = _marked(store, choice.sampled(np.flatnonzero(keep & choice.candidates(store, bits)), sample, seed))
-    return _write(store, target, "subset", keep[_last_with_id(bits)], annotations, kept_categories)
+        keep = _marked(
+            store, choice.sampled(np.flatnonzero(keep & store.marks(choice.candidates(store))), sample, seed)
+        )
+    with writing() as writer:
+        return _write(writer, store, target, "subset", keep[_holders(store)], annotations, kept_categories)
 
 
 def split(path: PathLike, outputs: Mapping[Any, float], *, seed: int = 0) -> list[dict[str, Any]]:
@@ -81,13 +78,13 @@ def split(path: PathLike, outputs: Mapping[Any, float], *, seed: int = 0) -> lis
     store = open_store(path)
     for target in targets:
         refuse_overwrite(target, path, store)
-    bits = choice.record_flags(store)
-    rows = choice.shuffled(np.flatnonzero(choice.candidates(store, bits)), seed)
+    rows = choice.shuffled(np.flatnonzero(store.marks(choice.candidates(store))), seed)
     parts = np.zeros(store.record_count, np.int32)  # orphans stay in the first
     for part, dealt in enumerate(np.split(rows, np.rint(np.cumsum(fractions[:-1]) * len(rows)).astype(np.int64))):
         parts[dealt] = part
-    parts = parts[_last_with_id(bits)]
-    return [_write(store, target, "split", parts == part) for part, target in enumerate(targets)]
+    parts = parts[_holders(store)]
+    with writing() as writer:
+        return [_write(writer, store, target, "split", parts == part) for part, target in enumerate(targets)]
 
 
 def _marked(store: Store, rows: np.ndarray) -> np.ndarray:
@@ -96,10 +93,9 @@ def _marked(store: Store, rows: np.ndarray) -> np.ndarray:
     return marks
 
 
-def _last_with_id(bits: np.ndarray) -> np.ndarray:
+def _holders(store: Store) -> np.ndarray:
     """For each record, the one that holds its id's annotations. Images that repeat an id stay together."""
-    is_last = bits & flags.SUPERSEDED == 0
-    return np.flatnonzero(is_last)[np.cumsum(is_last) - is_last]
+    return np.concatenate([np.empty(0, np.int64), *(block.records.start + block.holders() for block in store.scan())])
 
 
 def _category_ids(store: Store, categories: Iterable[Any]) -> list[Any]:
@@ -124,7 +120,7 @@ def _of_categories(store: Store, ids: list[Any]) -> tuple[np.ndarray, np.ndarray
     annotations, records = [np.empty(0, bool)], [np.empty(0, bool)]
     for block in store.scan():
         columns = block.annotations
-        has_number = columns["flags"] & (flags.NO_CATEGORY | flags.HASHED_CATEGORY) == 0
+        has_number = ~traits.WITHOUT_INTEGER_CATEGORY(block)
         chosen = np.isin(columns["category_index"], listed) | (np.isin(columns["category_id"], numbers) & has_number)
         annotations.append(chosen)
         records.append(block.sums(chosen) > 0)
@@ -132,6 +128,7 @@ def _of_categories(store: Store, ids: list[Any]) -> tuple[np.ndarray, np.ndarray
 
 
 def _write(
+    writer: Writer,
     store: Store,
     target: Path,
     command: str,
@@ -141,16 +138,13 @@ def _write(
 ) -> dict[str, Any]:
     owned = [records[block.records.start + block.owners()] for block in store.scan()]
     keep = {
-        "images": records & (choice.record_flags(store) & flags.NO_IMAGE == 0),
+        "images": records & store.marks(Block.is_image),
         "annotations": np.concatenate([np.empty(0, bool), *owned]) & (True if annotations is None else annotations),
     }
-    readers: dict[str, Reader] = {"images": Block.image_texts, "annotations": Block.annotation_texts}
-    members: Members = {**member_texts(store)}
-    for table in tables_of(store):
-        members[table] = texts_in_file_order(store, table, readers[table], keep[table])
+    members = members_of(store, lambda table: texts_in_file_order(store, table, keep=keep[table]))
     if categories is not None:
         members["categories"] = encoded(categories)
-    write_dataset(target, members, store.contents.top_level, f"`lightcoco {command}` of {store.path}")
+    writer.dataset(target, members, store, f"`lightcoco {command}` of {store.path}")
     return {
         "path": str(target),
         **{table: int(marks.sum()) for table, marks in keep.items()},

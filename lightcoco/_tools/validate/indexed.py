@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Iterator, List, Tuple
+from typing import Iterator, Tuple
 
 import numpy as np
 
 from lightcoco._base.errors import shown
-from lightcoco._store import flags
+from lightcoco._base.findings import Tally
+from lightcoco._store import projects, traits
 from lightcoco._store.block import Block
-from lightcoco._store.findings import EXAMPLES, Selector, annotation_keys, examples
-from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.validate.tally import Tally, total
+from lightcoco._store.reader import Selector, Store, usable_categories
 
-Found = Tuple[str, int, List[str]]  # a kind, its count and its first examples
+Found = Tuple[str, Tally]  # a kind, and the records that have it
 
 _SLACK = 1  # pixels: tools round, and some count from 1
 
 
 def check_index(store: Store) -> Iterator[Found]:
-    if store.contents.top_level == "object":  # results have no ids, areas or other tables
+    if not store.is_results:  # results have no ids, areas or other tables
         yield from _tables(store)
         yield from _categories(store)
         yield from _for_evaluation(store)
@@ -28,51 +27,53 @@ def check_index(store: Store) -> Iterator[Found]:
 
 
 def _tables(store: Store) -> Iterator[Found]:
-    keys = {member.key for member in store.contents.members}
-    lacking = ["images"] if store.contents.images is None else []
+    keys = store.member_keys
+    lacking = ["images"] if "images" not in store.tables else []
     if not isinstance(store.member("categories"), list) and "category_id" in store.annotations.fields:
         lacking.append("categories")
     firsts = [f"{key} = {shown(store.member(key))}" if key in keys else f"{key} is absent" for key in lacking]
-    yield "missing-table", len(lacking), firsts
+    yield "missing-table", Tally(firsts)
     if not store.annotations.count:
-        yield "no-annotations", 1, ["annotations is empty" if "annotations" in keys else "annotations is absent"]
+        yield "no-annotations", Tally(["annotations is empty" if "annotations" in keys else "annotations is absent"])
 
 
 def _categories(store: Store) -> Iterator[Found]:
     categories, usable = store.categories, usable_categories(store.categories)
     named = {index for index in usable if "name" in categories[index]}
     bad = [index for index in range(len(categories)) if index not in named]
-    yield "bad-category", len(bad), [f"categories[{index}] = {shown(categories[index])}" for index in bad[:EXAMPLES]]
+    yield "bad-category", Tally(f"categories[{index}] = {shown(categories[index])}" for index in bad)
     strings = Tally()
     for index in usable:
         if isinstance(categories[index]["id"], str):
             strings.note("categories", index, categories[index], "id")
     if strings.count < len(usable):
-        yield ("mixed-id-types", *total([strings]))
+        yield "mixed-id-types", strings
 
 
 def _for_evaluation(store: Store) -> Iterator[Found]:
     def is_zero(block: Block) -> np.ndarray:
-        keys, present = annotation_keys(block)
+        keys, present = block.id_keys("annotations")
         return present & (keys == 0)
 
     def lacks_area(block: Block) -> np.ndarray:
-        return ~np.isfinite(block.annotations["area"]) & (block.annotations["flags"] & flags.NO_BOX == 0)
+        return ~np.isfinite(block.annotations["area"]) & ~traits.WITHOUT_BOX(block)
 
     if "segments_info" not in store.annotations.fields:  # panoptic files have ids on their segments instead
-        yield _found("missing-annotation-id", store, "id", _flagged(flags.NO_ID))
+        yield _found("missing-annotation-id", store, "id", traits.WITHOUT_ID)
     yield _found("annotation-id-zero", store, "id", is_zero)
     yield _found("missing-area", store, "area", lacks_area)
-    yield _found("ignored-annotation", store, "ignore", _flagged(flags.IGNORE))
+    yield _found("ignored-annotation", store, "ignore", traits.IGNORED)
 
 
 def _images(store: Store) -> Iterator[Found]:
     def images(kind: str, field: str, select: Selector) -> Found:
-        return _found(kind, store, field, lambda b: select(b) & (b.records["flags"] & flags.NO_IMAGE == 0), "images")
+        return _found(kind, store, field, lambda b: select(b) & b.is_image(), "images")
 
-    unnamed = flags.NO_FILE_NAME | flags.NO_COCO_URL  # LVIS names its files by coco_url
-    yield images("missing-image-id", "id", lambda block: block.records["flags"] & flags.NO_ID != 0)
-    yield images("missing-file-name", "file_name", lambda block: block.records["flags"] & unnamed == unnamed)
+    def is_unnamed(block: Block) -> np.ndarray:
+        return traits.IMAGE_WITHOUT_FILE_NAME(block) & projects.IMAGE_WITHOUT_COCO_URL(block)
+
+    yield images("missing-image-id", "id", traits.IMAGE_WITHOUT_ID)
+    yield images("missing-file-name", "file_name", is_unnamed)
     yield images("bad-image-size", "width", lambda block: block.records["width"] <= 0)
     yield images("bad-image-size", "height", lambda b: (b.records["width"] > 0) & (b.records["height"] <= 0))
 
@@ -82,9 +83,9 @@ def _annotations(store: Store) -> Iterator[Found]:
         return _found(kind, store, "bbox", lambda block: np.isfinite(_boxes(block)).all(axis=1) & select(block))
 
     if "category_id" in store.annotations.fields:
-        yield _found("missing-category", store, "category_id", _flagged(flags.NO_CATEGORY))
+        yield _found("missing-category", store, "category_id", traits.WITHOUT_CATEGORY)
     if "bbox" in store.annotations.fields:
-        yield _found("missing-box", store, "bbox", _flagged(flags.NO_BOX))
+        yield _found("missing-box", store, "bbox", traits.WITHOUT_BOX)
         yield boxes("box-negative", lambda block: _boxes(block)[:, 2:].min(axis=1) < 0)
         yield boxes("box-empty", lambda block: _boxes(block)[:, 2:].min(axis=1) == 0)
         yield boxes("box-outside-image", _outside)
@@ -99,16 +100,9 @@ def _outside(block: Block) -> np.ndarray:
     sizes = np.stack([block.records[name][owners] for name in ("width", "height")], axis=1).astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         beyond = (boxes[:, :2] < -_SLACK) | (boxes[:, :2] + boxes[:, 2:] > sizes + _SLACK)
-    has_image = block.records["flags"][owners] & flags.NO_IMAGE == 0
+    has_image = block.is_image()[owners]
     return beyond.any(axis=1) & (sizes > 0).all(axis=1) & has_image
 
 
-def _flagged(flag: int) -> Selector:
-    return lambda block: block.annotations["flags"] & flag
-
-
 def _found(kind: str, store: Store, field: str, select: Selector, table: str = "annotations") -> Found:
-    count, firsts = examples(store, table, field, select)
-    for block in store.blocks if count else ():  # reading the examples mapped their pages again
-        block.release()
-    return kind, count, firsts
+    return kind, store.tally(table, field, select)

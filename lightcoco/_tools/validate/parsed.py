@@ -6,12 +6,12 @@ from collections import defaultdict
 from math import isfinite
 from typing import Any, Iterator
 
-from lightcoco._store import flags
+from lightcoco._base.findings import Tally
+from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
 from lightcoco._tools.validate.encodings import run_lengths
 from lightcoco._tools.validate.indexed import Found
-from lightcoco._tools.validate.tally import Tally, total
 
 _NUMBERS = frozenset((int, float))
 _LENGTHS = 1000  # of rec, told apart
@@ -29,13 +29,12 @@ def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
     checks = _Checks(store, voc_size)
     for block in store.scan():
         checks.visit(block)
-    for kind, tally in checks.tallies.items():
-        yield (kind, *total([tally]))
+    yield from checks.tallies.items()
     usual = max(checks.by_length, key=lambda length: (length >= 0, checks.by_length[length].count), default=-1)
     uneven = [tally for length, tally in checks.by_length.items() if length != usual or length < 0]
-    yield ("rec-length", *total(uneven))
+    yield "rec-length", sum(uneven, Tally())
     if len(checks.by_id_type) > 1:
-        yield ("mixed-id-types", *total([min(checks.by_id_type.values(), key=lambda tally: tally.count)]))
+        yield "mixed-id-types", min(checks.by_id_type.values(), key=lambda tally: tally.count)
 
 
 class _Checks:
@@ -47,7 +46,7 @@ class _Checks:
         self._greatest_code = float("inf") if voc_size is None else voc_size
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
-        self._has_words = "rec" in store.annotations.fields and store.contents.top_level == "object"
+        self._has_words = "rec" in store.annotations.fields and not store.is_results
         self._keypoint_counts = {
             index: len(category["keypoints"])
             for index, category in enumerate(store.categories)
@@ -55,36 +54,34 @@ class _Checks:
         }
 
     def visit(self, block: Block) -> None:
-        columns = [block.annotations[name].tolist() for name in ("position", "flags", "category_index")]
-        facts = zip(*columns)
-        images = zip(*(block.records[name].tolist() for name in ("position", "flags", "height", "width")))
-        for row, (image_position, image_bits, *size) in enumerate(images):
-            if image_bits & flags.NO_IMAGE:
-                size = [-1, -1]
-            else:
-                self._image(image_position, block.image(row), image_bits)
-            for annotation, (position, bits, category) in zip(block.annotations_of(row), facts):
-                if bits & (flags.ODD_BOX | flags.EXACT) and not bits & flags.NO_BOX:
+        columns = [block.annotations[name] for name in ("position", "category_index")]
+        columns += [trait(block) for trait in (traits.MAYBE_ODD_BOX, traits.BAD_SEGMENTATION, projects.BAD_CURVE)]
+        facts = zip(*(column.tolist() for column in columns))
+        images = zip(*(block.records[name].tolist() for name in ("position", "height", "width")))
+        for row, (image_position, *size) in enumerate(images):
+            if block.has_image(row):
+                self._image(image_position, block.image(row))
+            for annotation, (position, category, odd_box, bad_shape, bad_curve) in zip(
+                block.annotations_of(row), facts
+            ):
+                if odd_box:
                     self._box(position, annotation)
-                if not bits & flags.NO_SEGMENTATION:
-                    self._segmentation(position, annotation, bits, size)
+                if annotation.get("segmentation"):
+                    self._segmentation(position, annotation, bad_shape, size)
                 if annotation.get("keypoints"):
                     self._keypoints(position, annotation, category)
-                if self._has_curves and (
-                    bits & flags.BAD_CURVE or (bits & flags.EXACT and not are_finite(annotation["bezier_pts"]))
-                ):
-                    curve = annotation.get("bezier_pts")
-                    self._note("bad-curve", position, annotation, "bezier_pts", _length(curve))
+                if self._has_curves and bad_curve:
+                    self._note("bad-curve", position, annotation, "bezier_pts", _length(annotation.get("bezier_pts")))
                 if self._has_words:
                     self._word(position, annotation)
 
     def _note(self, kind: str, position: int, annotation: Record, field: str, remark: str = "") -> None:
         self.tallies[kind].note("annotations", position, annotation, field, remark)
 
-    def _image(self, position: int, image: Record, bits: int) -> None:
-        if not bits & flags.NO_ID:
+    def _image(self, position: int, image: Record) -> None:
+        if not isinstance(image.get("id", []), (list, dict)):
             self.by_id_type[isinstance(image["id"], (int, float))].note("images", position, image, "id")
-        if not bits & flags.NO_FILE_NAME and "\\" in image["file_name"]:
+        if isinstance(image.get("file_name"), str) and "\\" in image["file_name"]:
             self.tallies["backslash-in-file-name"].note("images", position, image, "file_name")
 
     def _box(self, position: int, annotation: Record) -> None:
@@ -94,14 +91,14 @@ class _Checks:
         elif not are_finite(box):
             self._note("box-not-finite", position, annotation, "bbox")
 
-    def _segmentation(self, position: int, annotation: Record, bits: int, size: list[int]) -> None:
+    def _segmentation(self, position: int, annotation: Record, is_bad: bool, size: list[int]) -> None:
         shape = annotation["segmentation"]
-        if bits & flags.RLE and not bits & flags.BAD_SEGMENTATION:
+        if isinstance(shape, dict) and not is_bad:
             self._rle(position, annotation, size)
-        elif bits & flags.BAD_SEGMENTATION or not all(map(are_finite, shape)):
+        elif is_bad or not all(map(are_finite, shape)):
             self._note("bad-segmentation", position, annotation, "segmentation")
-        elif bits & flags.SOME_BAD_POLYGON:
-            kind = "odd-polygon" if any(len(polygon) % 2 for polygon in shape) else "short-polygon"
+        elif unusable := [len(polygon) for polygon in shape if len(polygon) % 2 or len(polygon) < 6]:
+            kind = "odd-polygon" if any(length % 2 for length in unusable) else "short-polygon"
             self._note(kind, position, annotation, "segmentation")
 
     def _rle(self, position: int, annotation: Record, image_size: list[int]) -> None:

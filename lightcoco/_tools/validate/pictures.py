@@ -11,12 +11,11 @@ from typing import Iterator
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
+from lightcoco._base.findings import Tally
 from lightcoco._base.paths import PathLike
-from lightcoco._store import flags
 from lightcoco._store.block import Record
 from lightcoco._store.reader import Store
 from lightcoco._tools.validate.indexed import Found
-from lightcoco._tools.validate.tally import Tally, total
 
 _ORIENTATION = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
@@ -43,15 +42,14 @@ def check_files(store: Store, root: PathLike) -> Iterator[Found]:
     with ThreadPoolExecutor(_THREADS) as threads, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow's, about large images and odd EXIF
         for block in store.scan():
-            rows = (block.records["flags"] & flags.NO_IMAGE == 0).nonzero()[0].tolist()
+            rows = block.is_image().nonzero()[0].tolist()
             for batch in (rows[low : low + _BATCH] for low in range(0, len(rows), _BATCH)):
                 images = list(map(block.image, batch))
                 for row, image, fault in zip(batch, images, threads.map(partial(_fault, root), images)):
                     if fault:
                         field = "file_name" if "file_name" in image else "coco_url"
                         tallies[fault[0]].note("images", int(block.records["position"][row]), image, field, fault[1])
-    for kind, tally in tallies.items():
-        yield (kind, *total([tally]))
+    yield from tallies.items()
 
 
 def _fault(root: PathLike, image: Record) -> tuple[str, str] | None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
+from lightcoco._base.findings import Finding, Tally
 from lightcoco._base.paths import PathLike
 from lightcoco._open import open_store
-from lightcoco._store.findings import EXAMPLES, find_hazards
-from lightcoco._store.manifest import Finding
+from lightcoco._store.hazards import find_hazards
 from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.indexed import check_index
 from lightcoco._tools.validate.kinds import ERRORS, WARNINGS
@@ -26,16 +27,16 @@ def validate(path: PathLike, *, images: PathLike | None = None, voc_size: int | 
     if images is not None:
         require_root(images)
     store = open_store(path)
-    findings = {finding.kind: finding for finding in find_hazards(store)}
     found = [*check_index(store), *check_records(store, guess_voc_size(store) if voc_size is None else voc_size)]
     if images is not None:
         found += check_files(store, images)
-    for kind, count, examples in found:
-        finding = findings.setdefault(kind, Finding(kind, 0, [], ERRORS.get(kind) or WARNINGS[kind]))
-        finding.count += count
-        finding.examples = [*finding.examples, *examples][:EXAMPLES]
-    errors = [_entry(each, "error") for each in findings.values() if each.count and each.kind not in WARNINGS]
-    warnings = [_entry(each, "warning") for each in findings.values() if each.count and each.kind in WARNINGS]
+    tallies: dict[str, Tally] = defaultdict(Tally)
+    for kind, tally in found:
+        tallies[kind] += tally
+    findings = find_hazards(store)
+    findings += [tally.finding(kind, ERRORS.get(kind) or WARNINGS[kind]) for kind, tally in tallies.items()]
+    errors = [_entry(each, "error") for each in findings if each.count and each.kind not in WARNINGS]
+    warnings = [_entry(each, "warning") for each in findings if each.count and each.kind in WARNINGS]
     return {"store": str(store.path), "errors": len(errors), "warnings": len(warnings), "findings": errors + warnings}
 
 

@@ -82,8 +82,8 @@ def _check(target: Sequence[str] | int, interval: float, csv: PathLike | None, p
     if not os.path.exists("/proc/self/smaps_rollup"):
         raise LightCocoError("watch reads /proc/PID/smaps_rollup, which needs Linux 4.14 or later.")
     if plot is not None:
+        from lightcoco._base.outputs import checked_output
         from lightcoco._tools.inspect.figures import SUFFIXES
-        from lightcoco._tools.reshape.guard import checked_output
 
         require("matplotlib", "plot")
         checked_output(plot, SUFFIXES)

@@ -1,0 +1,75 @@
+"""Hidden folders for unfinished work, which the next run clears if their process was killed."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import socket
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Iterator
+
+import psutil
+import xxhash
+
+from lightcoco._base.locks import heartbeat
+
+SCRATCH = re.compile(r"\.staging-(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{32}")
+_ABANDONED_SECONDS = 600
+
+
+@contextmanager
+def scratch_in(parent: Path) -> Iterator[Path]:
+    """A private folder, from which files can be renamed into `parent`."""
+    clear_abandoned(parent)
+    folder = _new_name(parent)
+    folder.mkdir()
+    try:
+        with heartbeat(folder):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def clear_abandoned(parent: Path) -> bool:
+    """Remove the scratch folders of dead processes, and tell whether any other is left."""
+    alive = False
+    with suppress(OSError):
+        for match in filter(None, map(SCRATCH.fullmatch, os.listdir(parent))):
+            with suppress(OSError):
+                folder = parent / match.group()
+                if _is_abandoned(match["machine"], int(match["pid"]), folder.stat().st_mtime):
+                    # Renamed first: were its owner alive after all, it fails, and cannot publish a part.
+                    shutil.rmtree(folder.rename(_new_name(parent)), ignore_errors=True)
+                else:
+                    alive = True
+    return alive
+
+
+def _is_abandoned(machine: str, pid: int, last_beat: float) -> bool:
+    silent = time.time() - last_beat > _ABANDONED_SECONDS
+    if machine != _machine():
+        return silent
+    try:
+        process = psutil.Process(pid)
+        # A suspended owner is silent but alive. One that started after the last beat only reuses the number.
+        return process.status() == psutil.STATUS_ZOMBIE or (silent and process.create_time() > last_beat)
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.AccessDenied:
+        return silent
+
+
+def _new_name(parent: Path) -> Path:
+    return parent / f".staging-{_machine()}-{os.getpid()}-{uuid.uuid4().hex}"
+
+
+def _machine() -> str:
+    """Equal for processes that see the same process ids. Containers may share a host name without that."""
+    parts = [socket.gethostname(), str(os.getuid())]  # /proc may hide another user's processes
+    with suppress(OSError):
+        parts += [os.readlink("/proc/self/ns/pid"), Path("/proc/sys/kernel/random/boot_id").read_text()]
+    return xxhash.xxh32_hexdigest(repr(parts).encode())

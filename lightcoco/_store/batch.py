@@ -1,0 +1,61 @@
+"""Mapping a store's Arrow files, and reading a record batch's columns."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Dict
+
+import numpy as np
+import pyarrow as pa
+
+from lightcoco._base import files
+from lightcoco._store import compression
+from lightcoco._store.columns import to_numpy
+from lightcoco._store.manifest import File, damaged
+
+# What stands under a null, and so in place of a column that is null throughout.
+_FILL: dict[str, Any] = {"area": np.float32("nan"), "bbox": np.full(4, np.nan, np.float32)}
+DAMAGE = (ValueError, LookupError, TypeError, OSError, pa.ArrowException, compression.Error)
+
+
+class MappedFile:
+    """A file of a store. It is mapped at once, so that it outlives its generation's removal."""
+
+    def __init__(self, folder: Path, file: File) -> None:
+        self.path = folder / file.name
+        try:
+            self.mapping = files.map_file(self.path)
+        except OSError as error:
+            raise damaged(self.path, "the file is missing" if isinstance(error, FileNotFoundError) else error) from None
+        if self.mapping.size != file.size:
+            raise damaged(self.path, f"the file has {self.mapping.size:,} bytes in place of {file.size:,}")
+
+    def batch(self, index: int, rows: int) -> pa.RecordBatch:
+        try:
+            batch = pa.ipc.open_file(self.mapping).get_batch(index)
+            batch.validate()
+        except DAMAGE as error:
+            raise damaged(self.path, error) from None
+        if batch.num_rows != rows:
+            raise damaged(self.path, f"batch {index} has {batch.num_rows:,} rows in place of {rows:,}")
+        return batch
+
+
+class Columns(Dict[str, np.ndarray]):
+    """The columns of one batch by name, as numpy views made on first use. Null integers read -1, floats NaN."""
+
+    def __init__(self, file: MappedFile, index: int, start: int, count: int) -> None:
+        self.file, self.index, self.start, self.count = file, index, start, count
+
+    def arrow(self) -> pa.RecordBatch:
+        return self.file.batch(self.index, self.count)
+
+    def __missing__(self, name: str) -> np.ndarray:
+        column = self.arrow().column(name)
+        if pa.types.is_null(column.type):
+            fill = _FILL.get(name, np.int8(-1))
+            values = np.broadcast_to(fill, (self.count, *fill.shape))
+        else:
+            values = to_numpy(column)
+        self[name] = values
+        return values

@@ -1,0 +1,52 @@
+"""What the index knows about a record's content, by name, so that readers need not know how it is kept."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lightcoco._store import flags
+
+if TYPE_CHECKING:
+    from lightcoco._store.block import Block
+
+
+class Trait(NamedTuple):
+    """Something about one field. Called with a block, it tells which rows of its table have it."""
+
+    table: str
+    field: str
+    any_of: int
+    none_of: int = 0
+
+    def __call__(self, block: Block) -> np.ndarray:
+        bits = block.table(self.table)["flags"]
+        return (bits & self.any_of != 0) & (bits & self.none_of == 0)
+
+
+IMAGE_WITHOUT_ID = Trait("images", "id", flags.NO_ID, flags.NO_IMAGE)
+IMAGE_WITHOUT_SIZE = Trait("images", "width", flags.NO_SIZE)
+IMAGE_WITHOUT_FILE_NAME = Trait("images", "file_name", flags.NO_FILE_NAME)
+IMAGE_ID_NOT_A_NUMBER = Trait("images", "id", flags.HASHED_ID, flags.NO_IMAGE)  # or not a whole one
+REPEATED_IMAGE = Trait("images", "id", flags.SUPERSEDED)  # a later image has its id
+
+WITHOUT_ID = Trait("annotations", "id", flags.NO_ID)
+WITHOUT_IMAGE_ID = Trait("annotations", "image_id", flags.NO_IMAGE_ID)
+WITHOUT_CATEGORY = Trait("annotations", "category_id", flags.NO_CATEGORY)
+WITHOUT_INTEGER_CATEGORY = Trait("annotations", "category_id", flags.NO_CATEGORY | flags.HASHED_CATEGORY)
+WITHOUT_LISTED_CATEGORY = Trait("annotations", "category_id", flags.UNKNOWN_CATEGORY)
+UNLISTED_CATEGORY = WITHOUT_LISTED_CATEGORY._replace(none_of=flags.NO_CATEGORY)  # it does have a category_id
+IGNORED = Trait("annotations", "ignore", flags.IGNORE)
+WITHOUT_BOX = Trait("annotations", "bbox", flags.NO_BOX)
+EMPTY_BOX = Trait("annotations", "bbox", flags.EMPTY_BOX)
+ODD_BOX = Trait("annotations", "bbox", flags.ODD_BOX, flags.NO_BOX)  # present, but not four numbers
+MAYBE_ODD_BOX = Trait("annotations", "bbox", flags.ODD_BOX | flags.EXACT, flags.NO_BOX)  # odd, or perhaps infinite
+WITH_RLE = Trait("annotations", "segmentation", flags.RLE)
+WITHOUT_SEGMENTATION = Trait("annotations", "segmentation", flags.NO_SEGMENTATION)
+BAD_SEGMENTATION = Trait("annotations", "segmentation", flags.BAD_SEGMENTATION)
+BAD_POLYGON_LIST = BAD_SEGMENTATION._replace(none_of=flags.RLE)
+SOME_BAD_POLYGON = Trait("annotations", "segmentation", flags.SOME_BAD_POLYGON)
+NO_USABLE_POLYGON = Trait("annotations", "segmentation", flags.NO_USABLE_POLYGON)
+NOT_PLAIN_POLYGONS = Trait("annotations", "segmentation", flags.NOT_PLAIN_POLYGONS | flags.BAD_SEGMENTATION)
+BAD_KEYPOINTS = Trait("annotations", "keypoints", flags.BAD_KEYPOINTS)
