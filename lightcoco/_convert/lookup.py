@@ -32,9 +32,9 @@ def places(source: Source) -> list[Path]:
     if origin is None or _is_made_from(origin, source):
         return [beside, cached]
     # A store that nobody named, and whose source is gone, goes to whichever source has its name now.
-    owner = _source_beside(beside, origin)
-    is_taken = owner is not None or (_is_named(beside, origin) and not open_if_current(source, beside))
-    return [cached] if is_taken else [beside, cached]
+    if _source_beside(beside, origin) is None and not _is_named(beside, origin):
+        return [beside, cached]
+    return [beside, cached] if source.path.exists() and open_if_current(source, beside) else [cached]
 
 
 def own_store(source: Source) -> Path | None:

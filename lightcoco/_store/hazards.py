@@ -94,7 +94,8 @@ def _key_shares(store: Store) -> Iterator[np.ndarray]:
 
 
 def _repeated_annotations(store: Store) -> Iterator[Finding]:
-    surplus, repeated = 0, set()
+    surplus = 0
+    repeated: set[int] = set()
     for keys in repeated_annotation_keys(store):
         surplus += len(keys)
         repeated.update(np.unique(keys)[:EXAMPLES].tolist() if len(keys) else ())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from lightcoco._store.block import Block
 
 
-class Trait(NamedTuple):
+@dataclass(frozen=True)
+class Trait:
     """Something about one field. Called with a block, it tells which rows of its table have it."""
 
     table: str
@@ -36,7 +38,7 @@ WITHOUT_IMAGE_ID = Trait("annotations", "image_id", flags.NO_IMAGE_ID)
 WITHOUT_CATEGORY = Trait("annotations", "category_id", flags.NO_CATEGORY)
 WITHOUT_INTEGER_CATEGORY = Trait("annotations", "category_id", flags.NO_CATEGORY | flags.HASHED_CATEGORY)
 WITHOUT_LISTED_CATEGORY = Trait("annotations", "category_id", flags.UNKNOWN_CATEGORY)
-UNLISTED_CATEGORY = WITHOUT_LISTED_CATEGORY._replace(none_of=flags.NO_CATEGORY)  # it does have a category_id
+UNLISTED_CATEGORY = replace(WITHOUT_LISTED_CATEGORY, none_of=flags.NO_CATEGORY)  # it does have a category_id
 IGNORED = Trait("annotations", "ignore", flags.IGNORE)
 WITHOUT_BOX = Trait("annotations", "bbox", flags.NO_BOX)
 EMPTY_BOX = Trait("annotations", "bbox", flags.EMPTY_BOX)
@@ -45,7 +47,7 @@ MAYBE_ODD_BOX = Trait("annotations", "bbox", flags.ODD_BOX | flags.EXACT, flags.
 WITH_RLE = Trait("annotations", "segmentation", flags.RLE)
 WITHOUT_SEGMENTATION = Trait("annotations", "segmentation", flags.NO_SEGMENTATION)
 BAD_SEGMENTATION = Trait("annotations", "segmentation", flags.BAD_SEGMENTATION)
-BAD_POLYGON_LIST = BAD_SEGMENTATION._replace(none_of=flags.RLE)
+BAD_POLYGON_LIST = replace(BAD_SEGMENTATION, none_of=flags.RLE)
 SOME_BAD_POLYGON = Trait("annotations", "segmentation", flags.SOME_BAD_POLYGON)
 NO_USABLE_POLYGON = Trait("annotations", "segmentation", flags.NO_USABLE_POLYGON)
 NOT_PLAIN_POLYGONS = Trait("annotations", "segmentation", flags.NOT_PLAIN_POLYGONS | flags.BAD_SEGMENTATION)
