@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import sys
+import types
 from collections import Counter
 from pathlib import Path
 from typing import Any, Callable, Iterable, TypeVar, overload
@@ -16,9 +17,10 @@ from lightcoco._base.paths import PathLike
 from lightcoco._share import frameworks, meeting
 from lightcoco._share.build import child, draws, kept, outcome
 from lightcoco._share.build.outcome import RESULT, Outcome
-from lightcoco._share.call import Call, Options, set_attributes
+from lightcoco._share.call import Call, Options
 from lightcoco._share.fingerprint import Fingerprint, is_importable
 from lightcoco._share.job import job_name
+from lightcoco._share.owner import is_made_by_init, set_attributes
 from lightcoco._share.result import reader
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -66,10 +68,18 @@ def _is_being_defined(kind: type) -> bool:
 def wrap(function: Any, options: Options) -> Any:
     @functools.wraps(function, updated=() if isinstance(function, type) else functools.WRAPPER_UPDATES)
     def shared(*arguments: Any, **named: Any) -> Any:
-        call = Call(function, arguments, named, options)
-        return _run_here(call) if child.is_building() else _run_shared(call)
+        if not is_made_by_init(function):
+            return _run(Call(function, arguments, named, options))
+        # The object is made here and not unpickled, since its own way of pickling may leave attributes out.
+        made = object.__new__(function)
+        _run(Call(types.MethodType(function.__init__, made), arguments, named, options))
+        return made
 
     return shared
+
+
+def _run(call: Call) -> Any:
+    return _run_here(call) if child.is_building() else _run_shared(call)
 
 
 def _run_here(call: Call) -> Any:
@@ -104,14 +114,16 @@ def _meet(call: Call) -> tuple[Path, Outcome]:
     except Exception as error:
         return Path(), Outcome(reason=f"its arguments cannot be compared between ranks ({error})")
     options = call.options
-    identity = Fingerprint([call.digest, call.code, os.getcwd(), options.unasked, options.effects is None]).digest
+    identity = Fingerprint([call.digest, call.code, os.getcwd(), options.unasked, not options.effects]).digest
     _calls[identity] += 1
     try:
         folder = meeting.join(Fingerprint([job_name(), identity, _calls[identity]]).digest)
         with meeting.turn(folder, f"build {call.name}"):
             return folder, outcome.read(folder) or _produce(call, folder)
     except OSError as error:
-        return Path(), Outcome(reason=f"the cache directory cannot be used ({error}); set LIGHTCOCO_CACHE")
+        return Path(), Outcome(
+            reason=f"it cannot be built apart ({error}); LIGHTCOCO_CACHE must allow writing and locks"
+        )
 
 
 def _produce(call: Call, folder: Path) -> Outcome:
@@ -122,7 +134,10 @@ def _produce(call: Call, folder: Path) -> Outcome:
         if result.reason or result.error:
             (folder / RESULT).unlink(missing_ok=True)
         elif call.options.cache:
-            kept.keep(call, folder, result)
+            try:
+                kept.keep(call, folder, result)
+            except OSError as error:
+                logger.warning("lightcoco: the result of %s cannot be kept for later jobs: %s", call.name, error)
     for remark in result.remarks:
         what = "draw" if "random" in remark else "answer"
         logger.warning("lightcoco: %s runs once, but %s: all ranks get this one %s", call.name, remark, what)

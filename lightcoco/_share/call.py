@@ -5,11 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 import types
+from functools import partial
 from typing import Any, Callable, NamedTuple, Protocol, Sequence
 
 from lightcoco._base.paths import PathLike
 from lightcoco._share.containers import graph
+from lightcoco._share.containers.keeper import Keeper
 from lightcoco._share.fingerprint import Fingerprint, closure_of, is_importable, module_of
+from lightcoco._share.owner import attributes_held_elsewhere, attributes_of, is_owner
 
 
 class Effects(Protocol):
@@ -32,11 +35,14 @@ class Options(NamedTuple):
 
 class Call:
     def __init__(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any], options: Options) -> None:
-        if inspect.ismethod(function):
+        is_bound = inspect.ismethod(function)
+        if is_bound:
             function, arguments = function.__func__, (function.__self__, *arguments)
         self.function, self.arguments, self.named, self.options = function, arguments, named, options
         self.name = f"{module_of(function)}.{getattr(function, '__qualname__', type(function).__qualname__)}"
-        self.owner = arguments[0] if arguments and _is_method(function, arguments[0]) else None
+        self.owner = arguments[0] if arguments and is_owner(arguments[0], function, is_bound) else None
+        if self.owner is not None and function.__name__ == "__init__":
+            self.name = f"{module_of(type(self.owner))}.{type(self.owner).__qualname__}"
 
     def run(self) -> Any:
         return self.function(*self.arguments, **self.named)
@@ -45,13 +51,16 @@ class Call:
         """Work out `digest`, `code` and `given`. Raises if something does not pickle."""
         function, is_plain = self.function, inspect.isfunction(self.function)
         self.code = Fingerprint(function.__code__ if is_plain else None).digest
+        self._held_elsewhere = set() if self.owner is None else attributes_held_elsewhere(self.owner)
         self._inputs = self._fingerprint_inputs()
         self._attributes = {} if self.owner is None else self._fingerprint_attributes()
         self.given = [*self._inputs.objects, *(part for each in self._attributes.values() for part in each.objects)]
         attributes = [(name, each.digest) for name, each in self._attributes.items()]
         constants = _constants_named_by(function) if is_plain and self.options.unasked else None
         code = self.code if self.name.endswith("<lambda>") else None  # a lambda has nothing else to be known by
-        self.digest = Fingerprint([self.name, code, self._inputs.digest, attributes, constants]).digest
+        self.digest = Fingerprint(
+            [self.name, getattr(function, "__qualname__", None), code, self._inputs.digest, attributes, constants]
+        ).digest
 
     def _fingerprint_inputs(self) -> Fingerprint:
         function = self.function
@@ -62,28 +71,50 @@ class Call:
     def _fingerprint_attributes(self) -> dict[str, Fingerprint]:
         return {name: Fingerprint(value, (self.owner,)) for name, value in attributes_of(self.owner).items()}
 
-    def has_changed_inputs(self) -> bool:
-        return not _still_has(self._inputs.digest, self._fingerprint_inputs)
+    def changed_input(self) -> str | None:
+        """What the builder has changed that the ranks have their own of, and would not see changed."""
+        if not _still_has(self._inputs.digest, self._fingerprint_inputs):
+            return "an argument, or a variable of its closure"
+        names = sorted(self._held_elsewhere.intersection(self._edited_attributes()))
+        return f"self.{names[0]}, which something else refers to as well" if names else None
+
+    def _edited_attributes(self) -> list[str]:
+        return [
+            name
+            for name, was in self._attributes.items()
+            if not _still_has(was.digest, partial(Fingerprint, was.value, (self.owner,)))
+        ]
+
+    def borrowed_records(self) -> int:
+        """How many records of mapped arguments are in use. Any that the result holds would come back as copies."""
+        keepers = {id(each): each for each in self.given if type(each) is Keeper}.values()
+        for keeper in keepers:
+            keeper.sweep()
+        return sum(len(keeper.held) for keeper in keepers)
 
     def links(self) -> dict[int, Any]:
         """The objects that each rank has already, by id. An attribute of `self` that was edited is not among them."""
-        changed: set[int] = set()
-        for each in self._attributes.values():
-            value = each.objects[1:2]
-            if value and not _still_has(each.digest, lambda: Fingerprint(each.value, (self.owner,))):  # noqa: B023
-                changed.update(id(part) for part in graph.mutable_among(each.objects[1:]))
-        changed.difference_update(map(id, self._inputs.objects))
-        return {
-            id(each): ("given", place)
-            for place, each in enumerate(self.given)
-            if id(each) not in changed and not (graph.is_value(each) and (not callable(each) or is_importable(each)))
-        }
+        edited = [part for name in self._edited_attributes() for part in self._attributes[name].objects[1:]]
+        gone = set(map(id, graph.mutable_among(edited))).difference(map(id, self._inputs.objects))
+        links: dict[int, Any] = {}
+        for module in self.modules() if self.options.unasked else ():  # only then are they known to be unchanged
+            places = [(name, each) for name, each in vars(module).items() if type(each) in (list, dict, set, object)]
+            home = module.__name__.replace("__mp_main__", "__main__")
+            links.update({id(each): ("global", (home, name)) for name, each in places if not name.startswith("__")})
+        for place, each in enumerate(self.given):
+            if id(each) not in gone and not _needs_no_link(each):
+                links[id(each)] = ("given", place)
+        return links
 
     def modules(self) -> list[types.ModuleType]:
         """The builder's own: where it is written, and where the class of `self` is."""
         homes = [inspect.unwrap(self.function), getattr(self.function, "func", None), self.owner]
         names = {getattr(each, "__module__", None) for each in homes}
         return [sys.modules[name] for name in names if name in sys.modules]
+
+
+def _needs_no_link(value: Any) -> bool:
+    return graph.is_value(value) and (not callable(value) or is_importable(value))
 
 
 def _still_has(digest: str, fingerprint: Callable[[], Fingerprint]) -> bool:
@@ -93,37 +124,6 @@ def _still_has(digest: str, fingerprint: Callable[[], Fingerprint]) -> bool:
         return False
 
 
-def _is_method(function: Any, first: Any) -> bool:
-    if not inspect.isfunction(function) or not graph.mutable_among([first]):
-        return False
-    original = inspect.unwrap(function)
-    members = (vars(kind).get(function.__name__) for kind in type(first).__mro__)
-    is_member = any(inspect.isfunction(each) and inspect.unwrap(each) is original for each in members)
-    return is_member or next(iter(inspect.signature(function).parameters), None) == "self"
-
-
 def _constants_named_by(function: Any) -> list[tuple[str, Any]]:
     names, scope = function.__code__.co_names, function.__globals__
     return [(name, scope[name]) for name in names if type(scope.get(name)) in (bool, int, float, str)]
-
-
-def _slots_of(owner: Any) -> dict[str, Any]:
-    members = (each for kind in type(owner).__mro__ if "__slots__" in vars(kind) for each in vars(kind).items())
-    return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
-
-
-def attributes_of(owner: Any) -> dict[str, Any]:
-    slots = {name: getattr(owner, name) for name in _slots_of(owner) if hasattr(owner, name)}
-    return {**getattr(owner, "__dict__", {}), **slots}
-
-
-def set_attributes(owner: Any, attributes: Sequence[tuple[str, Any]]) -> None:
-    slots = _slots_of(owner)
-    for name in filter(lambda name: hasattr(owner, name), slots):
-        slots[name].__delete__(owner)
-    getattr(owner, "__dict__", {}).clear()
-    for name, value in attributes:
-        if name in slots:
-            slots[name].__set__(owner, value)
-        else:
-            vars(owner)[name] = value

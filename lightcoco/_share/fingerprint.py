@@ -13,8 +13,7 @@ import xxhash
 
 from lightcoco._share.containers import codec, graph
 from lightcoco._share.containers.keeper import Keeper
-
-_SIMPLE = {type(None), bool, int, float, str, bytes}
+from lightcoco._share.result.reader import ResultFile
 
 
 def module_of(named: Any) -> str:
@@ -51,7 +50,7 @@ class Fingerprint(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _SIMPLE or (kind is tuple and graph.is_value(value)):
+        if kind in graph.SIMPLE or (kind is tuple and graph.is_value(value)):
             return None
         if id(value) in self._places:
             return self._places[id(value)]
@@ -75,12 +74,14 @@ def _described(value: Any) -> Any:
         return [value.__func__, value.__self__]
     if isinstance(value, type):
         members = () if is_importable(value) else vars(value).items()
-        own = [(name, each) for name, each in members if type(each) in (*_SIMPLE, tuple, list, types.FunctionType)]
-        return [module_of(value), value.__qualname__, [each for each in own if not each[0].startswith("__s")]]
+        own = [(name, each) for name, each in members if type(each) in (*graph.SIMPLE, tuple, list, types.FunctionType)]
+        return [module_of(value), value.__qualname__, [each for each in own if each[0] != "__slotnames__"]]
     if isinstance(value, types.ModuleType):
         return ["module", value.__name__]
     if kind in (set, frozenset) and set(map(type, value)) <= {str}:
         return [kind.__name__, sorted(value)]
+    if kind is ResultFile:  # a kept result has another path in each job
+        return ["result", value.contents.stamp]
     if kind is Keeper:  # reading changes what it holds
         return [value.source, sorted(value.changes().items())]
     return None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import fcntl
+import glob
 import logging
 import multiprocessing.util
 import os
@@ -16,10 +17,12 @@ import time
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from lightcoco._share.privacy import private_folder
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_TIDY = "tidy the cache directory"
 _POLL_SECONDS = 0.01
 _ANNOUNCE_SECONDS = 2.0
 _REMIND_SECONDS = 60.0
@@ -29,11 +32,18 @@ _lives: dict[tuple[int, Path], Path] = {}
 
 
 def join(key: str) -> Path:
-    node = private_folder("jobs", socket.gethostname())
-    with turn(node, "tidy the cache directory"):
+    host, boot = socket.gethostname(), _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else "boot"
+    node = private_folder("jobs", f"{host}@{boot}")
+    folder = node / key
+    if (os.getpid(), node) not in _lives:
+        # Only these are sure to see the same locks: this host before a reboot, and its other containers.
+        for each in {*node.parent.glob(f"{glob.escape(host)}@*"), *node.parent.glob(f"*@{boot}")}:
+            with turn(each, _TIDY):
+                _remove_abandoned(each)
+    with turn(node, _TIDY):
         life = _life(node)
-        _remove_abandoned(node)
-        folder = node / key
+        if folder.exists():
+            _remove_abandoned(node, [folder])
         folder.mkdir(mode=0o700, exist_ok=True)
         (folder / life.name).touch()
     return folder
@@ -42,21 +52,28 @@ def join(key: str) -> Path:
 @contextmanager
 def turn(folder: Path, purpose: str) -> Iterator[None]:
     """Unlike a lock that only saves work, this one is never given up on: the kernel frees it if its holder dies."""
-    with open(folder / "turn", "a+") as file:
-        started = time.monotonic()
-        announce = started + _ANNOUNCE_SECONDS
-        while not _try_lock(file.fileno()):
+    path, announce = folder / "turn", time.monotonic() + _ANNOUNCE_SECONDS
+    while True:
+        with open(path, "a+") as file:
+            if _try_lock(file.fileno()) and _is_still_at(file.fileno(), path):
+                try:
+                    file.truncate(0)
+                    print(os.getpid(), end="", file=file, flush=True)
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)  # which frees the turn even if a fork has inherited the lock
+                return
             if time.monotonic() > announce:
                 announce += _REMIND_SECONDS
-                holder = (folder / "turn").read_text()
-                logger.warning("lightcoco: process %d is waiting for process %s to %s", os.getpid(), holder, purpose)
-            time.sleep(_POLL_SECONDS)
-        try:
-            file.truncate(0)
-            print(os.getpid(), end="", file=file, flush=True)
-            yield
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing alone would leave it with a child that was forked meanwhile
+                file.seek(0)
+                logger.warning("lightcoco: process %d waits for process %s to %s", os.getpid(), file.read(), purpose)
+        time.sleep(_POLL_SECONDS)
+
+
+def _is_still_at(descriptor: int, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    return False
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -82,12 +99,12 @@ def _life(node: Path) -> Path:
 def _leave(key: tuple[int, Path]) -> None:
     pid, node = key
     if pid == os.getpid() and key in _lives:
-        with suppress(OSError), turn(node, "tidy the cache directory"):
+        with suppress(OSError), turn(node, _TIDY):
             _lives.pop(key).unlink()
             _remove_abandoned(node)
 
 
-def _remove_abandoned(node: Path) -> None:
+def _remove_abandoned(node: Path, folders: Iterable[Path] = ()) -> None:
     alive = set()
     for life in node.glob("*.life"):
         with open(life, "a") as file:
@@ -95,6 +112,6 @@ def _remove_abandoned(node: Path) -> None:
                 life.unlink()
             else:
                 alive.add(life.name)
-    for folder in filter(Path.is_dir, node.iterdir()):
+    for folder in folders or filter(Path.is_dir, node.iterdir()):
         if alive.isdisjoint(os.listdir(folder)):
             shutil.rmtree(folder, ignore_errors=True)

@@ -12,12 +12,13 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._share.build import draws, inputs, outcome, tripwires
 from lightcoco._share.build.outcome import RESULT, Outcome
-from lightcoco._share.call import Call, attributes_of
+from lightcoco._share.call import Call
+from lightcoco._share.owner import attributes_of
 from lightcoco._share.result.writer import Unshareable, Writer
 
 _PR_SET_PDEATHSIG = 1
@@ -36,6 +37,8 @@ def build(call: Call, folder: Path) -> Outcome:
         try:
             _become_child(parent, states)
             _Build(call, folder).run(states)
+        except BaseException:
+            traceback.print_exc()
         finally:
             os._exit(1)
     try:
@@ -76,6 +79,7 @@ def _become_child(parent: int, states: dict[str, bytes]) -> None:
         os._exit(1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the rank's handler may save a checkpoint
     gc.freeze()  # collecting would copy the rank's pages, and finalise its garbage a second time
+    gc.set_threshold(max(gc.get_threshold()[0], 50_000))  # loading makes few cycles, and looking for them is slow
     draws.restore("random", states["random"])
     if "torch" in states:
         sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
@@ -85,6 +89,7 @@ class _Build:
     def __init__(self, call: Call, folder: Path) -> None:
         self.call, self.folder = call, folder
         self.remarks: dict[str, None] = {}
+        self.is_watching = True
 
     def end(self, result: Outcome) -> NoReturn:
         """At once, since an exception could be caught by the builder."""
@@ -96,47 +101,55 @@ class _Build:
         self.end(Outcome(reason=reason))
 
     def notice(self, what: str) -> None:
-        if self.call.options.unasked:
+        if self.call.options.unasked and self.is_watching:
             self.step_aside(what)
         self.remarks[what] = None
 
     def run(self, states: dict[str, bytes]) -> NoReturn:
         call, options = self.call, self.call.options
-        tripwires.on_collective(self.step_aside)
-        tripwires.on_rank(self.notice)
-        tripwires.on_entropy(self.notice)
         modules = call.modules() if options.unasked else []
-        module_globals = tripwires.globals_of(modules)
+        module_globals, borrowed = tripwires.globals_of(modules), call.borrowed_records()
         with open(self.folder / RESULT, "wb", buffering=1 << 20) as file:
-            try:
-                before = options.effects and options.effects.before()
-                watch = inputs.Watch(self.folder, options.depends_on) if options.cache else None
-                value, writer = call.run(), Writer(file)
-                if inspect.isgenerator(value):
-                    value = writer.stream(value, call.links())
-                captured = options.effects and options.effects.after(before)
-            except Unshareable as error:
-                self.step_aside(f"its result cannot be shared ({error})")
-            except BaseException as error:
-                self.fail(error)
+            writer = Writer(file)
+            watch = inputs.Watch(self.folder, options.depends_on) if options.cache else None
+            result = self.call_builder(writer)
             gc.disable()
             if drawn := draws.since(states):
                 self.notice("it draws random numbers")
+            remarks, self.is_watching = tuple(self.remarks), False
             if name := tripwires.changed_global(module_globals, modules):
                 self.step_aside(f"it changes the global {name}")
-            if call.has_changed_inputs():
-                self.step_aside("it changes an argument, or a variable of its closure")
+            if name := call.changed_input():
+                self.step_aside(f"it changes {name}")
+            if call.borrowed_records() > borrowed:
+                self.step_aside("its result holds records of an argument that is mapped already")
             try:
                 if watch:
                     watch.finish(call.code)
-                attributes = None if call.owner is None else _Attributes(attributes_of(call.owner).items())
-                writer.finish((value, attributes, captured), call.links())
-                file.flush()
+                writer.finish(result, call.links())
             except OSError as error:
                 self.step_aside(f"its result cannot be written to {self.folder} ({error}); set LIGHTCOCO_CACHE")
             except Exception as error:
                 self.step_aside(f"its result cannot be pickled ({error})")
-        self.end(Outcome(draws=drawn, remarks=tuple(self.remarks)))
+        self.end(Outcome(draws=drawn, remarks=remarks))
+
+    def call_builder(self, writer: Writer) -> tuple[Any, Any, Any]:
+        """What it returns, the attributes of `self`, and its captured side effects."""
+        call, effects = self.call, self.call.options.effects
+        try:
+            before = effects and effects.before()
+            tripwires.on_collective(self.step_aside)
+            tripwires.on_rank(self.notice)
+            tripwires.on_entropy(self.notice)
+            value = call.run()
+            if inspect.isgenerator(value):
+                value = writer.stream(value, call.links())
+            attributes = None if call.owner is None else _Attributes(attributes_of(call.owner).items())
+            return value, attributes, effects and effects.after(before)
+        except Unshareable as error:
+            self.step_aside(f"its result cannot be pickled ({error})")
+        except BaseException as error:
+            self.fail(error)
 
     def fail(self, error: BaseException) -> NoReturn:
         if "forked subprocess" in str(error):

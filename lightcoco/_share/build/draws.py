@@ -27,6 +27,12 @@ def restore(name: str, pickled: bytes) -> None:
 
 def since(before: dict[str, bytes]) -> dict[str, tuple[bytes, bytes]]:
     after = states()
+    if "torch" in after and "torch" not in before:  # the builder imported it
+        torch = sys.modules["torch"]
+        before = {
+            **before,
+            "torch": pickle.dumps(torch.Generator().manual_seed(torch.initial_seed()).get_state().numpy()),
+        }
     return {name: (state, after[name]) for name, state in before.items() if after[name] != state}
 
 

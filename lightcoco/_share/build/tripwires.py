@@ -35,7 +35,7 @@ def _is_builders_own() -> bool:
     """False inside a logger, which asks for the rank only to label its lines, and the like."""
     frame: FrameType | None = sys._getframe(1)
     while frame and (module := frame.f_globals.get("__name__", "")) != "lightcoco._share.build.child":
-        if not _BYSTANDERS.isdisjoint(module.split(".")) or (frame.f_code.co_name == "copy" and module == "os"):
+        if not _BYSTANDERS.isdisjoint(module.split(".")):
             return False
         frame = frame.f_back
     return True
@@ -59,8 +59,7 @@ def on_rank(notice: Notice) -> None:
             notice("it asks for its rank")
 
     def looked_up(environment: Any, key: Any) -> None:
-        # Listing the whole environment goes through here too, by way of `items` or `copy`.
-        if key in _RANK_VARIABLES and sys._getframe(2).f_code.co_name not in ("__iter__", "copy"):
+        if key in _RANK_VARIABLES:
             asked()
 
     _precede(type(os.environ), "__getitem__", looked_up)
@@ -76,6 +75,7 @@ def on_entropy(notice: Notice) -> None:
         if _is_builders_own():
             notice("it draws random numbers")
 
+    _precede(os, "urandom", drew)
     _precede(random, "_urandom", drew)  # numpy's unseeded generators, and SystemRandom
     _precede(random.Random, "seed", lambda self, a=None, *_, **__: drew() if a is None else None)
 

@@ -10,6 +10,8 @@ from typing import Any, Callable, Hashable, Iterable
 
 import numpy as np
 
+from lightcoco._share.containers import graph
+
 PROTOCOL = 5
 Link = Hashable  # the number of another record, or (kind, number)
 Resolve = Callable[[Any], Any]
@@ -18,9 +20,18 @@ Resolve = Callable[[Any], Any]
 def reduce_array(array: np.ndarray) -> Any:
     """Several times quicker than numpy's own way, and a view of the loaded array refers to that very array."""
     dtype, flags = array.dtype, array.flags
-    if dtype.kind not in "biufc" or not dtype.isnative or dtype.metadata or flags.fnc or not array.size:
+    is_number = dtype.char in "dlf?bBhHiILqQe" and (dtype.isbuiltin or (dtype.isnative and not dtype.metadata))
+    if is_number and flags.c_contiguous and array.size:
+        return np.ndarray, (array.shape, dtype.char, pickle.PickleBuffer(array))  # type: ignore[arg-type]
+    if dtype.hasobject or not dtype.itemsize:
         return array.__reduce__()
-    return np.ndarray, (array.shape, dtype.char, bytearray(array.data) if flags.writeable else array.tobytes())
+    order: Any = "F" if flags.fnc else "C"
+    data = array.tobytes(order)
+    return np.ndarray, (array.shape, dtype, bytearray(data) if flags.writeable else data, 0, None, order)
+
+
+def _reduce_scalar(scalar: Any) -> Any:
+    return type(scalar), (scalar.item(),)
 
 
 def address(array: np.ndarray) -> int:
@@ -61,25 +72,27 @@ def reduce_tensor(tensor: Any, as_array: Callable[[Any], np.ndarray | None] = ar
     return tensor.__reduce_ex__(PROTOCOL) if array is None else (tensor_of, (array, str(tensor.dtype)))
 
 
+_SCALARS: dict[type, Any] = dict.fromkeys([np.float64, np.float32, np.int64, np.int32], _reduce_scalar)
+
+
 def reducers() -> dict[type, Any]:
-    table = {**copyreg.dispatch_table, np.ndarray: reduce_array}
+    table = {**copyreg.dispatch_table, np.ndarray: reduce_array, **_SCALARS}
     if hasattr(sys.modules.get("torch"), "Tensor"):
         table[sys.modules["torch"].Tensor] = reduce_tensor
     return table
 
 
-def dump_each(items: Iterable[Any]) -> list[bytes]:
+def dump_each(items: Iterable[Any], table: dict[type, Any] | None = None) -> list[bytes]:
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream, PROTOCOL)
-    pickler.dispatch_table = reducers()
-    pickles = []
+    pickler.dispatch_table = table or reducers()
+    ends = [0]
     for item in items:
         pickler.dump(item)
         pickler.clear_memo()
-        pickles.append(stream.getvalue())
-        stream.seek(0)
-        stream.truncate()
-    return pickles
+        ends.append(stream.tell())
+    data = stream.getvalue()
+    return [data[start:end] for start, end in zip(ends, ends[1:])]
 
 
 def dump_linked(item: Any, link: Callable[[Any], Link | None], table: dict[type, Any] | None = None) -> bytes:
@@ -103,3 +116,21 @@ def load_linked(data: Any, resolve: Resolve) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(data))
     unpickler.persistent_load = resolve  # type: ignore[method-assign]
     return unpickler.load()
+
+
+def hidden_state(parts: list[Any]) -> list[Any]:
+    """The attributes of objects that pickle in a way of their own, which may leave an edit out."""
+    custom = [part for part in parts if type(part) not in graph.PLAIN and _pickles_its_own_way(type(part))]
+    return [(name, _summary(value)) for part in custom for name, value in getattr(part, "__dict__", {}).items()]
+
+
+def _pickles_its_own_way(kind: type) -> bool:
+    methods = ("__getstate__", "__reduce__", "__reduce_ex__")
+    return any(getattr(kind, name, None) is not getattr(object, name, None) for name in methods)
+
+
+def _summary(value: Any) -> Any:
+    try:
+        return dump_each([value])
+    except Exception:
+        return type(value)

@@ -8,8 +8,9 @@ from typing import Any, Iterator
 
 from lightcoco._share.containers import codec
 from lightcoco._share.containers.graph import Opaque
-from lightcoco._share.containers.keeper import Keeper, Source
+from lightcoco._share.containers.keeper import Keeper
 from lightcoco._share.containers.slots import MASK, SHIFT, Slots
+from lightcoco._share.containers.source import Source
 
 
 class _Snapshot:

@@ -16,14 +16,17 @@ from typing import Any, Container, Sequence
 
 import numpy as np
 
+SIMPLE = {type(None), bool, int, float, str, bytes}
 # Things that no edit can reach, or that pickle names and does not copy. Subclasses join as they are met.
-VALUES: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
+VALUES: set[type] = {*SIMPLE, complex, range}
 _VALUE_BASES = (
     *(type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, logging.Logger, re.Pattern),
     *(np.dtype, np.number, np.bool_, np.character, np.datetime64, np.ufunc),
     *(pathlib.PurePath, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta),
 )
+ANY_DEPTH = 16  # stands for a depth that is not known
 BUILTIN = {list, dict, tuple}
+PLAIN = {*BUILTIN, set, bytearray, np.ndarray}  # their pickles leave nothing out
 _MUTABLE: set[type] = set(BUILTIN)
 
 
@@ -77,14 +80,31 @@ def references(objects: list[Any]) -> list[int]:
 ONE_OWNER = references([[]])[0] + 1
 
 
-def are_private(items: list[Any]) -> bool:
-    """A quick test that each part of these items has one owner. If it fails, `private_parts` has the last word."""
-    level = below(items)
-    while level:
-        if max(map(sys.getrefcount, level)) > ONE_OWNER or not _are_sole_tensors(level):
-            return False
+def are_private(items: list[Any], depth: int) -> bool:
+    """A quick test that the parts of these items are plain and have one owner. `private_parts` has the last word.
+
+    It looks `depth` levels down. Most numbers lie below the last mutable level, and passing over them takes time.
+    """
+    level = items
+    for _ in range(depth):
+        if not level or not set(map(type, level)) <= PLAIN:
+            return not level
         level = below(level)
-    return _are_sole_tensors(items)
+        if max(map(sys.getrefcount, level), default=0) > ONE_OWNER:
+            return False
+    kinds = set(map(type, level))
+    bases = {type(each.base) for each in level if type(each) is np.ndarray} if np.ndarray in kinds else set()
+    return depth < ANY_DEPTH and kinds <= PLAIN and bases <= {bytearray, bytes}
+
+
+def depth_of(item: Any) -> int:
+    """How many levels of mutable parts lie below the item."""
+    level = mutable_among([item])
+    for depth in range(ANY_DEPTH):
+        level = list({id(each): each for each in below(level)}.values())
+        if not level:
+            return depth
+    return ANY_DEPTH
 
 
 def private_parts(box: list[Any], owners: int, apart: Container[int] = ()) -> list[Any] | None:

@@ -7,42 +7,21 @@ any depth, it is let go: forgotten if it is unchanged, else kept as a pickle.
 from __future__ import annotations
 
 import os
-import pickle
 import threading
 from typing import Any
 
 import numpy as np
 
 from lightcoco._share.containers import codec, graph
+from lightcoco._share.containers.source import Source
 
-_SWEEP_RECORDS = 32
-_SWEEP_BYTES = 1 << 19
-_EXACTLY_PICKLED = {*graph.BUILTIN, set, bytearray, np.ndarray}
+# Few enough that the records are still in the processor's cache, and do not set off the garbage collector.
+_SWEEP_BYTES = 1 << 16
+_BYTES_A_READ = 512  # what a read counts for, besides its pickle
+_BATCH = _SWEEP_BYTES // _BYTES_A_READ
 
 LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
-
-
-class Source:
-    """Numbered records, each read afresh. This one asks a sequence; a result's file is the other kind."""
-
-    first_linked = 2**63  # records from this number on may link to other objects
-
-    def __init__(self, items: Any) -> None:
-        self.items = items
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Source:
-        return self
-
-    def __getitem__(self, number: int) -> Any:
-        return self.items[number]
-
-    def pickled(self, number: int) -> Any:
-        return codec.dump_each([self[number]])[0]
-
-    def size(self, number: int) -> int:
-        """About how many bytes the record's pickle has, if that is known at no cost."""
-        return 0
 
 
 class Keeper(graph.Opaque):
@@ -52,40 +31,40 @@ class Keeper(graph.Opaque):
         self.edits: dict[int, bytes] = {}
         self.held: dict[int, Any] = {}
         self._numbers: dict[int, int] = {}  # of held records, by id
-        self._links: dict[int, list[Any]] = {}  # of held records
-        self._young: list[int] = []
-        self._young_bytes = self._reads = self._survivors = 0
+        self._links: dict[int, list[Any]] = {}  # of the held records that are not plain reads
+        self._young: dict[int, bytes] = {}  # the records of the last few reads, and their pickles
+        self._young_bytes = self._sweeps_to_go = 0
 
     def __getitem__(self, number: int) -> Any:
         with LOCK:
-            self._reads += 1
-            if self._reads > _SWEEP_RECORDS or self._young_bytes > _SWEEP_BYTES:
+            if self._young_bytes > _SWEEP_BYTES:
                 self._sweep_some()
-            return self._hold(number)
+            self._young_bytes += _BYTES_A_READ
+            return self.held[number] if number in self.held else self._hold(number)
 
     def number_of(self, item: object) -> int | None:
         return self._numbers.get(id(item))
 
     def resolve(self, link: Any) -> Any:
-        return self._hold(link) if type(link) is int else self.outside[link]
+        if type(link) is not int:
+            return self.outside[link]
+        return self.held[link] if link in self.held else self._hold(link)
 
     def _hold(self, number: int) -> Any:
-        if number in self.held:
-            return self.held[number]
-        source = self.source
-        if number >= source.first_linked:
-            item, links = self._load_linked(self.edits.get(number) or source.pickled(number))
-            self._links[number] = list(links.values())
+        if number < self.source.first_linked and number not in self.edits:
+            item, data = self.source.read(number)
         else:
-            item = pickle.loads(self.edits[number]) if number in self.edits else source[number]
-        if type(item) in graph.VALUES:
-            self._links.pop(number, None)
-            return item
-        self.held[number] = item
-        self._numbers[id(item)] = number
-        self._young.append(number)
-        self._young_bytes += source.size(number)
+            data = self._stored(number)
+            item, links = self._load_linked(data)
+            if type(item) not in graph.VALUES:
+                self._links[number] = list(links.values())
+        if type(item) not in graph.VALUES:
+            self.held[number], self._numbers[id(item)], self._young[number] = item, number, data
+            self._young_bytes += len(data)
         return item
+
+    def _stored(self, number: int) -> bytes:
+        return self.edits.get(number) or self.source.pickled(number)
 
     def _load_linked(self, data: Any) -> tuple[Any, dict[int, Any]]:
         links = {}
@@ -99,36 +78,35 @@ class Keeper(graph.Opaque):
 
     def _sweep_some(self) -> None:
         """Look at the records of the last few reads, and now and then at all, so that a read's share stays constant."""
-        self._survivors -= self._reads
-        if self._survivors < 0:
+        self._sweeps_to_go -= 1
+        if self._sweeps_to_go < 0:
             self.sweep()
         else:
-            self._release(self._young)
+            self._release(list(self._young))
 
     def sweep(self) -> None:
         with LOCK:
             self._release(list(self.held))
-            self._survivors = len(self.held)
+            self._sweeps_to_go = len(self.held) // _BATCH
             self.held, self._numbers = dict(self.held), dict(self._numbers)  # a dict never shrinks
 
     def _release(self, numbers: list[int]) -> None:
-        self._young, self._young_bytes, self._reads = [], 0, 0
-        first_linked = self.source.first_linked
+        young, self._young, self._young_bytes = self._young, {}, 0
+        plain = [each for each in numbers if each not in self._links]
         # A record goes before those that it links to, which were loaded before it.
-        for number in [each for each in reversed(numbers) if each >= first_linked]:
+        for number in [each for each in reversed(numbers) if each in self._links]:
             self._release_one(number)
-        plain = [each for each in numbers if each < first_linked]
-        for start in range(0, len(plain), 2 * _SWEEP_RECORDS):
-            for number in self._release_unchanged(plain[start : start + 2 * _SWEEP_RECORDS]):
+        for start in range(0, len(plain), _BATCH):
+            for number in self._release_unchanged(plain[start : start + _BATCH], young):
                 self._release_one(number)
 
-    def _release_unchanged(self, numbers: list[int]) -> list[int]:
+    def _release_unchanged(self, numbers: list[int], young: dict[int, bytes]) -> list[int]:
         """The usual case, for many records at once. Returns those that need a closer look."""
         held = self.held
         counts = graph.references([held[number] for number in numbers])
         numbers = [number for number, count in zip(numbers, counts) if count == graph.ONE_OWNER]
         items = [held[number] for number in numbers]
-        if not graph.are_private(items):
+        if not graph.are_private(items, self.source.depth):
             return numbers
         try:
             pickles = codec.dump_each(items)
@@ -136,7 +114,7 @@ class Keeper(graph.Opaque):
             return numbers
         others = []
         for number, data in zip(numbers, pickles):
-            if data == (self.edits.get(number) or self.source.pickled(number)):
+            if data == (young.get(number) or self._stored(number)):
                 del self._numbers[id(held.pop(number))]
             else:
                 others.append(number)
@@ -152,11 +130,17 @@ class Keeper(graph.Opaque):
         except Exception:  # an edit has put in something that does not pickle
             return
         if not self._is_unchanged(number, data):
-            if not all(type(part) in _EXACTLY_PICKLED and _owns_memory(part) for part in parts):
+            if not all(type(part) in graph.PLAIN and _owns_memory(part) for part in parts):
                 return
             self.edits[number] = data
-        del self._numbers[id(self.held.pop(number))]
+        elif (hidden := codec.hidden_state(parts)) and hidden != self._hidden_state_at_first(number):
+            return
+        self._numbers.pop(id(self.held.pop(number)), None)
         self._links.pop(number, None)
+
+    def _hidden_state_at_first(self, number: int) -> list[Any]:
+        box = [self._load_linked(self.source.pickled(number))[0]]
+        return codec.hidden_state(graph.private_parts(box, 0, self._links_of(number)) or [])
 
     def _links_of(self, number: int) -> dict[int, Any]:
         """By the ids of their targets. A target that an edit took out of the record may have been let go since."""
@@ -168,7 +152,7 @@ class Keeper(graph.Opaque):
         return codec.dump_linked(item, lambda part: links.get(id(part))) if links else codec.dump_each([item])[0]
 
     def _is_unchanged(self, number: int, data: bytes) -> bool:
-        stored = self.edits.get(number) or self.source.pickled(number)
+        stored = self._stored(number)
         # Loading may merge equal strings or reorder a set, so an untouched record can pickle otherwise than it did.
         return data == stored or data == self._dump(*self._load_linked(stored))
 

@@ -3,44 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import OrderedDict, defaultdict
 from collections.abc import ItemsView, KeysView, Mapping, MutableMapping, ValuesView
 from reprlib import recursive_repr
 from typing import Any, Iterator, Sequence
 
-import numpy as np
-import xxhash
-
 from lightcoco._share.containers.disguise import disguise
 from lightcoco._share.containers.graph import Opaque
+from lightcoco._share.containers.keys import index_of, stable_hash
 from lightcoco._share.containers.sequences import SharedList
 from lightcoco._share.containers.slots import Slots, as_array
-
-
-def stable_hash(key: Any) -> int:
-    """As `hash`, but the same in every process for the keys that `is_stable` accepts."""
-    if isinstance(key, str):
-        key = str.encode(key, "utf-8", "surrogatepass")
-    if isinstance(key, bytes):
-        return xxhash.xxh3_64_intdigest(key) >> 1
-    if isinstance(key, tuple):
-        return hash(tuple(map(stable_hash, key)))
-    return 0 if key is None else hash(key)
-
-
-def is_stable(key: Any) -> bool:
-    if type(key) is tuple:
-        return all(map(is_stable, key))
-    return key is None or (
-        (type(key) in (int, str, bytes, bool, float) or isinstance(key, (np.integer, np.str_))) and key == key
-    )
-
-
-def index_of(keys: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The keys' hashes in order, and the position of the key that has each."""
-    hashes = np.fromiter(map(hash if set(map(type, keys)) == {int} else stable_hash, keys), np.int64, len(keys))
-    order = np.argsort(hashes, kind="stable")
-    return hashes[order], order
 
 
 class _Keys(KeysView):
@@ -217,43 +188,3 @@ class SharedDict(Opaque, MutableMapping):
     @recursive_repr("{...}")
     def __repr__(self) -> str:
         return repr(dict(self.items()))
-
-
-class SharedDefaultDict(SharedDict):
-    __class__ = disguise(defaultdict)
-
-    def __init__(self, default_factory: Any = None, *pairs: Any, **named: Any) -> None:
-        super().__init__(*pairs, **named)
-        self.default_factory = default_factory
-
-    def _missing(self, key: Any) -> Any:
-        if self.default_factory is None:
-            raise KeyError(key)
-        return self._added.setdefault(key, self.default_factory())
-
-    def __repr__(self) -> str:
-        return f"defaultdict({self.default_factory!r}, {super().__repr__()})"
-
-
-class SharedOrderedDict(SharedDict):
-    __class__ = disguise(OrderedDict)
-
-    def move_to_end(self, key: Any, last: bool = True) -> None:
-        value = self.pop(key)
-        others = [] if last else list(self.items())
-        if others:
-            self.clear()
-        self.update([(key, value), *others])
-
-    def popitem(self, last: bool = True) -> tuple[Any, Any]:
-        if last or not self:
-            return super().popitem()
-        key = next(iter(self))
-        return key, self.pop(key)
-
-    def __eq__(self, other: Any) -> Any:
-        is_equal = super().__eq__(other)
-        return is_equal and list(self) == list(other) if isinstance(other, OrderedDict) else is_equal
-
-    def __repr__(self) -> str:
-        return repr(OrderedDict(self.items()))

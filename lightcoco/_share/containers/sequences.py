@@ -16,8 +16,9 @@ import numpy as np
 from lightcoco._share.containers.disguise import disguise
 from lightcoco._share.containers.fresh import FreshList
 from lightcoco._share.containers.graph import Opaque
-from lightcoco._share.containers.keeper import Keeper, Source
+from lightcoco._share.containers.keeper import Keeper
 from lightcoco._share.containers.slots import MASK, SHIFT, Slots, as_numpy
+from lightcoco._share.containers.source import Source
 
 SHORT = 256  # a slice of up to this many items is a real list
 

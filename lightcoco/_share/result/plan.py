@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections import OrderedDict, defaultdict
-from itertools import compress, islice
+from itertools import islice
 from typing import Any, Iterable
 
 import numpy as np
 
 from lightcoco._share.containers import codec, graph
-from lightcoco._share.containers.mappings import is_stable
+from lightcoco._share.containers.keys import is_stable
 
 LARGE_BYTES = 1 << 18  # of heap. Less, such as a list of class names, is better left a real list
 _FEW, _MANY = 32, 1000
@@ -59,6 +59,7 @@ class Plan:
         self.containers: dict[int, Any] = {}
         self.shared: set[int] = set()  # ids of the records that others may link to
         self.given = given
+        self.depth = 0
         self._met: dict[int, Any] = {}  # outside the records
         self._met_inside: set[int] = set()
         self._storages: dict[int, np.ndarray] = {}
@@ -70,7 +71,7 @@ class Plan:
             entered = []
             for each in level:
                 if id(each) in self._met or id(each) in self.given:
-                    if isinstance(each, np.ndarray):  # perhaps the base of several views
+                    if isinstance(each, np.ndarray) and not each.dtype.hasobject:  # perhaps the base of several views
                         self.shared.add(id(each))
                     continue
                 self._met[id(each)] = each
@@ -103,20 +104,41 @@ class Plan:
         function, arguments = codec.reduce_view(array, self._storages[storage.data_ptr()])
         return function(*arguments)
 
-    def note_items(self, items: list[Any]) -> None:
-        """Items that something else refers to as well are records that others may link to."""
-        ids = map(id, compress(items, [count > graph.ONE_OWNER for count in graph.references(items)]))
-        self.shared.update(ids)
+    def reduce_tensor(self, tensor: Any) -> Any:
+        return codec.reduce_tensor(tensor, self.array_of)
+
+    def claim(self, items: list[Any]) -> list[Any]:
+        """Those of a container's items that are new records: the same list, if all are. Call it before `explore`."""
+        counts = graph.references(items)
+        if max(counts) <= graph.ONE_OWNER:
+            return items
+        new: list[Any] = []
+        shared = self.shared
+        if shared.issuperset(map(id, items)):
+            return new
+        for item, count in zip(items, counts):
+            if count > graph.ONE_OWNER and type(item) not in graph.SIMPLE:
+                key = id(item)
+                is_known = key in shared or key in self.given or key in self.containers
+                shared.add(key)
+                if is_known or (type(item) is np.ndarray and is_large_array(item)):
+                    continue
+            new.append(item)
+        return items if len(new) == len(items) else new
 
     def explore(self, items: list[Any]) -> list[int]:
         """Walk these records. Returns the ids of the parts that may turn out to lie outside them."""
         suspects: list[int] = []
-        level = self._below(graph.mutable_among(items))
+        level, depth = self._below(graph.mutable_among(items)), 0
         while level:
+            depth += 1
+            if self.shared.issuperset(map(id, level)):
+                return [*suspects, id(level[0])]
             counts = graph.references(level)
             if max(counts) > graph.ONE_OWNER:
                 level = [each for each, n in zip(level, counts) if n <= graph.ONE_OWNER or self._enters(each, suspects)]
             level = self._below(level)
+        self.depth = min(max(self.depth, depth), graph.ANY_DEPTH)
         return suspects
 
     def _enters(self, part: Any, suspects: list[int]) -> bool:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import pickle
+import sys
 from collections import OrderedDict, defaultdict
 from pathlib import Path
 from typing import Any, Sequence
@@ -11,12 +14,15 @@ import numpy as np
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._share.containers import codec
-from lightcoco._share.containers.keeper import LOCK, Keeper, Source
-from lightcoco._share.containers.mappings import SharedDefaultDict, SharedDict, SharedOrderedDict
+from lightcoco._share.containers.keeper import LOCK, Keeper
+from lightcoco._share.containers.mappings import SharedDict
 from lightcoco._share.containers.sequences import SharedList, SharedTuple
 from lightcoco._share.containers.slots import INTEGERS, Slots
+from lightcoco._share.containers.source import Source
+from lightcoco._share.containers.variants import SharedDefaultDict, SharedOrderedDict
 from lightcoco._share.result import pages
-from lightcoco._share.result.writer import FOOTER, Column, Contents
+from lightcoco._share.result.layout import FOOTER, Column, Contents
+from lightcoco._share.result.spawning import Arrays
 
 _STAND_INS: dict[type, Any] = {
     list: SharedList,
@@ -27,24 +33,35 @@ _STAND_INS: dict[type, Any] = {
 }
 
 
+# Reading soon sets off a full collection in a forked worker, which would copy every page that it has inherited.
+os.register_at_fork(after_in_child=gc.freeze)
+
+
+def _gone(path: Path) -> LightCocoError:
+    return LightCocoError(
+        f"{path} is gone: what lightcoco.share returns pickles as a path, which lasts for one job on one node. "
+        "To save the data or send it elsewhere, pickle list(it) or dict(it)"
+    )
+
+
 class ResultFile(Source):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stamp: str | None = None) -> None:
         self.path = path
         try:
             self._bytes = pages.map_privately(path)
         except FileNotFoundError:
-            raise LightCocoError(
-                f"{path} is gone: what lightcoco.share returns pickles as a path, which lasts for one job on one node. "
-                "To save the data or send it elsewhere, pickle list(it) or dict(it)"
-            ) from None
+            raise _gone(path) from None
         (size,) = FOOTER.unpack(self._bytes[-FOOTER.size :])
         self.contents: Contents = pickle.loads(self._bytes[-FOOTER.size - size :])
+        if stamp not in (None, self.contents.stamp):
+            raise _gone(path)
         self._offsets = self.blob(-1).cast("q")
+        self.depth = self.contents.depth
         if self.contents.first_linked is not None:
             self.first_linked = self.contents.first_linked
 
     def __reduce__(self) -> Any:
-        return ResultFile, (self.path,)
+        return ResultFile, (self.path, self.contents.stamp)
 
     def __getitem__(self, number: int) -> Any:
         return pickle.loads(self._bytes[self._offsets[number] : self._offsets[number + 1]])
@@ -52,8 +69,9 @@ class ResultFile(Source):
     def pickled(self, number: int) -> Any:
         return self._bytes[self._offsets[number] : self._offsets[number + 1]].tobytes()
 
-    def size(self, number: int) -> int:
-        return self._offsets[number + 1] - self._offsets[number]
+    def read(self, number: int) -> tuple[Any, bytes]:
+        data = self._bytes[self._offsets[number] : self._offsets[number + 1]].tobytes()
+        return pickle.loads(data), data
 
     def blob(self, number: int) -> memoryview:
         start, size = self.contents.blobs[number]
@@ -68,6 +86,11 @@ class Span:
 
     def numbers(self) -> memoryview:
         return self.file.blob(self.blob).cast("q")
+
+
+class _Globals:
+    def __getitem__(self, place: tuple[str, str]) -> Any:
+        return getattr(sys.modules[place[0]], place[1])
 
 
 def load(path: Path, given: Sequence[Any]) -> Any:
@@ -85,13 +108,15 @@ def load(path: Path, given: Sequence[Any]) -> Any:
         made.fill(SharedList.of(slots(index[0])), SharedList.of(slots(values)), slots(index[1]), slots(index[2]))
         return made
 
-    def array(blob: int, shape: Any, dtype: np.dtype, order: Any, writeable: bool) -> np.ndarray:
-        made = np.ndarray(shape, dtype, file.blob(blob), order=order)
-        made.flags.writeable = writeable
-        return made
+    arrays = Arrays(file) if contents.arrays else None
 
-    targets = {
+    def array(blob: int, shape: Any, dtype: np.dtype, order: str, writeable: bool) -> np.ndarray:
+        assert arrays is not None
+        return arrays.array(contents.blobs[blob][0], shape, dtype, writeable, order=order)
+
+    targets: dict[str, Any] = {
         "given": given,
+        "global": _Globals(),
         "container": [container(*each) for each in contents.containers],
         "array": [array(*each) for each in contents.arrays],
     }
