@@ -43,7 +43,8 @@ def run(settings: dict[str, Any], limit: int) -> dict[str, Any]:
     print(f"{settings['contender']}, ranks: {settings['ranks']}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as name:
         folder, peak, started = Path(name), 0, time.perf_counter()
-        command = [sys.executable, str(ROOT / "benchmarks/ranks.py"), json.dumps({**settings, "folder": name})]
+        script = ROOT / "benchmarks" / settings.get("script", "ranks.py")
+        command = [sys.executable, str(script), json.dumps({**settings, "folder": name})]
         with subprocess.Popen(command) as job:
             try:
                 while True:

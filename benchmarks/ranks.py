@@ -45,10 +45,10 @@ def opener(settings: dict[str, Any]) -> Callable[[], Any]:
     if name == "pycocotools":
         return lambda: baselines.Queried(baselines.COCO(path))
     load = baselines.record_loader(settings["format"], settings["text_loader"])
-    return (lambda: _shared(load, path)) if name == "shared list" else lambda: baselines.packed(load(path))
+    return (lambda: in_shared_memory(load, path)) if name == "shared list" else lambda: baselines.packed(load(path))
 
 
-def _shared(load: Callable[[str], list[Any]], path: str) -> baselines.PackedList:
+def in_shared_memory(load: Callable[[str], list[Any]], path: str) -> baselines.PackedList:
     """Rank 0 builds the list; the others wait for a handle to its shared memory."""
     handles: list[Any] = [None] * dist.get_world_size()
     if dist.get_rank() == 0:
@@ -65,7 +65,7 @@ def count(records: list[Any]) -> tuple[int, int]:
     return len(records), sum(len(record["annotations"]) for record in records)
 
 
-def run_rank(rank: int, settings: dict[str, Any]) -> None:
+def run_rank(rank: int, settings: dict[str, Any], opener: Callable[..., Callable[[], Any]] = opener) -> None:
     folder = Path(settings["folder"])
     torch.set_num_threads(1)
     os.register_at_fork(after_in_child=gc.freeze)  # lightcoco does this itself, so every contender gets it
