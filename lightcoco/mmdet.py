@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from copy import deepcopy
 from typing import Any, Sequence
 
-import numpy as np
 from mmdet import datasets
+from mmdet.datasets import api_wrappers
 from mmdet.registry import DATASETS
 from mmengine.fileio import load
 
-from lightcoco._base.errors import RecordError, shown
+from lightcoco._base.errors import RecordError, printable
 from lightcoco._base.lazy import cached_property
 from lightcoco._coco.api import COCO
+from lightcoco._coco.data_list import DataList, parse_odd_records, refuse_repeated_ids
 from lightcoco._coco.image_filter import ImageFilter
 from lightcoco._coco.index import Index
-from lightcoco._coco.keys import id_keys
-from lightcoco._coco.readonly import ReadOnlyDict
-from lightcoco._coco.views import ImagesByCategory, LazyList
-from lightcoco._store import traits
+from lightcoco._coco.plain import plain_json
+from lightcoco._coco.views import Images, ImagesByCategory
 from lightcoco._store.block import Record
-from lightcoco._store.orders import as_array
 
 __all__ = ["CocoDataset"]
+
+_logger = logging.getLogger("lightcoco")
+_DataList = DataList  # the name that older pickles have
+
+# A class with its own version of one of these expects a real list, which it may edit.
+_LOADING = ("full_init", "load_data_list", "load_proposals", "filter_data")
+# Those of a class that is mixed in after this one would not be reached.
+_READING = ("get_data_info", "get_subset", "_get_unserialized_subset")
 
 
 @DATASETS.register_module(name="LightCocoDataset")
@@ -31,14 +38,20 @@ class CocoDataset(datasets.CocoDataset):
     """mmdet's CocoDataset, which parses an image's annotations when it is asked for them.
 
     `ann_file` is a store, or an annotation file, which is converted on first use and again when it has changed.
+    A subclass that loads or filters in its own way gets mmdet's own loading, and a warning that says why.
     """
 
-    data_list: Any
+    ann_file: Any
+    data_list: Any = ()  # a subset of a serialised dataset has none
     proposal_file: Any
     _proposals: dict[str, Any] | None = None
 
     def load_data_list(self) -> Sequence[Record]:
+        if reasons := self._customisations():
+            return self._load_as_mmdet(f"it has its own {', '.join(reasons)}")
         coco = COCO(self.ann_file)
+        if not isinstance(coco.imgs, Images):
+            return self._load_as_mmdet("its image ids are rewritten on loading")
         self._index: Index = coco.imgs._index
         if "categories" not in coco.dataset:
             raise RecordError(f'{self.ann_file}: there is no "categories" list, so there are no classes. Add one.')
@@ -46,15 +59,41 @@ class CocoDataset(datasets.CocoDataset):
         self.cat2label = {category: label for label, category in enumerate(self.cat_ids)}
         self.serialize_data = False  # it would build the list, to share what the store already shares
         if not self._index.ids_are_unique and self.ANN_ID_UNIQUE:
-            self._refuse_repeated_ids()
-        self._parse_odd_records()
-        return _DataList(self, None, None)
+            refuse_repeated_ids(self)
+        parse_odd_records(self)
+        return DataList(self, None, None)
+
+    def _customisations(self) -> list[str]:
+        """What the lazy list would ignore."""
+        order = type(self).__mro__
+        found = [] if self.COCOAPI is api_wrappers.COCO else ["COCOAPI"]
+        for place, cls in enumerate(order):
+            if cls not in CocoDataset.__mro__:
+                names = _LOADING + _READING if place > order.index(CocoDataset) else _LOADING
+                found += [f"{cls.__name__}.{name}" for name in names if name in vars(cls)]
+        return found
+
+    def _load_as_mmdet(self, reason: str) -> list[Record]:
+        named = self.ann_file
+        _logger.warning(
+            "lightcoco: %s loads %s into memory, as mmdet does, since %s.",
+            type(self).__name__,
+            printable(named),
+            reason,
+        )
+        try:
+            with plain_json(named) as self.ann_file:
+                return super().load_data_list()
+        finally:
+            self.ann_file = named
 
     @cached_property
     def cat_img_map(self) -> ImagesByCategory:
         return ImagesByCategory(self._index)
 
     def load_proposals(self) -> None:
+        if not isinstance(self.data_list, DataList):
+            return super().load_proposals()
         self.proposal_file = os.path.join(self.data_root or "", self.proposal_file)
         self._proposals = load(self.proposal_file, backend_args=self.backend_args)
         if len(self._proposals) != len(self.data_list):
@@ -64,15 +103,25 @@ class CocoDataset(datasets.CocoDataset):
             )
 
     def filter_data(self) -> Sequence[Record]:
-        if self.test_mode or self.filter_cfg is None:
-            return self.data_list
-        if not (isinstance(self.data_list, _DataList) and self.data_list.is_whole):
+        if self.test_mode or self.filter_cfg is None or not isinstance(self.data_list, DataList):
             return super().filter_data()
         categories = tuple(self.cat_ids) if self.filter_cfg.get("filter_empty_gt", False) else None
-        return _DataList(self, ImageFilter(categories, self.filter_cfg.get("min_size", 0)), None)
+        min_size = self.filter_cfg.get("min_size", 0)
+        is_mmdets_parser = getattr(self.parse_data_info, "__globals__", None) is vars(datasets.coco)
+        if is_mmdets_parser and self.data_list.is_whole:
+            return DataList(self, ImageFilter(categories, min_size), None)
+        # mmdet filters on what was parsed, which the index cannot tell.
+        labelled = {image for category in categories or () for image in self.cat_img_map[category]}
+
+        def passes(info: Record) -> bool:
+            return (categories is None or info["img_id"] in labelled) and min(info["width"], info["height"]) >= min_size
+
+        return self.data_list.subset(
+            [place for place in range(len(self.data_list)) if passes(self.data_list.parse(place))]
+        )
 
     def get_data_info(self, idx: int) -> Record:
-        if not (self._fully_initialized and isinstance(self.data_list, _DataList)):
+        if not (self._fully_initialized and isinstance(self.data_list, DataList)):
             return super().get_data_info(idx)
         # The parent would deep-copy a record that has just been parsed.
         data_info = self.data_list.parse(idx)
@@ -80,12 +129,14 @@ class CocoDataset(datasets.CocoDataset):
         return data_info
 
     def _get_unserialized_subset(self, indices: Sequence[int] | int) -> Sequence[Record]:
-        if isinstance(self.data_list, _DataList) and isinstance(indices, (int, Sequence)):
+        if isinstance(self.data_list, DataList) and isinstance(indices, (int, Sequence)):
             return self.data_list.subset(indices)
         return super()._get_unserialized_subset(indices)
 
     def get_subset(self, indices: Sequence[int] | int) -> CocoDataset:
         self.full_init()
+        if not isinstance(self.data_list, DataList):
+            return super().get_subset(indices)
         subset = deepcopy(self)
         subset.get_subset_(indices)
         return subset
@@ -106,74 +157,3 @@ class CocoDataset(datasets.CocoDataset):
             folder, name = os.path.split(data_info["img_path"])
             data_info["proposals"] = deepcopy(self._proposals[os.path.join(os.path.basename(folder), name)])
         return data_info
-
-    def _parse_odd_records(self) -> None:
-        """Raise now, as mmdet does, for a record that would fail in the middle of an epoch."""
-        for block in self._index.store.scan():
-            records, annotations = block.records, block.annotations
-            odd = block.sums(traits.ODD_BOX(block) | traits.WITHOUT_BOX(block) | np.isnan(annotations["area"])) > 0
-            odd |= traits.IMAGE_WITHOUT_FILE_NAME(block) | (records["width"] < 0) | (records["height"] < 0)
-            for row in np.flatnonzero(odd & block.is_live()).tolist():
-                try:
-                    self._parse(records.start + row)
-                except (KeyError, TypeError, ValueError) as error:
-                    raise RecordError(
-                        f"{self.ann_file}: mmdet cannot parse images[{records['position'][row]}] "
-                        f"(id {shown(block.image(row)['id'])}) or its annotations: {error!r}. An image needs "
-                        "file_name, width and height, and an annotation needs an area and a bbox of four numbers."
-                    ) from error
-
-    def _refuse_repeated_ids(self) -> None:
-        store = self._index.store
-        keys = np.concatenate([id_keys(block)[block.is_live()[block.owners()]] for block in store.scan()])
-        distinct, counts = np.unique(keys, return_counts=True)
-        if len(repeated := distinct[counts > 1]):
-            tally = store.tally("annotations", "id", lambda block: np.isin(id_keys(block), repeated))
-            raise RecordError(
-                f"{self.ann_file}: annotation ids are not unique: {tally}. Give each annotation its own id."
-            )
-
-
-class _DataList(LazyList):
-    """`data_list`: the images that pass a filter, or the chosen places among them."""
-
-    def __init__(self, dataset: CocoDataset, wanted: ImageFilter | None, places: Any) -> None:
-        super().__init__(dataset._index)
-        self._dataset, self._wanted, self._places = dataset, wanted, places
-
-    @cached_property
-    def _passing(self) -> Sequence[int]:
-        return self._index.distinct_images if self._wanted is None else self._wanted.rows(self._index)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_passing"}
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        # As part of a copy of its dataset it stays lazy.
-        if id(self._dataset) not in memo:
-            return super().__deepcopy__(memo)
-        twin = object.__new__(_DataList)
-        vars(twin).update(vars(self), _dataset=memo[id(self._dataset)])
-        return twin
-
-    @property
-    def is_whole(self) -> bool:
-        return self._wanted is None and self._places is None
-
-    def _rows(self) -> Any:
-        return range(len(self._passing)) if self._places is None else self._places
-
-    def _read(self, rows: np.ndarray) -> list[Any]:
-        return [ReadOnlyDict(self._dataset._parse(self._passing[place])) for place in rows.tolist()]
-
-    def parse(self, place: int) -> Record:
-        return self._dataset._parse(self._passing[self._rows()[place]])
-
-    def subset(self, indices: Sequence[int] | int) -> _DataList:
-        """The first `indices`, or the last if it is negative, or those at the given places."""
-        places = self._rows()
-        if isinstance(indices, int):
-            places = places[:indices] if indices >= 0 else places[indices:]
-        else:
-            places = as_array(places)[np.array(indices, np.int64)]
-        return _DataList(self._dataset, self._wanted, places)

@@ -8,7 +8,7 @@ from torchvision import datasets
 
 from lightcoco._base.paths import PathLike
 from lightcoco._coco.api import COCO
-from lightcoco._coco.views import SortedImageIds, deep_copy_sharing_views
+from lightcoco._coco.views import Images, SortedImageIds, deep_copy_sharing_views
 
 __all__ = ["CocoDetection"]
 
@@ -30,7 +30,8 @@ class CocoDetection(datasets.CocoDetection):
         # The parent's constructor would load the file.
         super(datasets.CocoDetection, self).__init__(root, transforms, transform, target_transform)
         self.coco = COCO(annFile)
-        self.ids = SortedImageIds(self.coco.imgs._index)
+        images = self.coco.imgs
+        self.ids = SortedImageIds(images._index) if isinstance(images, Images) else sorted(images)
         # Both build an index on first use. Do that here, and not in a worker.
         len(self.ids), len(self.coco.anns)
 

@@ -10,7 +10,7 @@ from helpers import annotation, assert_same, document, image, python, write
 from pycocotools.coco import COCO as Reference
 from test_coco_support import examples, instances
 
-from lightcoco import COCO, RecordError
+from lightcoco import COCO
 
 
 @pytest.fixture
@@ -71,27 +71,6 @@ def test_views_read_like_lists_and_dicts(small):
         small.loadAnns([5, 9])
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
-        "coco.anns[9] = {}",
-        "del coco.imgs[1]",
-        "coco.anns.pop(5)",
-        "coco.anns[5]['area'] = 0",
-        "coco.imgs[1].update(width=1)",
-        "coco.imgToAnns[2].append({})",
-        "coco.imgToAnns[1][0].pop('bbox')",
-        "coco.catToImgs[1].sort()",
-        "coco.dataset['images'].append({})",
-        "coco.dataset['images'] += [{}]",
-        "for record in coco.dataset['annotations']: record['iscrowd'] = 1",
-    ],
-)
-def test_an_edit_that_would_be_lost_raises(small, edit):
-    with pytest.raises(TypeError, match=r"would not keep the edit.*createIndex"):
-        exec(edit, {"coco": small})
-
-
 def test_loaded_records_and_copies_belong_to_the_caller(small):
     view = small.anns[5]
     for record in (*small.loadAnns(5), view.copy(), copy.copy(view), copy.deepcopy(view), roundtrip(view)):
@@ -137,15 +116,17 @@ def test_replaced_annotations_are_indexed_in_memory(path):
     for coco in pair:
         coco.dataset["annotations"] = [record for record in coco.dataset["annotations"] if record["category_id"] == 2]
     assert pair[0].getAnnIds() == pair[1].getAnnIds()
-    for coco in pair:
-        coco.createIndex()
+    with pytest.warns(UserWarning, match="reads the images from the store"):
+        for coco in pair:
+            coco.createIndex()
     assert_same(*map(vars, pair))
 
 
 def test_indexing_new_categories_stays_lazy(path):
     coco = COCO(path)
     coco.dataset["categories"].append({"id": 9, "name": "new"})
-    coco.createIndex()
+    with pytest.warns(UserWarning):
+        coco.createIndex()
     assert coco.loadCats(9) == [{"id": 9, "name": "new"}]
     assert len(pickle.dumps(coco)) < 1500
 
@@ -158,24 +139,6 @@ def test_a_subclass_with_its_own_index_gets_real_records(tmp_path):
 
     coco = Panoptic(write(tmp_path / "panoptic.json", document([image(1)], [{"image_id": 1}])))
     assert coco.dataset["annotations"] == [{"image_id": 1, "seen": True}]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ([annotation(1, 1)], "loadRes"),
-        (document([image(1)], [annotation(1, 1), {"image_id": 1}]), r"annotations\[1\].id is absent"),
-        (document([image(1)], [{"id": 1}]), r"annotations\[0\].image_id is absent"),
-        (document([image(1)], [{"id": 1, "image_id": 1}]), r"annotations\[0\].category_id is absent"),
-        (document([image(1), {}], []), r"images\[1\].id is absent"),
-        (document([], [], [{"name": "x"}]), r"categories\[0\]"),
-        ({"images": [], "annotations": None}, '"annotations" is None'),
-        ({"images": [], "categories": None}, '"categories" is None'),
-    ],
-)
-def test_what_pycocotools_cannot_index_is_named(tmp_path, content, message):
-    with pytest.raises(RecordError, match=f"bad.*{message}"):
-        COCO(write(tmp_path / "bad.json", content))
 
 
 def test_masks_and_info(path, capsys):

@@ -1,10 +1,13 @@
 """The real evaluators, with a store as the ground truth."""
 
 import copy
+import json
+import pickle
+from importlib import import_module
 
 import numpy as np
 import pytest
-from helpers import assert_same, convert_in_pieces, write
+from helpers import ROOT, assert_same, convert_in_pieces, python, write
 from pycocotools.coco import COCO as Reference
 from pycocotools.cocoeval import COCOeval
 from test_coco_support import detections, examples, instances
@@ -12,6 +15,10 @@ from test_coco_support import detections, examples, instances
 from lightcoco import COCO
 
 KINDS = ["bbox", "segm", "keypoints"]
+CLASSES = {
+    "pycocotools": [("pycocotools.coco", "COCO"), ("pycocotools.cocoeval", "COCOeval")],
+    "faster_coco_eval": [("faster_coco_eval", "COCO"), ("faster_coco_eval", "COCOeval_faster")],
+}
 
 
 @pytest.fixture
@@ -54,6 +61,64 @@ def test_results_loaded_as_detr_does(path):
     assert_same(evaluated(coco, results, "segm").stats, expected(path, "segm").stats)
 
 
+def test_images_are_parsed_once_for_all_results(path):
+    coco = COCO(path)
+    first, second = (load(coco, detections(instances(), "bbox")) for load in (Reference.loadRes, COCO.loadRes))
+    assert_same(first.dataset["images"], instances()["images"])
+    assert all(first.imgs[id] is second.imgs[id] for id in coco.getImgIds())
+    first.dataset["images"][0]["width"] = 0
+    assert list(coco.dataset["images"]) == instances()["images"]
+    assert b"file_name" not in pickle.dumps(coco)
+
+
+@pytest.mark.parametrize("form", [list, lambda _: np.empty((0, 7)), lambda file: file, str])
+def test_no_results_are_an_empty_set(path, form):
+    coco, file = COCO(path), write(path.with_name("none.json"), [])
+    results = coco.loadRes([] if form is list else form(file))
+    assert (results.getAnnIds(), results.getImgIds(), results.cats) == ([], coco.getImgIds(), coco.cats)
+    evaluation = COCOeval(coco, results, "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    assert evaluation.stats[0] == 0
+
+
+@pytest.mark.parametrize("library", CLASSES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_our_records_in_a_plain_object(path, library, kind):
+    pytest.importorskip(library)
+    plain, evaluator = (getattr(import_module(module), name) for module, name in CLASSES[library])
+    stats = []
+    for source in (COCO(path), Reference(str(path))):
+        part = plain()
+        part.dataset = {
+            **source.dataset,
+            "images": source.dataset["images"][:],
+            "annotations": [record for id in source.imgs for record in source.imgToAnns[id] if record["area"] > 50],
+        }
+        part.createIndex()
+        stats.append(evaluated(part, part.loadRes(detections(instances(), kind)), kind, evaluator).stats)
+    assert_same(*stats)
+
+
+@pytest.mark.parametrize(
+    ("library", "order"),
+    [("faster_coco_eval", "before"), ("faster_coco_eval", "after"), ("ultrafast_pycocotools", "after")],
+)
+def test_a_library_that_takes_pycocotools_name(path, library, order):
+    pytest.importorskip(library)
+    for kind in KINDS:
+        write(path.with_name(f"{kind}.json"), detections(instances(), kind))
+    content = instances()
+    for record in content["images"]:
+        record["id"] = str(record["id"])
+    write(path.with_name("strings.json"), content)
+    output = python(ROOT / "tests/scripts/evaluate_in_batches.py", library, order, cwd=path.parent).stdout
+    ours, theirs = json.loads(output.splitlines()[-1])
+    assert ours == theirs
+    assert all(0 < theirs[kind][0] < 1 for kind in KINDS)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_detectron2s_fast_evaluation(path, kind):
     evaluator = pytest.importorskip("detectron2.evaluation.fast_eval_api").COCOeval_opt
@@ -64,14 +129,16 @@ def test_detectron2s_fast_evaluation(path, kind):
     assert_same(actual.stats, reference.stats)
 
 
-@pytest.mark.parametrize("library", ["pycocotools.cocoeval", "hotcoco", "faster_coco_eval"])
+@pytest.mark.parametrize(
+    "library", ["pycocotools.cocoeval", "hotcoco", "faster_coco_eval", "vernier", "ultrafast_pycocotools"]
+)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_examples_of_evaluation(path, monkeypatch, library, kind):
     pytest.importorskip(library)
     monkeypatch.chdir(path.parent)
     write(path.parent / "results.json", detections(instances(), kind))
-    (example,) = (example for example in examples("pycocotools.md") if library in example)
-    names = {"coco": COCO(path)}
+    (example,) = (example for example in examples("pycocotools.md") if f"from {library} import" in example)
+    example, names = example.replace("from hotcoco", f"from {library}"), {"coco": COCO(path)}
     exec(example.replace('"bbox"', repr(kind)), names)
     reference = expected(path, kind).stats
     np.testing.assert_allclose(names["evaluation"].stats[: len(reference)], reference, atol=1e-9)

@@ -102,6 +102,7 @@ def test_repeated_images_orphans_and_odd_values(tmp_path):
         ([image(1)], [annotation(5, 1), annotation(5, 1)], r"not unique: annotations\[0\].id = 5"),
         ([image(1), image(2)], [annotation(5, 2, bbox=[])], r"images\[1\] \(id 2\)"),
         ([image(1)], [annotation(5, 1, area=None)], r"images\[0\]"),
+        ([image(1, width="64")], [annotation(5, 1)], "numbers as width and height"),
         ([{"id": 1, "file_name": "a"}], [], r"images\[0\].*height"),
     ],
 )
@@ -109,6 +110,11 @@ def test_bad_records_are_named_at_construction(tmp_path, images, annotations, me
     path = write(tmp_path / "bad.json", document(images, annotations))
     with pytest.raises(RecordError, match=f"bad.json.*{message}"):
         CocoDataset(ann_file=str(path), data_prefix={"img": ""})
+
+
+def test_a_missing_prefix_is_not_blamed_on_a_record(tmp_path):
+    with pytest.raises(KeyError, match="img"):
+        CocoDataset(ann_file=str(write(tmp_path / "a.json", document([image(1)], [annotation(5, 1, bbox=[])]))))
 
 
 def test_subsets_and_copies_stay_lazy(path):
@@ -133,10 +139,111 @@ def test_a_subclass_parses_only_what_is_read(path):
             self.parsed += 1
             return {**super().parse_data_info(raw), "extra": 1}
 
-    dataset = Counting(ann_file=str(path), data_prefix={"img": ""}, filter_cfg=FILTER, indices=[1, 2])
+    dataset = Counting(ann_file=str(path), data_prefix={"img": ""}, indices=[1, 2])
     assert dataset[0]["extra"] == dataset.parsed == 1
-    with pytest.raises(TypeError, match="would not keep the edit"):
+    with pytest.raises(TypeError, match="would not keep the edit") as refusal:
         dataset.data_list[0]["extra"] = 2
+    exec(str(refusal.value).partition("first run: ")[2], {"dataset": dataset, "copy": copy})
+    dataset.data_list[0]["extra"] = 2
+    assert dataset[0]["extra"] == 2
+
+
+def test_the_filter_sees_what_a_subclass_parses(path):
+    class Halved:
+        def parse_data_info(self, raw):
+            info = super().parse_data_info(raw)
+            return {**info, "height": info["height"] - 20, "img_id": info["img_id"] + info["img_id"] % 2}
+
+    options = {"ann_file": str(path), "data_prefix": {"img": ""}, "filter_cfg": FILTER, "indices": -3}
+    actual, expected = (type("Own", (Halved, base), {})(**options) for base in (CocoDataset, datasets.CocoDataset))
+    assert_agree(actual, expected)
+    assert infos(actual)
+    assert not isinstance(actual.data_list, list)
+
+
+class Stock(datasets.CocoDataset):
+    """Takes our class's place among the bases."""
+
+
+class EditsWhenLoading:
+    def load_data_list(self):
+        data_list = super().load_data_list()
+        for info in data_list:
+            del info["instances"][1:]
+        return data_list
+
+
+class EditsWhenFiltering:
+    def filter_data(self):
+        for info in self.data_list:
+            info["instances"].reverse()
+        return super().filter_data()
+
+
+class AddsWhenReading(datasets.CocoDataset):
+    def get_data_info(self, idx):
+        return {**super().get_data_info(idx), "extra": 1}
+
+
+class OwnApi:
+    class COCOAPI(datasets.api_wrappers.COCO):
+        def load_anns(self, ids):
+            return [{**record, "category_id": 7} for record in super().load_anns(ids)]
+
+
+@pytest.mark.parametrize(
+    "bases",
+    [
+        (EditsWhenLoading, None),
+        (EditsWhenFiltering, None),
+        (OwnApi, None),
+        (None, AddsWhenReading),
+        (None, datasets.CityscapesDataset),
+        (None, datasets.Objects365V1Dataset),
+        (None, datasets.Objects365V2Dataset),
+        (datasets.Objects365V2Dataset, None),
+        (None, datasets.LVISV1Dataset),
+        (datasets.LVISV1Dataset, None),
+    ],
+    ids=lambda bases: "+".join(base.__name__ if base else "ours" for base in bases),
+)
+def test_a_class_that_loads_in_its_own_way(tmp_path, bases, caplog):
+    if datasets.LVISV1Dataset in bases:
+        pytest.importorskip("lvis")
+    content = instances()
+    for record in content["images"]:
+        record.update(
+            file_name=f"images/v2/patch3/{record['id']}.jpg",
+            coco_url=f"http://images.cocodataset.org/patch3/{record['id']}.jpg",
+        )
+    path = write(tmp_path / "own.json", content)
+    proposals = {f"patch3/{record['id']}.jpg": record["id"] for record in content["images"]}
+    (tmp_path / "proposals.pkl").write_bytes(pickle.dumps(proposals))
+    options = {
+        "data_prefix": {"img": "train"},
+        "metainfo": {"classes": ("person", "dog")},
+        "filter_cfg": FILTER,
+        "proposal_file": str(tmp_path / "proposals.pkl"),
+        "serialize_data": bases[0] is EditsWhenLoading,
+    }
+    ours, theirs = (type("Own", tuple(each or base for each in bases), {}) for base in (CocoDataset, Stock))
+    expected = theirs(ann_file=str(path), **options)
+    # A class that comes first never hands the loading to ours, so it reads only JSON.
+    sources = [path] if issubclass(bases[0] or object, datasets.CocoDataset) else [path, convert_in_pieces(path)]
+    for source in map(str, sources):
+        actual = ours(ann_file=source, **options)
+        assert actual.ann_file == source
+        assert_agree(actual, expected)
+        assert_agree(actual.get_subset([2, 0]), expected.get_subset([2, 0]))
+    assert caplog.text.count("into memory, as mmdet does, since it has its own") == 2 * (len(sources) - 1)
+
+
+def test_objects365s_paths(corpus_file):
+    class Objects365(CocoDataset, datasets.Objects365V2Dataset):
+        pass
+
+    dataset = Objects365(ann_file=str(corpus_file("objects365-paths.json", "shapes")), data_prefix={"img": "train"})
+    assert dataset.get_data_info(0)["img_path"] == "train/patch3/objects365_v2_1.jpg"
 
 
 def test_proposals(path, tmp_path):

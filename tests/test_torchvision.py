@@ -5,7 +5,7 @@ import pytest
 from helpers import assert_same, convert_in_pieces, document, image, write
 from test_coco_support import examples, instances, write_with_pictures
 
-from lightcoco import COCO, RecordError
+from lightcoco import COCO, LightCocoDataset, RecordError
 
 torchvision = pytest.importorskip("torchvision")
 import torch  # noqa: E402
@@ -35,15 +35,20 @@ def test_ids_are_sorted_and_distinct(tmp_path, ids):
 
 
 def test_ids_that_cannot_be_sorted_are_refused(tmp_path):
-    with pytest.raises(RecordError, match="cannot be sorted"):
-        CocoDetection("", write(tmp_path / "ids.json", document([image(1), image("a")], [])))
+    path = write(tmp_path / "ids.json", document([image(1), image("a")], []))
+    with pytest.raises(RecordError, match=r'cannot be sorted.*LightCocoDataset\(format="coco"\)'):
+        CocoDetection("", path)
+    assert len(LightCocoDataset(path, format="coco")) == 2
 
 
 def test_ids_can_be_replaced_but_not_edited(arguments):
     dataset = CocoDetection(*arguments)
     third = dataset[2]
-    with pytest.raises(TypeError, match="would not keep the edit"):
+    with pytest.raises(TypeError, match="would not keep the edit") as refusal:
         dataset.ids.reverse()
+    exec(str(refusal.value).partition("first run: ")[2], {"dataset": (edited := copy.copy(dataset))})
+    edited.ids.reverse()
+    assert edited[0] == dataset[-1]
     dataset.ids = dataset.ids[2:4]
     assert len(dataset) == 2
     assert dataset[0] == third
@@ -61,6 +66,30 @@ def test_the_v2_wrapper_in_a_spawned_worker(arguments):
     for index, (picture, target) in enumerate(samples):
         assert picture.tobytes() == expected[index][0].tobytes()
         torch.testing.assert_close(target, expected[index][1], rtol=0, atol=0)
+
+
+def test_a_deep_copy_of_the_v2_wrapper_follows_its_own_ids(arguments):
+    seen = []
+    for kind in (CocoDetection, torchvision.datasets.CocoDetection):
+        original = torchvision.datasets.wrap_dataset_for_transforms_v2(kind(*arguments))
+        twin = copy.deepcopy(original)
+        assert type(twin.ids) is type(original.ids)
+        twin._dataset.ids = twin.ids[5:8]
+        original._dataset.ids = original.ids[::-1]
+        seen.append([[each[index][1]["image_id"] for index in range(3)] for each in (twin, original)])
+    assert seen[0] == seen[1]
+
+
+def test_a_deep_copy_honours_a_subclass_state(arguments):
+    class WithHandle(CocoDetection):
+        def __getstate__(self):
+            return {**vars(self), "handle": None}
+
+    dataset = WithHandle(*arguments)
+    dataset.handle = (line for line in ())
+    twin = copy.deepcopy(dataset)
+    assert twin.handle is None
+    assert twin.ids is dataset.ids
 
 
 class DetrStyle(CocoDetection):

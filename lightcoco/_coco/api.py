@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import logging
+import os
+import warnings
 from collections import defaultdict
 from copy import deepcopy
 from functools import lru_cache
@@ -10,9 +14,13 @@ from typing import Any
 import numpy as np
 from pycocotools.coco import COCO as InMemoryCOCO
 
+from lightcoco._base.errors import printable
 from lightcoco._base.paths import PathLike
 from lightcoco._coco import views
+from lightcoco._coco.document import Document, document_of
+from lightcoco._coco.faster import FasterNames, class_that_rewrites_ids
 from lightcoco._coco.index import Index, Test
+from lightcoco._coco.plain import plain_json
 from lightcoco._coco.readonly import editable
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._open import open_store
@@ -20,10 +28,10 @@ from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 
-_LISTS = {"images": views.ImageList, "annotations": views.AnnotationList}
+_logger = logging.getLogger("lightcoco")
 
 
-class COCO(InMemoryCOCO):
+class COCO(InMemoryCOCO, FasterNames):
     """pycocotools' COCO, reading from pages that all processes share. docs/pycocotools.md lists the differences.
 
     Args:
@@ -48,14 +56,22 @@ class COCO(InMemoryCOCO):
         store = open_store(annotation_file)
         require_object(store)
         index = Index(store)
-        for key in store.member_keys:
-            self.dataset[key] = _LISTS[key](index) if key in store.tables else store.member(key)
+        self.dataset = document_of(index)
         if type(self).createIndex is not COCO.createIndex:
             # A subclass with an index of its own, such as mmdet's panoptic one, edits and keeps the records.
             self.dataset = deepcopy(self.dataset)
             self.createIndex()
             return
         require_ids(store, self.dataset)
+        if rewriter := class_that_rewrites_ids(store):
+            _logger.warning(
+                "lightcoco: %s is held in memory, since faster-coco-eval turns its image ids into integers. "
+                "Write them as integers to share it.",
+                printable(annotation_file),
+            )
+            self.dataset = deepcopy(self.dataset)
+            rewriter.createIndex(self)
+            return
         self._attach(index)
 
     def _attach(self, index: Index) -> None:
@@ -65,11 +81,22 @@ class COCO(InMemoryCOCO):
         self.cats = {category["id"]: category for category in self.dataset.get("categories", ())}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> COCO:
-        return views.deep_copy_sharing_views(self, memo, *self.dataset.values())
+        if isinstance(self.dataset, dict):
+            views.share_views(memo, dict.values(self.dataset))
+        if type(self.dataset) is Document and id(self.dataset) not in memo:
+            self.dataset.lazy_deep_copy(memo)
+        return views.deep_copy_sharing_views(self, memo)
 
     def createIndex(self) -> None:
         """Index `dataset` anew. If its images or annotations were replaced, both are held in memory from then on."""
         images, annotations = map(self.dataset.get, TABLES)
+        if stored := [table for table in TABLES if isinstance(self.dataset.get(table), views.View)]:
+            warnings.warn(
+                f"lightcoco: createIndex() reads the {' and '.join(stored)} from the store, so any edit that you made "
+                "to those records, as loadAnns and loadImgs give them, was not kept. To edit them, first run: "
+                "coco.dataset = copy.deepcopy(coco.dataset); coco.createIndex()",
+                stacklevel=2,
+            )
         if (
             isinstance(images, views.ImageList)
             and isinstance(annotations, views.AnnotationList)
@@ -105,7 +132,18 @@ class COCO(InMemoryCOCO):
 
     def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> list[Any]:
         """The ids of the images, among those given, that have all the categories given."""
-        return super().getImgIds(_several(imgIds), _several(catIds))
+        imgIds, catIds = _several(imgIds), _several(catIds)
+        if type(self.imgs) is views.Images and len(imgIds) == len(catIds) == 0:
+            return self.imgs._index.image_ids()
+        return super().getImgIds(imgIds, catIds)
+
+    def getAnns(self, imgIds: Any = None, catIds: Any = None) -> list[Record]:
+        """faster-coco-eval's: the annotations of those images and categories. None stands for all."""
+        images, categories = (set() if ids is None else set(_several(ids)) for ids in (imgIds, catIds))
+        groups = (self.imgToAnns.get(image, ()) for image in images) if images else [self.dataset["annotations"]]
+        return [
+            editable(each) for group in groups for each in group if not categories or each["category_id"] in categories
+        ]
 
     def loadAnns(self, ids: Any = ()) -> list[Record]:
         """Annotations by id, as new dicts that belong to the caller."""
@@ -123,11 +161,28 @@ class COCO(InMemoryCOCO):
         """Categories by id."""
         return super().loadCats(_several(ids))
 
-    def loadRes(self, resFile: Any) -> InMemoryCOCO:
-        """Results, as an object that is held in memory."""
-        results = super().loadRes(resFile)
-        images = results.dataset["images"] = list(map(editable, results.dataset["images"]))
-        results.imgs = {image["id"]: image for image in images}
+    def loadRes(self, resFile: Any, *arguments: Any, **options: Any) -> InMemoryCOCO:
+        """Results, as an object that is held in memory. `resFile` may also be their store, and may hold none."""
+        if isinstance(resFile, (str, os.PathLike)):
+            os.stat(resFile)  # a missing file raises as in pycocotools
+            with plain_json(resFile) as path, open(path, "rb") as file:
+                resFile = json.load(file)
+        if isinstance(resFile, (list, np.ndarray)) and len(resFile) == 0:
+            results = COCO()
+            results.dataset = {
+                "info": deepcopy(self.dataset.get("info", {})),
+                "images": list(self.dataset.get("images", ())),
+                "categories": deepcopy(self.dataset.get("categories", [])),
+                "annotations": [],
+            }
+            results.createIndex()
+            return results
+        results = super().loadRes(resFile, *arguments, **options)
+        if type(results).__module__ == "pycocotools.coco":
+            results.__class__ = COCO  # faster-coco-eval's evaluator calls getAnns on results too
+        if type(self.dataset["images"]) is not views.ImageList:
+            images = results.dataset["images"] = list(map(editable, results.dataset["images"]))
+            results.imgs = {image["id"]: image for image in images}
         return results
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from lightcoco._base.lazy import cached_property
 from lightcoco._coco.keys import SortedKeys, id_keys, in_file_order
-from lightcoco._store import views
+from lightcoco._store import traits, views
 from lightcoco._store.block import Block, Record
 from lightcoco._store.cache import cached
-from lightcoco._store.orders import file_order
+from lightcoco._store.orders import as_array, file_order
 from lightcoco._store.reader import Store
 
 # A field of an annotation, and what its value must pass.
@@ -58,6 +58,20 @@ class Index:
     def distinct_images(self) -> Sequence[int]:
         """The first image with each id, in file order."""
         return views.distinct_images(self.store)
+
+    def image_ids(self) -> list[Any]:
+        """The distinct ids, in file order."""
+        ids = self._integer_image_ids
+        return self._gather_image_ids() if ids is None else ids.tolist()
+
+    @cached_property
+    def _integer_image_ids(self) -> np.ndarray | None:
+        if self.store.tally_of(traits.IMAGE_WITH_ODD_ID):
+            return None
+        return cached(self.store, "image-ids", lambda: [np.array(self._gather_image_ids(), np.int64)])
+
+    def _gather_image_ids(self) -> list[Any]:
+        return self.store.gather("images", Block.image_ids, as_array(self.distinct_images).astype(np.int64))
 
     @cached_property
     def images_by_id(self) -> Sequence[int]:

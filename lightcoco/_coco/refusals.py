@@ -26,17 +26,25 @@ def require_ids(store: Store, dataset: dict[str, Any]) -> None:
     if categories != {} and not isinstance(categories, list):
         raise RecordError(f'{store.path}: "categories" is {shown(categories)}. Make it a list of objects.')
     for place in sorted(set(range(len(categories))) - set(usable_categories(categories))):
-        raise RecordError(f"{store.path}: categories[{place}] = {shown(categories[place])} has no id. Give it one.")
+        raise RecordError(
+            f"{store.path}: categories[{place}] = {shown(categories[place])} has no id. "
+            'Make it an object with a number or a string as its "id".'
+        )
     _require(store, traits.WITHOUT_IMAGE_ID)
-    _require(store, traits.WITHOUT_ID)
     _require(store, traits.IMAGE_WITHOUT_ID)
+    _require(store, traits.WITHOUT_ID)
     if "categories" in dataset:
         _require(store, traits.WITHOUT_CATEGORY)
 
 
 def _require(store: Store, lack: Trait) -> None:
-    if tally := store.tally_of(lack):
-        raise RecordError(
-            f"{store.path}: {tally}. The COCO class needs a number or a string there. "
-            'Add it, or read the file with LightCocoDataset(format="coco").'
-        )
+    if not (tally := store.tally_of(lack)):
+        return
+    # That format serves an annotation only with its image.
+    if "images" in store.tables and lack in (traits.WITHOUT_ID, traits.WITHOUT_CATEGORY):
+        other_way = 'read the file with LightCocoDataset(format="coco")'
+    else:
+        other_way = "load the file with a function of your own, through lightcoco.share"
+    raise RecordError(
+        f"{store.path}: {tally}. The COCO class needs a number or a string there. Add it, or {other_way}."
+    )

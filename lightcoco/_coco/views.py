@@ -2,73 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import operator
-from collections import defaultdict
-from copy import deepcopy
-from typing import Any, Iterator, Mapping, Sequence
+import sys
+from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from lightcoco._coco.index import Index
-from lightcoco._coco.readonly import NoDictEdits, NoListEdits, ReadOnlyDict, ReadOnlyList
+from lightcoco._base.lazy import cached_property
+from lightcoco._coco.containers import Groups, LazyDict, LazyList, View
+from lightcoco._coco.readonly import ReadOnlyDict, ReadOnlyList, editable
 from lightcoco._store.block import Block
-from lightcoco._store.orders import as_array
 
-_ROWS_AT_ONCE = 1 << 14
-
-
-def _pieces(rows: Sequence[int]) -> Iterator[np.ndarray]:
-    """Small at first, so that taking one item is cheap."""
-    low, size = 0, 16
-    while low < len(rows):
-        yield as_array(rows[low : low + size])
-        low, size = low + size, min(size * 4, _ROWS_AT_ONCE)
-
-
-class View:
-    def __init__(self, index: Index) -> None:
-        self._index = index
-
-    def __repr__(self) -> str:
-        return f"<lightcoco {type(self).__name__} of {self._index.store.path}>"
-
-
-class LazyList(View, NoListEdits, Sequence[Any]):
-    def _rows(self) -> Sequence[int]:
-        raise NotImplementedError
-
-    def _read(self, rows: np.ndarray) -> list[Any]:
-        raise NotImplementedError
-
-    def __len__(self) -> int:
-        return len(self._rows())
-
-    def __getitem__(self, place: Any) -> Any:
-        if isinstance(place, slice):
-            return [item for rows in _pieces(self._rows()[place]) for item in self._read(rows)]
-        return self._read(np.array([self._rows()[operator.index(place)]]))[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        for rows in _pieces(self._rows()):
-            yield from self._read(rows)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, (list, LazyList)):
-            return NotImplemented
-        return len(self) == len(other) and all(map(operator.eq, self, other))
-
-    def __add__(self, other: list[Any]) -> list[Any]:
-        return [*self, *other]
-
-    def __radd__(self, other: list[Any]) -> list[Any]:
-        return [*other, *self]
-
-    def copy(self) -> list[Any]:
-        return list(self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        # Each item has just been parsed, so nothing below it is shared.
-        return [dict(item) if type(item) is ReadOnlyDict else item for item in self]
+_RESULT_LOADERS = (
+    "pycocotools.coco",
+    "faster_coco_eval.core.coco",
+    "ultrafast_pycocotools.coco",
+    "lightcoco._coco.api",
+)
 
 
 class ImageList(LazyList):
@@ -79,6 +30,23 @@ class ImageList(LazyList):
 
     def _read(self, rows: np.ndarray) -> list[Any]:
         return list(map(ReadOnlyDict, self._index.store.gather("images", Block.images_at, rows)))
+
+    def __iter__(self) -> Iterator[Any]:
+        # loadRes lists every image for its result. DETR calls it for each batch, and unbound, past any override.
+        caller: Any = sys._getframe(1)
+        if caller.f_code.co_name == "<listcomp>":
+            caller = caller.f_back
+        if caller.f_code.co_name == "loadRes" and caller.f_globals.get("__name__") in _RESULT_LOADERS:
+            return iter(self._for_results)
+        return super().__iter__()
+
+    @cached_property
+    def _for_results(self) -> list[Any]:
+        """All results share these, as they do in pycocotools."""
+        return list(map(editable, super().__iter__()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_index": self._index}
 
 
 class AnnotationList(LazyList):
@@ -94,6 +62,8 @@ class AnnotationList(LazyList):
 class SortedImageIds(LazyList):
     """torchvision's `ids`."""
 
+    _how_to_edit = "To change the dataset, first run: dataset.ids = list(dataset.ids)"
+
     def _rows(self) -> Sequence[int]:
         return self._index.images_by_id
 
@@ -105,33 +75,6 @@ class SortedImageIds(LazyList):
             return super().__getitem__(place)
         store = self._index.store
         return Block.image_id(*store.locate(self._rows()[operator.index(place)]))
-
-
-class LazyDict(View, NoDictEdits, Mapping[Any, Any]):
-    _key_field = "id"
-
-    def _rows(self) -> Sequence[int]:
-        """The record in which each key first occurs."""
-        raise NotImplementedError
-
-    def _keys(self, rows: np.ndarray) -> list[Any]:
-        return self._index.values(self._key_field, rows)
-
-    def __len__(self) -> int:
-        return len(self._rows())
-
-    def __iter__(self) -> Iterator[Any]:
-        for rows in _pieces(self._rows()):
-            yield from self._keys(rows)
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def copy(self) -> dict[Any, Any]:
-        return dict(self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> dict[Any, Any]:
-        return {key: dict(record) for key, record in self.items()}
 
 
 class Images(LazyDict):
@@ -164,16 +107,6 @@ class Annotations(LazyDict):
 
     def __getitem__(self, key: Any) -> Any:
         return ReadOnlyDict(self._index.annotations([key])[0])
-
-
-class Groups(LazyDict):
-    """A missing key gives an empty list, as in a defaultdict, but is not added."""
-
-    def copy(self) -> dict[Any, Any]:
-        return defaultdict(list, self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> dict[Any, Any]:
-        return defaultdict(list, {key: deepcopy(group) for key, group in self.items()})
 
 
 class AnnotationsByImage(Groups):
@@ -211,9 +144,13 @@ class ImagesByCategory(Groups):
         return ReadOnlyList(self._index.values("image_id", np.asarray(self._index.by_category.rows_of(key), np.int64)))
 
 
-def deep_copy_sharing_views(owner: Any, memo: dict[int, Any], *others: Any) -> Any:
-    """A deep copy of an object that keeps the views among its attributes and `others`, since they never change."""
-    memo.update({id(value): value for value in (*vars(owner).values(), *others) if isinstance(value, View)})
-    twin = memo[id(owner)] = object.__new__(type(owner))
-    vars(twin).update(deepcopy(vars(owner), memo))
-    return twin
+def share_views(memo: dict[int, Any], values: Iterable[Any]) -> None:
+    """Have a deep copy keep the views among `values`, since they never change."""
+    memo.update({id(value): value for value in values if isinstance(value, View)})
+
+
+def deep_copy_sharing_views(owner: Any, memo: dict[int, Any]) -> Any:
+    """What `deepcopy` makes of an object without `__deepcopy__`, but with the same views as its attributes."""
+    share_views(memo, vars(owner).values())
+    # A subclass may have its own `__reduce__` or `__getstate__`, as torchvision's v2 wrapper has.
+    return copy._reconstruct(owner, memo, *owner.__reduce_ex__(4))  # type: ignore[attr-defined]

@@ -31,10 +31,12 @@ IMAGE_WITHOUT_ID = Trait("images", "id", flags.NO_ID, flags.NO_IMAGE)
 IMAGE_WITHOUT_SIZE = Trait("images", "width", flags.NO_SIZE)
 IMAGE_WITHOUT_FILE_NAME = Trait("images", "file_name", flags.NO_FILE_NAME)
 IMAGE_ID_NOT_A_NUMBER = Trait("images", "id", flags.HASHED_ID, flags.NO_IMAGE)  # or not a whole one
+IMAGE_WITH_ODD_ID = Trait("images", "id", flags.ID_NOT_INT, flags.NO_IMAGE)  # not written as an integer
 REPEATED_IMAGE = Trait("images", "id", flags.SUPERSEDED)  # a later image has its id
 
 WITHOUT_ID = Trait("annotations", "id", flags.NO_ID)
 WITHOUT_IMAGE_ID = Trait("annotations", "image_id", flags.NO_IMAGE_ID)
+ODD_IMAGE_ID = Trait("annotations", "image_id", flags.IMAGE_ID_NOT_INT)  # not written as an integer
 WITHOUT_CATEGORY = Trait("annotations", "category_id", flags.NO_CATEGORY)
 WITHOUT_INTEGER_CATEGORY = Trait("annotations", "category_id", flags.NO_CATEGORY | flags.HASHED_CATEGORY)
 WITHOUT_LISTED_CATEGORY = Trait("annotations", "category_id", flags.UNKNOWN_CATEGORY)

@@ -61,7 +61,8 @@ def images_by_id(store: Store) -> Sequence[int]:
         except TypeError:
             kinds = shown(list({type(value): value for value in ids}.values()))
             raise RecordError(
-                f'{store.path}: image ids such as {kinds} cannot be sorted. Use one type, or use format="coco".'
+                f"{store.path}: image ids such as {kinds} cannot be sorted. "
+                'Use one type, or read the file with LightCocoDataset(format="coco").'
             ) from None
 
     return cached(store, "images-by-id", compute).data
