@@ -139,6 +139,6 @@ def test_the_examples_of_evaluation(path, monkeypatch, library, kind):
     write(path.parent / "results.json", detections(instances(), kind))
     (example,) = (example for example in examples("pycocotools.md") if f"from {library} import" in example)
     example, names = example.replace("from hotcoco", f"from {library}"), {"coco": COCO(path)}
-    exec(example.replace('"bbox"', repr(kind)), names)
+    exec(example.replace('"bbox")', f"{kind!r})"), names)
     reference = expected(path, kind).stats
     np.testing.assert_allclose(names["evaluation"].stats[: len(reference)], reference, atol=1e-9)
