@@ -5,18 +5,24 @@ from __future__ import annotations
 import logging
 import os
 from concurrent.futures import Executor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Sequence
 
 from lightcoco._base.errors import SourceError, StoreError, printable
 from lightcoco._base.outputs import checked_output, replacing
-from lightcoco._base.paths import STORE_SUFFIX, PathLike
+from lightcoco._base.paths import STANDARD_STREAM, STORE_SUFFIX, PathLike, keeps_stores_in_cache, user_cache
+from lightcoco._base.urls import is_url, refuse_mangled, without_file_scheme, without_secrets
 from lightcoco._convert import lookup
 from lightcoco._convert.convert import Outcome, ensure_store
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.job import Options
+from lightcoco._convert.places import stores
+from lightcoco._convert.places.outputs import uploads
+from lightcoco._convert.places.sources import local_names, local_source
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import Source
+from lightcoco._store.cache import cache_folders
 from lightcoco._store.document import is_export_of, members_of, write_document
 from lightcoco._store.manifest import read_manifest
 from lightcoco._store.reader import Store
@@ -27,9 +33,11 @@ logger = logging.getLogger("lightcoco")
 
 def open_store(path: PathLike) -> Store:
     """A store; or a source's store, converted first if need be; or the store that a deleted source left."""
-    source = Source(path)
+    if remote := stores.remote_store(path):
+        return _used(Store.open(stores.fetch_store(remote, stores.copy_of(remote))))
+    source = local_source(path)
     if source.path.exists() and not _names_a_store(source):
-        return _logged(ensure_store(source, None, Options()))
+        return _logged(_placed_store(source, None, Options()))
     store = Store.open(_existing_store(source))
     if changed := lookup.changed_file(store):
         logger.warning(
@@ -37,7 +45,9 @@ def open_store(path: PathLike) -> Store:
             printable(store.path),
             printable(changed),
         )
-    return store
+    if keeps_stores_in_cache() and not _is_in_cache(store.path):
+        store = Store.open(stores.fetch_store(store.path, stores.copy_of(store.path)))
+    return _used(store)
 
 
 def convert(
@@ -49,12 +59,13 @@ def convert(
     force: bool = False,
     combine: bool = False,
     executor: Executor | None = None,
-) -> Path:
-    """Convert a COCO-style file, unless its store is up to date, and return the store's path.
+) -> Any:
+    """Convert a COCO-style file, unless its store is up to date, and return the store's Path, or its URL.
 
     Args:
-        source: A `.json` or `.json.gz` file, or `archive.zip::member.json`. With `combine`, a folder, a glob or a list.
-        output: The store. By default beside the source, or in the cache directory if that folder is read-only.
+        source: The path or URL of a `.json`, `.json.gz` or `.json.zst` file, or `archive.zip::member.json`. With
+            `combine`, a folder, a glob or a list.
+        output: The store's path or URL. By default beside the source, or else in the cache directory.
         workers: Worker processes; by default the usable cores, at most 4. With `executor`, how many it has.
         compression: "zstd" or "none". By default that of the existing store, else none.
         force: Convert even if the store is up to date.
@@ -62,9 +73,11 @@ def convert(
         executor: Runs the tasks in place of local workers. It must see the source and the output at the same paths.
     """
     options = Options(workers, compression, force, executor)
-    return _logged(ensure_store(source_named(source, combine), output, options)).path
+    store = _logged(convert_named(source, output, combine, options))
+    return output if stores.remote_store(output) else store.path
 
 
+@uploads("output")
 def export(path: PathLike, output: PathLike) -> None:
     """Write a store's document to `output` as JSON, equal in values, types and order to its source."""
     target, store = checked_output(output), open_store(path)
@@ -79,16 +92,66 @@ def export(path: PathLike, output: PathLike) -> None:
 
 def verify(path: PathLike) -> None:
     """Check every file of a store against its checksum. Raises StoreError, naming each damaged one."""
-    verify_store(_existing_store(Source(path)))
+    if remote := stores.remote_store(path):
+        stores.fetch_store(remote, stores.copy_of(remote), force=True)  # which verifies what it downloads
+    else:
+        verify_store(existing_store(path))
 
 
-def source_named(name: Any, combine: bool) -> Source:
+def existing_store(name: PathLike) -> Path:
+    return _existing_store(local_source(name))
+
+
+def convert_named(name: Any, output: PathLike | None, combine: bool, options: Options) -> Outcome:
+    """A store for a URL is made in this node's copy of it, and uploaded from there."""
+    output = output and without_file_scheme(output)
+    if output == STANDARD_STREAM:
+        raise StoreError("-: a store is a folder, and cannot go to standard output. Name a path or a URL.")
+    if not is_url(output):
+        refuse_mangled(output or "", StoreError)
+        return _placed_store(_source_named(name, combine), output, options)
+    remote = stores.remote_store(output)
+    if remote is None:
+        raise StoreError(f"{without_secrets(output)}: end the URL of a store in {STORE_SUFFIX}.")
+    stores.check_destination(remote)
+    store = _used(ensure_store(_source_named(name, combine), stores.copy_of(remote), options).store)
+    stores.note_origin(store.path, remote)
+    return Outcome(store, stores.upload_store(store, remote, options.force))
+
+
+def _placed_store(source: Source, output: PathLike | None, options: Options) -> Outcome:
+    if output is None and keeps_stores_in_cache() and not options.force:
+        source.require()
+        beside, cached = source.default_store(), source.cached_store()
+        with suppress(StoreError):  # a store that cannot be copied is converted instead
+            if not lookup.open_if_current(source, cached) and lookup.open_if_current(source, beside):
+                stores.fetch_store(beside, cached)
+    outcome = ensure_store(source, output, options)
+    _used(outcome.store)
+    return outcome
+
+
+def _used(store: Store) -> Store:
+    """In the cache directory, a folder's time is that of its last use."""
+    for folder in filter(_is_in_cache, (store.path, cache_folders(store.folder)[-1])):
+        with suppress(OSError):
+            os.utime(folder)
+    return store
+
+
+def _is_in_cache(path: Path) -> bool:
+    return user_cache() in path.parents
+
+
+def _source_named(name: Any, combine: bool) -> Source:
     is_one = isinstance(name, (str, os.PathLike))
     if combine:
-        return Collection([name] if is_one else list(name))
+        return Collection([local for each in ([name] if is_one else name) for local in local_names(each)])
     if not is_one:
-        raise SourceError(f"{name}: convert takes one file. Call it for each, or pass combine=True to join them.")
-    return Source(name)
+        raise SourceError("convert takes one file. Call it for each, or pass combine=True to join them.")
+    if stores.remote_store(name):
+        raise SourceError(f"{without_secrets(name)}: this is a store or a folder. Name a JSON file, or pass --combine.")
+    return local_source(name)
 
 
 def _names_a_store(source: Source) -> bool:
@@ -99,6 +162,8 @@ def _existing_store(source: Source) -> Path:
     """The store that a name stands for, without converting."""
     if _names_a_store(source):
         return source.path
+    if source.default_store() == source.cached_store() and source.cached_store().exists():  # as for a URL
+        return source.cached_store()
     if own := lookup.own_store(source):
         return own
     if not source.path.exists() and (other := lookup.namesake(source)):

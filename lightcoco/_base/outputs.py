@@ -18,6 +18,10 @@ from lightcoco._base.scratch import scratch_in
 def checked_output(output: PathLike, suffixes: tuple[str, ...] = ()) -> Path:
     """Refuse a name that cannot be written, before any work is done. Without `suffixes`, any file will do."""
     path = Path(output)
+    if output == STANDARD_STREAM and (not suffixes or ".json" in suffixes):
+        return path
+    if str(path) == STANDARD_STREAM:  # `./-` is a file, but Path drops the dot
+        path = path.absolute()
     if suffixes and path.suffix.lower() not in suffixes:
         raise LightCocoError(f"{path}: the suffix chooses what is written. End the name in {' or '.join(suffixes)}.")
     if not path.parent.is_dir():

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
 import stat
 from pathlib import Path
 from typing import Union
 
 import platformdirs
 
+from lightcoco._base.errors import LightCocoError
+
 PathLike = Union[str, "os.PathLike[str]"]
 
 STORE_SUFFIX = ".lightcoco"
 STANDARD_STREAM = "-"
+
+STORES, DOWNLOADS = "stores", "downloads"  # folders of the cache directory
+ORIGIN_NOTE = ".origin.json"  # in a folder there, says what it is a copy of
 
 
 def absolute(path: PathLike) -> Path:
@@ -22,6 +29,19 @@ def absolute(path: PathLike) -> Path:
 
 def user_cache() -> Path:
     return Path(os.environ.get("LIGHTCOCO_CACHE") or platformdirs.user_cache_dir("lightcoco")).absolute()
+
+
+def cache_entry(kind: str, label: str, identity: str, suffix: str = "") -> Path:
+    """The folder for a copy. `identity` may hold a secret, which a cryptographic digest does not give away."""
+    label = re.sub(r"[^\w.-]", "_", label, flags=re.ASCII).lstrip(".")[:100]
+    return user_cache() / kind / f"{label}-{hashlib.sha256(os.fsencode(identity)).hexdigest()[:24]}{suffix}"
+
+
+def keeps_stores_in_cache() -> bool:
+    choice = os.environ.get("LIGHTCOCO_STORES") or "beside"
+    if choice not in ("beside", "cache"):
+        raise LightCocoError(f'LIGHTCOCO_STORES is {choice!r}. Set it to "cache" or "beside", or unset it.')
+    return choice == "cache"
 
 
 def is_writable(folder: Path) -> bool:

@@ -9,10 +9,10 @@ from typing import Sequence
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.version import __version__
-from lightcoco._cli import convert, info, reshape, run, show, stores, validate, watch
+from lightcoco._cli import cache, convert, info, reshape, run, show, stores, validate, watch
 from lightcoco._cli.output import say_error
 
-_COMMANDS = (convert, info, validate, show, reshape, run, watch, stores)
+_COMMANDS = (convert, info, validate, show, reshape, run, watch, stores, cache)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.paths import STANDARD_STREAM
+from lightcoco._base.urls import is_url, without_secrets
 from lightcoco._cli.options import add_command, positive_integer
 from lightcoco._cli.output import megabytes, say, say_error
 
@@ -20,8 +22,12 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands, "convert", run, "convert annotation files into stores", "lightcoco convert train_96voc.json"
     )
-    parser.add_argument("sources", nargs="+", metavar="FILE", help=".json, .json.gz or archive.zip::member.json")
-    parser.add_argument("-o", "--output", metavar="STORE", help="default: FILE with the suffix .lightcoco")
+    parser.add_argument(
+        "sources", nargs="+", metavar="FILE", help=".json, .gz, .zst or archive.zip::member.json; a path, a URL or -"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="STORE", help="a path or URL; default: FILE with the suffix .lightcoco"
+    )
     parser.add_argument(
         "--workers",
         type=positive_integer,
@@ -42,12 +48,13 @@ def run(options: argparse.Namespace) -> int:
         pool.start_early(options.workers or pool.default_workers())
 
     from lightcoco._convert.cluster import dask_executor
-    from lightcoco._convert.convert import ensure_store
     from lightcoco._convert.job import Options
-    from lightcoco._open import source_named
+    from lightcoco._open import convert_named
 
     if options.output and len(options.sources) > 1 and not options.combine:
         raise LightCocoError("-o names one store. Convert one file at a time, or pass --combine to join them.")
+    if STANDARD_STREAM in options.sources and (options.combine or not options.output):
+        raise LightCocoError("standard input is converted alone, and has no name. Name its store with -o.")
     status = 0
     with ExitStack() as stack:
         settings = Options(options.workers, options.compression, options.force)
@@ -57,23 +64,24 @@ def run(options: argparse.Namespace) -> int:
         for name in [options.sources] if options.combine else options.sources:
             started = time.monotonic()
             try:
-                outcome = ensure_store(source_named(name, options.combine), options.output, settings)
+                outcome = convert_named(name, options.output, options.combine, settings)
             except LightCocoError as error:  # one bad file does not hold up the others
                 say_error(error)
                 status = 1
             else:
                 # A dataset that is given the file notices when it changes.
-                follows = None if options.output or options.combine else name
-                summarise(outcome, time.monotonic() - started, follows)
+                follows = None if options.output or options.combine else without_secrets(name)
+                summarise(outcome, time.monotonic() - started, follows, options.output)
     return status
 
 
-def summarise(outcome: Outcome, seconds: float, source: str | None) -> None:
+def summarise(outcome: Outcome, seconds: float, source: str | None, output: str | None) -> None:
     from lightcoco._store.manifest import read_manifest
 
     store, manifest = outcome.store, read_manifest(outcome.store.path)
     relative = os.path.relpath(store.path)
     path = str(store.path) if relative.startswith("..") else relative
+    path = without_secrets(output) if is_url(output) else path
     say(f"Wrote {path} in {seconds:.1f} s" if outcome.converted else f"{path} is up to date; nothing to do")
     counts = store.images.count, store.annotations.count, len(store.categories)
     say("  {:,} images, {:,} annotations, {:,} categories".format(*counts))

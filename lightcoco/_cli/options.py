@@ -7,7 +7,7 @@ from typing import Any, Callable, Optional
 
 Run = Callable[[argparse.Namespace], Optional[int]]
 
-PATH_HELP = "a store, or an annotation file (converted first if need be)"
+PATH_HELP = "a store, or an annotation file (converted first if need be); a path, a URL or -"
 
 
 def add_command(commands: Any, name: str, run: Run, summary: str, example: str) -> argparse.ArgumentParser:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import lightcoco
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.paths import STANDARD_STREAM
 from lightcoco._cli.options import PATH_HELP, add_command, positive_integer
 from lightcoco._cli.output import say, say_json
 
@@ -57,9 +59,11 @@ def add_commands(commands: Any) -> None:
 
 
 def subset(options: argparse.Namespace) -> None:
+    from lightcoco._convert.places.sources import read_named
+
     ids = options.ids
     if options.ids_from:
-        lines = Path(options.ids_from).read_text("utf-8-sig", "replace").splitlines()
+        lines = read_named(options.ids_from).decode("utf-8-sig", "replace").splitlines()
         ids = [*(ids or ()), *filter(None, map(str.strip, lines))]
     report = lightcoco.subset(
         options.path,
@@ -103,7 +107,9 @@ def _written(report: dict[str, Any]) -> str:
 
 
 def _print(report: Any, lines: list[str], options: argparse.Namespace) -> None:
-    if options.json:
-        say_json(report)
-    else:
-        say(*lines)
+    has_data_on_stdout = isinstance(report, dict) and report["path"] == STANDARD_STREAM
+    with redirect_stdout(sys.stderr if has_data_on_stdout else sys.stdout):
+        if options.json:
+            say_json(report)
+        else:
+            say(*lines)

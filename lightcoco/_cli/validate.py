@@ -7,6 +7,7 @@ import logging
 from typing import Any
 
 import lightcoco
+from lightcoco._base.urls import without_secrets
 from lightcoco._cli.options import PATH_HELP, add_command, positive_integer
 from lightcoco._cli.output import say, say_json
 
@@ -42,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
             for example in finding["examples"]:
                 say(f"    {example}")
         counts = (f"{report[level]} {level[:-1] if report[level] == 1 else level}" for level in ("errors", "warnings"))
-        say(f"{options.path}: {', '.join(counts)}")
+        say(f"{without_secrets(options.path)}: {', '.join(counts)}")
     return 1 if report["errors"] else 0
 
 

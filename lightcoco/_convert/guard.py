@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Callable
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.paths import PathLike
+from lightcoco._base.paths import STANDARD_STREAM, PathLike
+from lightcoco._base.urls import without_file_scheme, without_secrets
 from lightcoco._convert import lookup
-from lightcoco._convert.sources.file import Source
-from lightcoco._store.manifest import read_manifest
+from lightcoco._convert.places.outputs import destination
+from lightcoco._convert.sources.file import MEMBER_SEPARATOR, Source
+from lightcoco._store.manifest import is_store, read_manifest
 from lightcoco._store.reader import Store
 
 
@@ -21,26 +23,34 @@ def refuse_overwrite(
 
     `export` gives `is_restorable`, which tells whether the store holds all that is in such a file.
     """
-    target, named = Path(os.path.realpath(output)), Source(name)
+    if str(output) == STANDARD_STREAM:
+        return
+    refusal = f"{output}: this would change the input {without_secrets(name)}. Choose another output."
+    if url := destination(output):
+        for protected in map(without_secrets, (name, read_manifest(store.path).source.path)):
+            if f"{url}/".startswith(protected.partition(MEMBER_SEPARATOR)[0].rstrip("/") + "/"):
+                raise LightCocoError(refusal)
+        return
+    target, named = Path(os.path.realpath(output)), Source(without_file_scheme(name))
+    home = named.path if is_store(named.path) else store.path  # `store` may be this node's copy
 
     def overlaps(path: PathLike) -> bool:
         protected = Path(os.path.realpath(path))
         return protected == target or protected in target.parents or target in protected.parents
 
-    refusal = f"{output}: this would change the input {name}. Choose another output."
     if any(map(overlaps, (named.path, named.default_store(), store.path))):
         raise LightCocoError(refusal)
-    source = lookup.source_of(store.path) or Source(read_manifest(store.path).source.path)
+    source = lookup.source_of(home) or Source(read_manifest(store.path).source.path)
     is_source = any(map(overlaps, source.files()))
     # A file of this name would be converted over the store the next time that it is opened.
-    shares_store = output.suffix.lower() == ".json" and Source(output).default_store().resolve() == store.path.resolve()
+    shares_store = output.suffix.lower() == ".json" and Source(output).default_store().resolve() == home.resolve()
     if is_restorable is None:
         if is_source:
             raise LightCocoError(refusal)
         if shares_store:
-            raise LightCocoError(f"{output}: opening this would replace the input {store.path}. Choose another output.")
+            raise LightCocoError(f"{output}: opening this would replace the input {home}. Choose another output.")
     elif (is_source or shares_store) and output.is_file() and not is_restorable(Source(output)):
         raise LightCocoError(
-            f"{output}: this file holds what {store.path} does not, such as a later edit, and that would be lost. "
+            f"{output}: this file holds what {home} does not, such as a later edit, and that would be lost. "
             "Choose another output, or remove the file first."
         )

@@ -9,11 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
 from lightcoco._base.errors import SourceError, StoreError
 from lightcoco._base.outputs import replacing
-from lightcoco._base.paths import STORE_SUFFIX, user_cache
+from lightcoco._base.paths import keeps_stores_in_cache
 from lightcoco._convert.pool import InlineExecutor
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import Source, stamp_of
@@ -25,10 +24,15 @@ _FILE_STAMPS = "sources.json"
 
 
 def places(source: Source) -> list[Path]:
-    """Where a source's store is kept: beside it, unless that name is another's, then in the cache directory."""
-    beside, origin = source.default_store(), origin_of(source.default_store())
-    digest = xxhash.xxh3_64_hexdigest(os.fsencode(source.absolute_name))
-    cached = user_cache() / "stores" / f"{beside.stem}-{digest}{STORE_SUFFIX}"
+    """Where a source's store is kept, in order of preference."""
+    return [source.cached_store()] if keeps_stores_in_cache() else _possible_places(source)
+
+
+def _possible_places(source: Source) -> list[Path]:
+    """Beside the source, unless that name is another's, then in the cache directory."""
+    beside, cached, origin = source.default_store(), source.cached_store(), origin_of(source.default_store())
+    if beside == cached:
+        return [cached]
     if origin is None or _is_made_from(origin, source):
         return [beside, cached]
     # A store that nobody named, and whose source is gone, goes to whichever source has its name now.
@@ -43,7 +47,7 @@ def own_store(source: Source) -> Path | None:
     own = [
         place
         for name in names
-        for place in places(name)
+        for place in _possible_places(name)
         # A link may have led elsewhere when the store was made.
         if (origin := origin_of(place)) and _is_made_from(origin, name) and name.target() in (None, origin.target)
     ]

@@ -75,7 +75,7 @@ def publish(staged: Path, contents: Contents, origin: Origin, warnings: list[Fin
         files.install(staged / name, generation / name)
     files.sync(generation)
 
-    previous = next((name for name in _kept_generations(store) if name != generation.name), None)
+    previous = next((name for name in kept_generations(store) if name != generation.name), None)
     with outputs.open(store / MANIFEST) as file:
         file.write(encode(Manifest(FORMAT, contents.version, generation.name, checksum, previous, origin, warnings)))
     return generation
@@ -87,7 +87,7 @@ def clear_debris(store: Path) -> None:
         return
     generations = _generations(store)
     # A live converter may be about to publish one of them.
-    if not clear_abandoned(store) and (kept := _kept_generations(store)):
+    if not clear_abandoned(store) and (kept := kept_generations(store)):
         _remove_generations(store, generations - set(kept))
 
 
@@ -100,7 +100,7 @@ def _remove_generations(store: Path, names: set[str]) -> None:
         shutil.rmtree(store / name, ignore_errors=True)
 
 
-def _kept_generations(store: Path) -> list[str]:
+def kept_generations(store: Path) -> list[str]:
     try:
         manifest = read_manifest(store)
     except StoreError:

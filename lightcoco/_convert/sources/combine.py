@@ -23,7 +23,7 @@ from lightcoco._convert.limits import Sizes
 from lightcoco._convert.pool import InlineExecutor
 from lightcoco._convert.scan.document import Document, scan_document
 from lightcoco._convert.scan.runs import Run
-from lightcoco._convert.sources.file import Source, joined_checksum, require_space
+from lightcoco._convert.sources.file import SOURCE_SUFFIXES, Source, joined_checksum, require_space
 from lightcoco._convert.sources.members import JoinedMembers
 from lightcoco._store import traits
 from lightcoco._store.manifest import TABLES, Origin
@@ -126,7 +126,7 @@ class Collection(Source):
         batch: list[str] = []
         total = 0
         for file, size in zip(self._files, self._sizes.tolist()):
-            size *= _GZIP_RATIO if file.lower().endswith(".gz") else 1
+            size *= _GZIP_RATIO if file.lower().endswith((".gz", ".zst")) else 1
             is_small = size <= limit
             if batch and (not is_small or total + size > limit or len(batch) == _FILES_AT_ONCE):
                 yield batch, total, True
@@ -145,7 +145,7 @@ def _expand(name: str) -> list[str]:
         return [str(absolute(name))]
     if os.path.isdir(name):
         everything = glob.iglob(os.path.join(glob.escape(name), "**"), recursive=True)
-        matches: Iterable[str] = (file for file in everything if file.lower().endswith((".json", ".json.gz")))
+        matches: Iterable[str] = (file for file in everything if file.lower().endswith(SOURCE_SUFFIXES))
     else:
         matches = glob.iglob(name, recursive=True)
     outside_stores = (file for file in matches if STORE_SUFFIX + os.sep not in file)

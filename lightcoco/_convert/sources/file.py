@@ -1,4 +1,4 @@
-"""An annotation file: plain, gzipped or in a zip; how to read it, and how to tell that it has changed."""
+"""An annotation file: plain, compressed or in a zip; how to read it, and how to tell that it has changed."""
 
 from __future__ import annotations
 
@@ -17,38 +17,46 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator
 
+import pyarrow as pa
 import xxhash
 
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError, StoreError, shown
 from lightcoco._base.findings import Finding
-from lightcoco._base.paths import STORE_SUFFIX, absolute
+from lightcoco._base.paths import STORE_SUFFIX, STORES, absolute, user_cache
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document, scan_document
 from lightcoco._store.manifest import Origin
 from lightcoco._store.reader import Store
 
+MEMBER_SEPARATOR = "::"
+SOURCE_SUFFIXES = (".json", ".json.gz", ".json.zst")  # what a folder is searched for
+_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd begins with the second, a frame to skip
 _SEGMENT_BYTES = 64 * limits.MIB
-_MEMBER_SEPARATOR = "::"
 _SPACE_PER_BYTE = 2.6  # the runs and the shards exist together
 
 
 class Source:
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
-        path, separator, member = self.name.partition(_MEMBER_SEPARATOR)
+        path, separator, member = self.name.partition(MEMBER_SEPARATOR)
         if not separator or os.path.exists(self.name):
             path, member = self.name, ""
         self.path, self.member = absolute(path), member
 
     @property
     def absolute_name(self) -> str:
-        return f"{self.path}{_MEMBER_SEPARATOR}{self.member}" if self.member else str(self.path)
+        return f"{self.path}{MEMBER_SEPARATOR}{self.member}" if self.member else str(self.path)
 
     def default_store(self) -> Path:
         name = f"{self.path.stem}.{self.member.replace('/', '.')}" if self.member else self.path.name
-        return self.path.with_name(re.sub(r"(\.json)?(\.gz)?$", "", name, flags=re.IGNORECASE) + STORE_SUFFIX)
+        return self.path.with_name(re.sub(r"(\.json)?(\.gz|\.zst)?$", "", name, flags=re.IGNORECASE) + STORE_SUFFIX)
+
+    def cached_store(self) -> Path:
+        digest = xxhash.xxh3_64_hexdigest(os.fsencode(self.absolute_name))
+        return user_cache() / STORES / f"{self.default_store().stem}-{digest}{STORE_SUFFIX}"
 
     def require(self) -> None:
         if self.path.is_dir():
@@ -129,7 +137,7 @@ class Source:
         """Whether workers can read the file where it is."""
         with open(self.path, "rb") as file:
             head = file.read(4)
-        return not self.member and not head.startswith((b"\x1f\x8b", b"PK\x03\x04")) and _is_utf8(head)
+        return not self.member and not head.startswith((_GZIP, _ZIP, *_ZSTD)) and _is_utf8(head)
 
     def read_whole(self) -> bytes:
         text = bytearray()
@@ -149,21 +157,25 @@ class Source:
                 else:
                     text = io.TextIOWrapper(stream, json.detect_encoding(head), newline="")
                     yield from iter(lambda: text.read(limits.MIB // 16).encode(), b"")
-        except (EOFError, UnicodeError, RuntimeError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        except (EOFError, UnicodeError, RuntimeError, OSError, zipfile.BadZipFile, zlib.error) as error:
+            if getattr(error, "errno", None):  # the disk's fault; a decompressor's OSError has no number
+                raise
             raise SourceError(f"{self.name}: not readable as JSON ({error}). Download or write it again.") from None
 
     def _open(self, stack: ExitStack) -> Any:
         stream: Any = stack.enter_context(open(self.path, "rb"))  # noqa: SIM115
-        if self.member or stream.peek(4).startswith(b"PK\x03\x04"):
+        if self.member or stream.peek(4).startswith(_ZIP):
             archive = stack.enter_context(zipfile.ZipFile(stream))
             if self.member not in archive.namelist():
                 members = [name for name in archive.namelist() if name.lower().endswith(".json")]
                 raise SourceError(
-                    f"{self.name}: name a member of the zip, as in {self.path.name}{_MEMBER_SEPARATOR}MEMBER. "
+                    f"{self.name}: name a member of the zip, as in {self.path.name}{MEMBER_SEPARATOR}MEMBER. "
                     f"Its JSON members are {shown(members)}."
                 )
             stream = stack.enter_context(archive.open(self.member))
-        return stack.enter_context(gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+        if stream.peek(4).startswith(_ZSTD):  # Arrow's reader, unlike zstandard's, notices a file that is cut short
+            return stack.enter_context(io.BufferedReader(pa.CompressedInputStream(stream, "zstd")))
+        return stack.enter_context(gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(_GZIP) else stream
 
 
 def stamp_of(stats: Iterable[os.stat_result], prefix: str = "") -> str:

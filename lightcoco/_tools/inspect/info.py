@@ -12,6 +12,7 @@ from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
 from lightcoco._convert.guard import refuse_overwrite
+from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
 from lightcoco._store.manifest import TABLES, read_manifest
 from lightcoco._store.reader import Store, usable_categories
@@ -23,6 +24,7 @@ _COCO_SIDES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}
 _PLOTTED_CATEGORIES = 30
 
 
+@uploads("plot")
 def info(path: PathLike, *, plot: PathLike | None = None) -> dict[str, Any]:
     """Counts, fields, classes, box sizes and the source, as `lightcoco info --json` prints them.
 

@@ -12,6 +12,7 @@ from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output, replacing
 from lightcoco._base.paths import PathLike
 from lightcoco._convert.guard import refuse_overwrite
+from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
@@ -22,6 +23,7 @@ _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _SAMPLE, _MOST = 9, 100
 
 
+@uploads("output")
 def show(
     path: PathLike,
     output: PathLike,

@@ -10,8 +10,10 @@ import numpy as np
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.outputs import checked_output
-from lightcoco._base.paths import PathLike
+from lightcoco._base.paths import STANDARD_STREAM, PathLike
+from lightcoco._base.urls import without_secrets
 from lightcoco._convert.guard import refuse_overwrite
+from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
 from lightcoco._store.block import Block, Record
 from lightcoco._store.document import Members, write_array
@@ -25,6 +27,7 @@ from lightcoco._tools.reshape.renumber import Renumbering, renumberings
 _LVIS_CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
 
 
+@uploads("output")
 def merge(paths: Iterable[PathLike], output: PathLike) -> dict[str, Any]:
     """Join datasets, and return the output's path, its counts, and how many ids changed.
 
@@ -38,6 +41,8 @@ def merge(paths: Iterable[PathLike], output: PathLike) -> dict[str, Any]:
     names = [] if isinstance(paths, (str, os.PathLike)) else list(paths)
     if not names:
         raise LightCocoError("give the datasets to merge as a list.")
+    if output == STANDARD_STREAM:
+        raise LightCocoError("merge also writes the changed ids, beside its output. Name a file in place of -.")
     target = checked_output(output, SUFFIXES)
     mapping = checked_output(target.with_suffix(".mapping.json"), SUFFIXES)
     stores = [open_store(name) for name in names]
@@ -45,11 +50,14 @@ def merge(paths: Iterable[PathLike], output: PathLike) -> dict[str, Any]:
         refuse_overwrite(target, name, store)
         refuse_overwrite(mapping, name, store)
         if store.is_results != stores[0].is_results:
-            raise LightCocoError(f"{names[0]} and {name}: only one is a list of results. Merge files of one kind.")
+            raise LightCocoError(
+                f"{without_secrets(names[0])} and {without_secrets(name)}: only one is a list of results. "
+                "Merge files of one kind."
+            )
     categories, category_changes = join_categories(stores)
     joined, displaced = join_members(stores)
     ids = [renumberings(stores, table) for table in TABLES]
-    inputs = [_Input(*parts) for parts in zip(map(str, names), stores, *ids, category_changes, displaced)]
+    inputs = [_Input(*parts) for parts in zip(map(without_secrets, names), stores, *ids, category_changes, displaced)]
 
     members: Members = {**joined}
     if categories:

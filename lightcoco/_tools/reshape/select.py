@@ -12,6 +12,7 @@ from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
 from lightcoco._convert.guard import refuse_overwrite
+from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
 from lightcoco._store import traits
 from lightcoco._store.block import Block
@@ -23,6 +24,7 @@ from lightcoco._tools.reshape import choice
 from lightcoco._tools.reshape.output import SUFFIXES, Writer, encoded, writing
 
 
+@uploads("output")
 def subset(
     path: PathLike,
     output: PathLike,
@@ -62,6 +64,7 @@ def subset(
         return _write(writer, store, target, "subset", keep[_holders(store)], annotations, kept_categories)
 
 
+@uploads("outputs")
 def split(path: PathLike, outputs: Mapping[Any, float], *, seed: int = 0) -> list[dict[str, Any]]:
     """Deal a dataset's images out at random, each with its annotations. Returns each part's path and counts.
 

@@ -1,0 +1,97 @@
+"""Outputs that are URLs: a function writes local stand-ins, which are uploaded once it has succeeded."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from contextlib import ExitStack
+from functools import wraps
+from pathlib import Path
+from typing import Any, Callable, Mapping, TypeVar, cast
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.paths import DOWNLOADS, user_cache
+from lightcoco._base.scratch import scratch_in
+from lightcoco._base.urls import is_url, without_file_scheme
+from lightcoco._convert.places.remote import Remote, progress
+from lightcoco._convert.places.stores import upload_store
+from lightcoco._store.reader import Store
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_stands_for: dict[Path, Remote] = {}  # folders of stand-ins, while their function runs
+
+
+def destination(output: Path) -> str | None:
+    """The URL that a stand-in will be uploaded to."""
+    return (_stands_for[output.parent] / output.name).name if output.parent in _stands_for else None
+
+
+def uploads(parameter: str) -> Callable[[Function], Function]:
+    """Let a parameter, which is an output or a mapping whose keys are outputs, take URLs."""
+
+    def decorate(function: Function) -> Function:
+        @wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            bound = inspect.signature(function).bind(*arguments, **keywords)
+            with _Outbox() as outbox:
+                if isinstance(given := bound.arguments.get(parameter), Mapping):
+                    bound.arguments[parameter] = {outbox.stand_in(name): value for name, value in given.items()}
+                    if len(bound.arguments[parameter]) < len(given):
+                        raise LightCocoError("an output is named twice. Give each its own name.")
+                elif given is not None:
+                    bound.arguments[parameter] = outbox.stand_in(given)
+                try:
+                    report = function(*bound.args, **bound.kwargs)
+                except LightCocoError as error:
+                    error.args = tuple(map(outbox.with_urls, error.args))
+                    raise
+                outbox.upload()
+                return outbox.with_urls(report) if outbox.folders else report
+
+        return cast(Function, call)
+
+    return decorate
+
+
+class _Outbox(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self.folders: dict[str, Path] = {}  # by the URL of the folder that each stands for
+
+    def __enter__(self) -> _Outbox:
+        return self
+
+    def stand_in(self, output: Any) -> Any:
+        if not is_url(output := without_file_scheme(output)):
+            return output
+        Remote(output, LightCocoError).require_writable()
+        parent, _, name = output.rstrip("/").rpartition("/")
+        if not is_url(parent):
+            raise LightCocoError(f"{Remote(output).name}: name a file in this bucket.")
+        if parent not in self.folders:
+            (user_cache() / DOWNLOADS).mkdir(parents=True, exist_ok=True)
+            folder = self.folders[parent] = self.enter_context(scratch_in(user_cache() / DOWNLOADS))
+            _stands_for[folder] = Remote(parent, LightCocoError)
+            self.callback(_stands_for.pop, folder)
+        return self.folders[parent] / name
+
+    def upload(self) -> None:
+        for folder in self.folders.values():
+            for path in sorted(folder.iterdir()):
+                remote = _stands_for[folder] / path.name
+                if path.is_dir():
+                    upload_store(Store.open(path), remote)
+                else:
+                    with progress(f"Uploading {path.name}", os.path.getsize(path)) as advance:
+                        remote.put(path, advance)
+
+    def with_urls(self, value: Any) -> Any:
+        """A report or a message, with each stand-in called by its URL."""
+        if isinstance(value, dict):
+            return {key: self.with_urls(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self.with_urls, value))
+        for folder in self.folders.values() if isinstance(value, str) else ():
+            value = value.replace(str(folder), _stands_for[folder].name)
+        return value

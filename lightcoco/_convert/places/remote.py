@@ -1,0 +1,147 @@
+"""One object behind a URL. This is the only module that calls fsspec."""
+
+from __future__ import annotations
+
+import logging
+import re
+import time
+from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, Callable, Iterator, NamedTuple
+from urllib.parse import unquote
+
+from lightcoco._base.errors import LightCocoError, SourceError
+from lightcoco._base.extras import require
+from lightcoco._base.lazy import cached_property
+from lightcoco._base.urls import without_secrets
+
+Advance = Callable[[int], object]  # takes the bytes that have been moved since the last call
+
+# What S3, CloudFront, Google and Azure add to sign a URL. It changes with each signing, and the object does not.
+_SIGNATURE = re.compile(
+    r"(X-(Amz|Goog)-[\w-]+|Signature|Expires|Policy|Key-Pair-Id|AWSAccessKeyId|GoogleAccessId|sig|s[etpvr]|spr|sk\w+)=",
+    re.IGNORECASE,
+)
+# The keys under which fsspec's file systems say which version of an object they hold.
+_VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "generation", "blob_id", "mtime", "last_modified")
+_SILENCE_SECONDS = 120
+
+
+class Version(NamedTuple):
+    size: int | None
+    marks: str  # they change whenever the content does; empty if the server gives none that can be trusted
+
+
+class Remote:
+    def __init__(self, url: str, error: type[LightCocoError] = SourceError) -> None:
+        self._url, self._error, self.name = url, error, without_secrets(url)
+        self.is_http = url.startswith(("http://", "https://"))
+        base, _, self._query = url.partition("?") if self.is_http else (url, "", "")
+        self._base = base.rstrip("/")
+        self.file_name = unquote(self._base.rpartition("/")[2]) if self.is_http else self._base.rpartition("/")[2]
+
+    def __truediv__(self, name: str) -> Remote:
+        return Remote(f"{self._base}/{name}" + f"?{self._query}" * bool(self._query), self._error)
+
+    @property
+    def identity(self) -> str:
+        """Equal for URLs of one object. It may hold secrets, so only its digest is ever written."""
+        return "&".join([self._base, *(part for part in self._query.split("&") if not _SIGNATURE.match(part))])
+
+    def version(self) -> Version:
+        with self._calling("read") as (system, path):
+            details = system.info(path)
+        if details["type"] == "directory":
+            raise self._error(f"{self.name}: this is a folder. If it is a store, end the URL in a slash.")
+        marks = [str(details[key]) for key in _VERSION_KEYS if details.get(key)]
+        return Version(details.get("size"), " ".join(marks) if _has_settled(details.get("Last-Modified")) else "")
+
+    def get(self, target: Path, advance: Advance) -> None:
+        with self._calling("download") as (system, path):
+            system.get_file(path, str(target), callback=_callback(advance))
+
+    def put(self, file: Path, advance: Advance) -> None:
+        with self._calling("write") as (system, path):
+            # Object stores have no folders, and there `makedirs` would create a mistyped bucket.
+            if not system.async_impl:
+                system.makedirs(path.rpartition("/")[0], exist_ok=True)
+            system.put_file(str(file), path, callback=_callback(advance))
+
+    def files(self) -> list[str]:
+        """The paths of all files below this folder, relative to it. An object itself is the one empty path."""
+        with self._calling("list") as (system, path):
+            return [file[len(path.rstrip("/")) :].lstrip("/") for file in system.find(path)]
+
+    def matches(self) -> list[str]:
+        """The URLs of the files that this glob matches."""
+        with self._calling("list") as (system, path):
+            found = system.glob(path, detail=True)
+            start = self._url[: self._url.rindex(path)]
+        return sorted(start + name for name in found if found[name]["type"] == "file")
+
+    def remove(self) -> None:
+        with self._calling("remove") as (system, path):
+            system.rm(path, recursive=True)
+
+    def require_writable(self) -> None:
+        if self.is_http:
+            raise self._error(f"{self.name}: HTTP is read-only here. Write to a disk, or to a URL such as s3://.")
+
+    @cached_property
+    def _location(self) -> tuple[Any, str]:
+        from fsspec.core import url_to_fs
+
+        if not self.is_http:
+            return url_to_fs(self._url)
+        from aiohttp import ClientTimeout
+
+        logging.getLogger("fsspec.http").addFilter(_drop_secrets)
+        # By default aiohttp gives a whole download five minutes, and quotes a signed URL anew.
+        patience = ClientTimeout(sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
+        return url_to_fs(self._url, timeout=patience, encoded="%" in self._url)
+
+    @contextmanager
+    def _calling(self, verb: str) -> Iterator[tuple[Any, str]]:
+        require("fsspec", "remote")
+        try:
+            self._location[0].invalidate_cache()  # a remembered listing would hide a change
+            yield self._location
+        except Exception as error:  # each file system has exceptions of its own
+            cause = error.__cause__ or error
+            advice = "Check the URL, the network and the credentials that fsspec is given."
+            if isinstance(error, ImportError):
+                advice = "Install the package that fsspec needs for such URLs."
+            reason = without_secrets(f"{type(cause).__name__}: {cause}")
+            raise self._error(f"{self.name}: cannot {verb} it ({reason}). {advice}") from None
+
+
+@contextmanager
+def progress(label: str, size: int | None) -> Iterator[Advance]:
+    """A bar, if standard error is a terminal."""
+    from tqdm import tqdm
+
+    with tqdm(desc=ascii(label)[1:-1], total=size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+        yield bar.update
+
+
+def _callback(advance: Advance) -> Any:
+    from fsspec.callbacks import Callback
+
+    callback = Callback()
+    callback.relative_update = advance
+    return callback
+
+
+def _has_settled(http_date: str | None) -> bool:
+    """HTTP's dates, and many servers' ETags, count whole seconds. A second write in that second would not show."""
+    try:
+        return abs(time.time() - parsedate_to_datetime(http_date or "").timestamp()) > 2
+    except (TypeError, ValueError):
+        return True
+
+
+def _drop_secrets(record: logging.LogRecord) -> bool:
+    """fsspec logs each URL that it asks for."""
+    record.msg, record.args, record.exc_info = without_secrets(record.getMessage()), (), None
+    return True

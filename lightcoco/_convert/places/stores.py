@@ -1,0 +1,157 @@
+"""Moving whole stores: from a URL or a slow share to the cache directory, and from there to a URL.
+
+The manifest always goes last, so a transfer that is cut short leaves the old store or none.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Union
+
+from msgspec.structs import replace
+
+from lightcoco._base import files
+from lightcoco._base.errors import StoreError
+from lightcoco._base.outputs import replacing
+from lightcoco._base.paths import ORIGIN_NOTE, STORE_SUFFIX, STORES, cache_entry
+from lightcoco._base.scratch import scratch_in
+from lightcoco._base.urls import is_url, without_file_scheme, without_secrets
+from lightcoco._convert.places.remote import Advance, Remote, progress
+from lightcoco._store import publish
+from lightcoco._store.manifest import CONTENTS, GENERATION, MANIFEST, Manifest, encode, read_contents, read_manifest
+from lightcoco._store.reader import Store
+from lightcoco._store.verify import verify_store
+
+Place = Union[Path, Remote]
+
+
+def remote_store(name: Any) -> Remote | None:
+    """The store that `name` is the URL of, if it is one."""
+    if is_url(without_file_scheme(name)) and without_secrets(name).endswith((STORE_SUFFIX, "/")):
+        return Remote(str(name), StoreError)
+    return None
+
+
+def copy_of(place: Place) -> Path:
+    """Where this node keeps its copy of a store."""
+    name, identity = (place.file_name, place.identity) if isinstance(place, Remote) else (place.name, str(place))
+    return cache_entry(STORES, Path(name).stem, identity, STORE_SUFFIX)
+
+
+def fetch_store(place: Place, target: Path, force: bool = False) -> Path:
+    """Make `target` a verified copy of the store as it is now. Of all processes that ask at once, one copies."""
+    manifest = _manifest_at(place)
+    if force or not _holds(target, manifest):
+        with publish.claim(target, f"copy {_name(place)}"):
+            if force or not _holds(target, manifest):
+                _copy(place, manifest, target)
+    return target
+
+
+def upload_store(store: Store, remote: Remote, force: bool = False) -> bool:
+    """Returns whether there was anything to do. As on a disk, the generation that is replaced stays."""
+    old, there = check_destination(remote), set(remote.files())
+    manifest, folder = read_manifest(store.path), store.folder
+    if manifest.generation != folder.name:
+        raise StoreError(f"{remote.name}: another process replaced this node's copy before the upload. Try again.")
+    names = [*(file.name for file in store.contents.files()), CONTENTS]
+    is_same = old is not None and old.generation == manifest.generation
+    if is_same and not force and there >= {f"{folder.name}/{name}" for name in names}:
+        return False
+    verify_store(store.path)
+    with progress(f"Uploading {remote.file_name}", sum((folder / name).stat().st_size for name in names)) as advance:
+        for name in names:
+            (remote / folder.name / name).put(folder / name, advance)
+    previous = old and (old.previous if is_same else old.generation)
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(encode(replace(manifest, previous=previous or None)))
+        file.flush()
+        (remote / MANIFEST).put(Path(file.name), _ignore)
+    # Only what the old manifest named: any other generation may be another process's upload.
+    outdated = old.previous if old and old.previous not in (previous, folder.name) else None
+    if outdated and GENERATION.fullmatch(outdated) and any(file.startswith(outdated) for file in there):
+        (remote / outdated).remove()
+    return True
+
+
+def check_destination(remote: Remote) -> Manifest | None:
+    """Refuse a URL that holds anything but a store or an unfinished upload. Returns the store's manifest."""
+    remote.require_writable()
+    names = {file.partition("/")[0] for file in remote.files()}
+    if MANIFEST in names and any(map(GENERATION.fullmatch, names)):
+        return _manifest_at(remote)
+    if not all(map(GENERATION.fullmatch, names)):
+        raise StoreError(f"{remote.name}: this exists and is not a store, so it is left alone. Choose another output.")
+    return None
+
+
+def note_origin(copy: Path, place: Place) -> None:
+    """For `lightcoco cache`, which would otherwise name a file on whichever machine made the store."""
+    with replacing(copy / ORIGIN_NOTE) as file:
+        file.write(json.dumps({"source": _name(place)}).encode())
+
+
+def _holds(target: Path, manifest: Manifest) -> bool:
+    with suppress(StoreError):
+        return Store.open(target).folder.name == manifest.generation
+    return False
+
+
+def _manifest_at(place: Place) -> Manifest:
+    if isinstance(place, Path):
+        return read_manifest(place)
+    with tempfile.TemporaryDirectory() as folder:
+        (place / MANIFEST).get(Path(folder, MANIFEST), _ignore)
+        try:
+            return read_manifest(Path(folder))
+        except StoreError as error:
+            raise StoreError(str(error).replace(folder, _name(place))) from None
+
+
+def _copy(place: Place, manifest: Manifest, target: Path) -> None:
+    with scratch_in(target) as scratch:
+        staged, generation = scratch / manifest.generation, target / manifest.generation
+        staged.mkdir()
+        (scratch / MANIFEST).write_bytes(encode(manifest))
+        try:
+            _get(place / staged.name / CONTENTS, staged / CONTENTS, _ignore)
+            parts = list(read_contents(staged).files())
+            with progress(f"Copying {_name(place)}", sum(part.size for part in parts)) as advance:
+                for part in parts:
+                    _get(place / staged.name / part.name, staged / part.name, advance)
+            verify_store(scratch)
+        except StoreError as error:
+            raise StoreError(str(error).replace(str(scratch), _name(place))) from None
+        generation.mkdir(exist_ok=True)
+        for name in [*(part.name for part in parts), CONTENTS]:
+            files.install(staged / name, generation / name)
+        files.sync(generation)
+        previous = next((name for name in publish.kept_generations(target) if name != generation.name), None)
+        with replacing(target / MANIFEST) as file:
+            file.write(encode(replace(manifest, previous=previous)))
+    note_origin(target, place)
+
+
+def _get(file: Place, target: Path, advance: Advance) -> None:
+    if isinstance(file, Remote):
+        file.get(target, advance)
+        return
+    try:
+        shutil.copyfile(file, target)
+    except OSError as error:
+        raise StoreError(
+            f"{file}: cannot copy it: {error.strerror}. Verify the store, and check LIGHTCOCO_CACHE."
+        ) from None
+    advance(target.stat().st_size)
+
+
+def _name(place: Place) -> str:
+    return place.name.rstrip("/") if isinstance(place, Remote) else str(place)
+
+
+def _ignore(size: int) -> None:
+    """For files too small to show progress."""

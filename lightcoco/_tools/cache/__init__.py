@@ -1,0 +1,1 @@
+"""`lightcoco cache`: what the cache directory holds, and removing it."""

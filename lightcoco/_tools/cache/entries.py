@@ -1,0 +1,125 @@
+"""What the cache directory holds, and which of it is in use."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+import psutil
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.paths import DOWNLOADS, ORIGIN_NOTE, STORE_SUFFIX, STORES, user_cache
+from lightcoco._base.scratch import SCRATCH, clear_abandoned
+from lightcoco._convert.lookup import origin_of
+
+JOB = "share (job)"
+_HEX = "[0-9a-f]"
+# Where each kind's folders are. The names are matched closely, as LIGHTCOCO_CACHE may hold the user's files too.
+_KINDS = {
+    "store": f"{STORES}/*{_HEX * 16}{STORE_SUFFIX}",
+    "download": f"{DOWNLOADS}/*-{_HEX * 24}",
+    "indexes": f"derived/g-{_HEX * 24}",
+    JOB: f"share-{os.geteuid()}/jobs/*/*",
+    "share (kept)": f"share-{os.geteuid()}/kept/*",
+}
+
+
+class Entry(NamedTuple):
+    kind: str
+    path: Path
+    source: str | None
+    size: int
+    last_use: float
+    in_use: bool
+
+
+def entries() -> list[Entry]:
+    """The least recently used first."""
+    mapped, found = Mapped(), []
+    for kind, pattern in _KINDS.items():
+        for folder in user_cache().glob(pattern):
+            if folder.is_dir() and not folder.is_symlink() and not SCRATCH.fullmatch(folder.name):
+                with suppress(FileNotFoundError):  # it may go while it is looked at
+                    last_use, is_used = folder.stat().st_mtime, is_in_use(kind, folder, mapped)
+                    found.append(Entry(kind, folder, _source(folder), size_of(folder), last_use, is_used))
+    return sorted(found, key=lambda entry: entry.last_use)
+
+
+def is_in_use(kind: str, folder: Path, mapped: Mapped) -> bool:
+    if kind == JOB and any(_is_locked(folder.parent / life.name) for life in folder.glob("*.life")):
+        return True
+    # A job's later workers map the indexes of its generation, even if no process has yet.
+    if kind == "indexes" and folder.name in mapped.folder_names:
+        return True
+    return clear_abandoned(folder) or mapped.reaches(folder)
+
+
+def size_of(folder: Path) -> int:
+    return sum(status.st_size for _, status in _files(folder))
+
+
+class Mapped:
+    """The files that the processes of this machine have mapped."""
+
+    def __init__(self) -> None:
+        if not os.path.exists("/proc/self/maps"):
+            raise LightCocoError(f"only Linux tells which files are in use. Between jobs, delete {user_cache()}.")
+        self._paths: set[str] = set()
+        for maps in Path("/proc").glob("[0-9]*/maps"):
+            with suppress(OSError):
+                lines = os.fsdecode(maps.read_bytes()).split("\n")
+                self._paths.update(line[line.index("/") :] for line in lines if "/" in line)
+        self.folder_names = {os.path.basename(os.path.dirname(path)) for path in self._paths}
+
+    def reaches(self, folder: Path) -> bool:
+        return any(path in self._paths or _is_open(path) for path, _ in _files(folder.resolve()))
+
+
+def _files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                yield path, os.lstat(path)
+
+
+def _is_open(path: str) -> bool:
+    """/proc hides other users and containers, but the kernel refuses a lease on a file that anyone has mapped."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # an open meanwhile would send SIGIO, which kills
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    except BlockingIOError:
+        return _leases_work(os.path.dirname(path))
+    except OSError:  # the file is another user's, or its file system has no leases
+        pass
+    return False
+
+
+def _leases_work(folder: str) -> bool:
+    """Network file systems refuse a lease for reasons of their own."""
+    kinds = {part.mountpoint: part.fstype for part in psutil.disk_partitions(all=True)}
+    mount = next((parent for parent in map(str, (Path(folder), *Path(folder).parents)) if parent in kinds), "")
+    return not kinds.get(mount, "").startswith(("nfs", "cifs", "smb"))
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with open(path, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
+
+
+def _source(folder: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        return json.loads((folder / ORIGIN_NOTE).read_bytes())["source"]
+    origin = origin_of(folder)
+    return origin.path if origin else None

@@ -1,0 +1,275 @@
+"""Sources, stores and outputs behind URLs."""
+
+import fcntl
+import json
+import logging
+import os
+import pickle
+import pty
+import struct
+import subprocess
+import termios
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import cli, document, image, joined, load, many, start, write
+from servers import http_server, s3_server, settle
+
+import lightcoco
+from lightcoco import COCO, LightCocoDataset, LightCocoError, SourceError, StoreError
+from lightcoco._cli import main
+from lightcoco._convert.places.remote import Remote
+
+pytest.importorskip("fsspec")
+
+
+@pytest.fixture
+def web(tmp_path):
+    (tmp_path / "www").mkdir()
+    with http_server(tmp_path / "www") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as client:
+        yield client
+
+
+@pytest.fixture
+def prefix(s3, tmp_path):
+    return f"s3://bucket/{tmp_path.name}"
+
+
+def records(name):
+    return list(LightCocoDataset(name, format="coco"))
+
+
+def gets(server, suffix):
+    return sum(method == "GET" and path.endswith(suffix) for method, path in server.requests)
+
+
+def generations(s3, url):
+    return {Path(name).parent.name for name in s3.find(url) if "/g-" in name}
+
+
+def test_a_source_is_downloaded_once_and_again_when_it_changes(web):
+    url = f"{web.url}/a.json"
+    settle(write(web.folder / "a.json", many(5)))
+    assert records(url) == records(url) == joined(many(5))
+    assert len(pickle.loads(pickle.dumps(COCO(url))).anns) == 15
+    assert lightcoco.info(url)["source"]["path"] == url
+    lightcoco.verify(url)
+    assert gets(web, "a.json") == 1
+    settle(write(web.folder / "a.json", many(5, "b")), 50)
+    assert records(url) == joined(many(5, "b"))
+    (web.folder / "a.json").unlink()
+    with pytest.raises(SourceError, match=r"404.*earlier download") as error:
+        records(url)
+    assert records(str(error.value).rpartition(" is ")[2]) == joined(many(5, "b"))
+
+
+@pytest.mark.parametrize("gives_dates", [True, False])
+def test_a_change_that_the_headers_do_not_show(web, gives_dates):
+    web.gives_dates = gives_dates
+    for tag in "abc":
+        write(web.folder / "a.json", many(5, tag))
+        assert records(f"{web.url}/a.json") == joined(many(5, tag))
+
+
+def test_one_of_many_processes_downloads(web, tmp_path):
+    source = settle(write(web.folder / "a.json", many(50)))
+    lightcoco.convert(source)
+    code = "import sys; from lightcoco._open import open_store as o; print([o(u).record_count for u in sys.argv[1:]])"
+    ranks = [start("-c", code, f"{web.url}/a.json", f"{web.url}/a.lightcoco") for _ in range(3)]
+    assert [rank.communicate()[0] for rank in ranks] == ["[50, 50]\n"] * 3
+    assert gets(web, "a.json") == gets(web, "contents.json") == 1
+
+
+def test_a_terminal_shows_progress(web):
+    settle(write(web.folder / "a.json", many(5)))
+    terminal, child = pty.openpty()
+    fcntl.ioctl(child, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    assert start("-m", "lightcoco", "convert", f"{web.url}/a.json", stdout=subprocess.DEVNULL, stderr=child).wait() == 0
+    os.close(child)
+    assert b"Downloading a.json" in os.read(terminal, 1 << 16)
+    os.close(terminal)
+
+
+def test_a_transfer_that_fails_leaves_nothing_that_opens(web, private_cache):
+    store = lightcoco.convert(settle(write(web.folder / "a.json", many(50))))
+    for web.cut, name in [("a.json", "a.json"), (".arrow", "a.lightcoco")]:
+        with pytest.raises(LightCocoError, match="cannot download"):
+            records(f"{web.url}/{name}")
+    web.cut, shard = None, next(store.glob("g-*/*.arrow"))
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:-1] + b"?")
+    with pytest.raises(StoreError, match=rf"{web.url}/a.lightcoco/g-.*{shard.name} does not match"):
+        records(f"{web.url}/a.lightcoco")
+    assert not [path for path in private_cache.rglob("*") if path.is_file() and path.name != ".lock"]
+    shard.write_bytes(whole)
+    assert records(f"{web.url}/a.lightcoco") == records(f"{web.url}/a.json") == joined(many(50))
+    shard.write_bytes(whole[:-1] + b"?")
+    with pytest.raises(StoreError, match="does not match"):  # the server's bytes, not the copy's
+        lightcoco.verify(f"{web.url}/a.lightcoco")
+
+
+def test_secrets_reach_no_file_log_or_error(web, tmp_path, private_cache, caplog, capsys):
+    caplog.set_level(logging.DEBUG)
+    lightcoco.convert(settle(write(web.folder / "a.json", many(5))))
+    web.query = "X-Amz-Signature=hunter2%2F"
+    base = web.url.replace("//", "//me:hunter2@")
+    source, store = (f"{base}/{name}?{web.query}" for name in ("a.json", "a.lightcoco"))
+    assert records(source) == records(store) == joined(many(5))
+    web.query = "X-Amz-Signature=hunter2again"
+    source, store = (f"{base}/{name}?{web.query}" for name in ("a.json", "a.lightcoco"))
+    output = tmp_path / "out"
+    output.mkdir()
+    for arguments in [
+        ["convert", source],
+        ["convert", source, "-o", output / "b.lightcoco"],
+        ["merge", source, store, "-o", output / "c.lightcoco"],
+        *([command, name] for command in ("info", "verify", "validate") for name in (source, store)),
+        ["cache"],
+    ]:
+        assert main(list(map(str, arguments))) == 0
+    assert gets(web, "a.json") == 1  # signing again does not make it another object
+    for name in (source + "x", store + "x", source.replace("a.json", "none.json")):
+        assert main(["info", name]) == main(["convert", name]) == 1
+    with pytest.raises(SourceError, match="Pass it as a str") as error:
+        records(Path(source))
+    files = [path for folder in (private_cache, output) for path in folder.rglob("*")]
+    written = [str(path).encode() + (path.read_bytes() if path.is_file() else b"") for path in files]
+    printed = "".join([*capsys.readouterr(), caplog.text, str(error.value)])
+    assert f"{web.url}/a.json" in printed and "403" in printed
+    assert b"hunter2" not in b"".join([*written, printed.encode()])
+
+
+def test_other_queries_are_other_objects(web):
+    for number in (1, 2):
+        path = write(web.folder / "get", many(5, str(number)))
+        os.utime(path, (1e9, 1e9))
+        assert records(f"{web.url}/get?id={number}") == joined(many(5, str(number)))
+
+
+def test_zip_members_and_file_urls(web, tmp_path):
+    with zipfile.ZipFile(web.folder / "all.zip", "w") as archive:
+        for tag in "ab":
+            archive.writestr(f"in/{tag}.json", json.dumps(many(5, tag)))
+    settle(web.folder / "all.zip")
+    for tag in "aba":
+        assert records(f"{web.url}/all.zip::in/{tag}.json") == joined(many(5, tag))
+    assert gets(web, "all.zip") == 1
+    source = write(tmp_path / "a b.json", many(5))
+    assert lightcoco.convert(source.as_uri()) == tmp_path / "a b.lightcoco"
+    assert lightcoco.convert(source, (tmp_path / "c.lightcoco").as_uri()) == tmp_path / "c.lightcoco"
+    lightcoco.export((tmp_path / "c.lightcoco").as_uri(), (tmp_path / "d e.json").as_uri())
+    assert load(tmp_path / "d e.json") == many(5)
+    with pytest.raises(LightCocoError, match="would change the input"):
+        lightcoco.subset(source.as_uri(), source, sample=1)
+
+
+def test_a_source_on_s3(s3, prefix):
+    for tag in "ab":  # of one size, and within one second
+        s3.pipe(f"{prefix}/a.json", json.dumps(many(5, tag)).encode())
+        assert records(f"{prefix}/a.json") == joined(many(5, tag))
+    assert records(s3.url(f"{prefix}/a.json")) == joined(many(5, "b"))  # signed
+    with pytest.raises(SourceError, match=r"none\.json: cannot read it"):
+        records(f"{prefix}/none.json")
+    with pytest.raises(SourceError, match="this is a folder"):
+        records(prefix)
+
+
+def test_a_store_on_s3(s3, prefix, tmp_path, monkeypatch):
+    url, source = f"{prefix}/a.lightcoco", write(tmp_path / "a.json", many(5))
+    assert f"Wrote {url} in" in cli("convert", source, "-o", url).stdout
+    assert not (tmp_path / "a.lightcoco").exists()
+    with monkeypatch.context() as patch:
+        patch.setattr(Remote, "put", None)
+        assert lightcoco.convert(source, url) == url  # with nothing to upload
+    reader, writer = tmp_path / "reader", tmp_path / "writer"
+    monkeypatch.setenv("LIGHTCOCO_CACHE", str(reader))
+    first = pickle.dumps(LightCocoDataset(url, format="coco"))
+    for tag in "bc":
+        assert list(pickle.loads(first)) == joined(many(5))  # as a worker that starts after a change
+        monkeypatch.setenv("LIGHTCOCO_CACHE", str(writer))
+        lightcoco.convert(write(source, many(5, tag)), url)
+        monkeypatch.setenv("LIGHTCOCO_CACHE", str(reader))
+        assert records(url) == joined(many(5, tag))
+        assert len(generations(s3, url)) == len(list(reader.glob("stores/*/g-*"))) == 2
+    next(reader.glob(f"stores/*/{json.loads(s3.cat(url + '/manifest.json'))['generation']}/*.arrow")).unlink()
+    assert records(url) == joined(many(5, "c"))
+
+
+def test_an_interrupted_upload(s3, prefix, tmp_path, monkeypatch):
+    url, put, sent = f"{prefix}/a.lightcoco", Remote.put, []
+
+    def upload(tag, limit):
+        def put_some(remote, *arguments):
+            if len(sent) == limit:
+                raise KeyboardInterrupt
+            sent.append(remote.file_name)
+            put(remote, *arguments)
+
+        sent.clear()
+        monkeypatch.setattr(Remote, "put", put_some)
+        lightcoco.convert(write(tmp_path / "a.json", many(5, tag)), url)
+
+    with pytest.raises(KeyboardInterrupt):
+        upload("a", 2)
+    with pytest.raises(StoreError, match=r"manifest\.json: cannot download"):
+        records(url)
+    upload("a", None)
+    assert sent.index("manifest.json") == len(sent) - 1
+    with pytest.raises(KeyboardInterrupt):
+        upload("b", len(sent) - 1)
+    assert records(url) == joined(many(5, "a"))
+
+
+def test_outputs_on_s3(s3, prefix, private_cache):
+    source = f"{prefix}/all.json"
+    s3.pipe(source, json.dumps(many(10)).encode())
+    lightcoco.export(source, f"{prefix}/copy.json")
+    assert json.loads(s3.cat(f"{prefix}/copy.json")) == many(10)
+    parts = {f"{prefix}/a.json": 0.7, f"{prefix}/b.lightcoco": 0.3}
+    assert [report["path"] for report in lightcoco.split(source, parts)] == list(parts)
+    report = lightcoco.merge(list(parts), f"{prefix}/again.json")
+    assert s3.exists(report["mapping"]) and report["mapping"] == f"{prefix}/again.mapping.json"
+    assert sorted(records(report["path"]), key=lambda record: record["id"]) == joined(many(10))
+    assert lightcoco.subset(source, output=f"{prefix}/few.json", sample=2)["images"] == 2
+    lightcoco.show(source, f"{prefix}/sheet.png", sample=1)
+    assert s3.cat(f"{prefix}/sheet.png").startswith(b"\x89PNG")
+    assert not list(private_cache.rglob(".staging-*"))
+
+
+def test_combining_objects(s3, prefix, tmp_path):
+    for number in range(3):
+        s3.pipe(f"{prefix}/in/{number}.json", json.dumps(document([image(number)], [])).encode())
+    s3.pipe(f"{prefix}/in/notes.txt", b"no JSON")
+    for names, ids in [("in", [0, 1, 2]), ("in/[02].json", [0, 2]), ("in/2.json in/1.json", [2, 1])]:
+        urls = [f"{prefix}/{name}" for name in names.split()]
+        store = lightcoco.convert(urls, tmp_path / "all.lightcoco", combine=True)
+        assert [record["id"] for record in records(store)] == ids
+
+
+def test_refused_outputs(s3, prefix, web, tmp_path):
+    source, store = f"{prefix}/a.json", f"{prefix}/a.lightcoco"
+    s3.pipe({source: json.dumps(many(5)).encode(), f"{prefix}/mine.lightcoco/notes.txt": b"mine"})
+    lightcoco.convert(source, store)
+    before = s3.cat(s3.find(prefix))
+    for message, call in [
+        ("is not a store", lambda: lightcoco.convert(source, f"{prefix}/mine.lightcoco")),
+        ("end the URL", lambda: lightcoco.convert(source, source)),
+        ("read-only", lambda: lightcoco.convert(source, f"{web.url}/a.lightcoco")),
+        ("read-only", lambda: lightcoco.export(source, f"{web.url}/a.json")),
+        ("as a str", lambda: lightcoco.convert(source, Path(store))),
+        (f"^{source}: this would change", lambda: lightcoco.subset(source, source, sample=1)),
+        ("would change", lambda: lightcoco.export(store, source)),
+        ("would change", lambda: lightcoco.export(store, f"{store}/manifest.json")),
+        ("would change", lambda: lightcoco.subset(store, store, sample=1)),
+        ("cannot list|cannot write", lambda: lightcoco.convert(source, "nosuchscheme://b/a.lightcoco")),
+    ]:
+        with pytest.raises(LightCocoError, match=message):
+            call()
+    assert s3.cat(s3.find(prefix)) == before
