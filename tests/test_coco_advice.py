@@ -4,6 +4,7 @@ import copy
 import gzip
 import json
 import warnings
+import zipfile
 
 import pytest
 from helpers import annotation, assert_same, document, image, joined, load, write
@@ -88,8 +89,10 @@ def test_results_go_to_loadres_in_every_form_that_is_refused(small, tmp_path):
     results = [{"image_id": 2, "category_id": 1, "bbox": [1, 2, 3, 4], "score": 0.5}]
     plain, packed = write(tmp_path / "results.json", results), tmp_path / "packed.json.gz"
     packed.write_bytes(gzip.compress(json.dumps(results).encode()))
+    with zipfile.ZipFile(archive := tmp_path / "all.zip", "w") as zipped:
+        zipped.write(plain, "results.json")
     expected = small.loadRes(results).anns
-    for path in (plain, packed, lightcoco.convert(plain)):
+    for path in (plain, packed, lightcoco.convert(plain), packed.as_uri(), f"{archive}::results.json"):
         with pytest.raises(RecordError, match="pass this to its loadRes"):
             COCO(path)
         assert_same(small.loadRes(path).anns, expected)

@@ -16,6 +16,7 @@ from pycocotools.coco import COCO as InMemoryCOCO
 
 from lightcoco._base.errors import printable
 from lightcoco._base.paths import PathLike
+from lightcoco._base.urls import is_url
 from lightcoco._coco import views
 from lightcoco._coco.document import Document, document_of
 from lightcoco._coco.faster import FasterNames, class_that_rewrites_ids
@@ -67,7 +68,7 @@ class COCO(InMemoryCOCO, FasterNames):
             _logger.warning(
                 "lightcoco: %s is held in memory, since faster-coco-eval turns its image ids into integers. "
                 "Write them as integers to share it.",
-                printable(annotation_file),
+                printable(store.path),
             )
             self.dataset = deepcopy(self.dataset)
             rewriter.createIndex(self)
@@ -164,7 +165,8 @@ class COCO(InMemoryCOCO, FasterNames):
     def loadRes(self, resFile: Any, *arguments: Any, **options: Any) -> InMemoryCOCO:
         """Results, as an object that is held in memory. `resFile` may also be their store, and may hold none."""
         if isinstance(resFile, (str, os.PathLike)):
-            os.stat(resFile)  # a missing file raises as in pycocotools
+            if not is_url(resFile) and "::" not in os.fspath(resFile):
+                os.stat(resFile)  # a missing file raises as in pycocotools, even if it has left a store
             with plain_json(resFile) as path, open(path, "rb") as file:
                 resFile = json.load(file)
         if isinstance(resFile, (list, np.ndarray)) and len(resFile) == 0:
