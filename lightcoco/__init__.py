@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lightcoco._share.api import share
     from lightcoco._tools.inspect.info import info
     from lightcoco._tools.inspect.show import show
+    from lightcoco._tools.reshape.edit import edit
     from lightcoco._tools.reshape.merge import merge
     from lightcoco._tools.reshape.select import split, subset
     from lightcoco._tools.validate.validate import validate
@@ -30,6 +31,7 @@ __all__ = [
     "StoreError",
     "collate",
     "convert",
+    "edit",
     "export",
     "info",
     "merge",
@@ -48,6 +50,7 @@ _HOMES = {
     "LightCocoDataset": "_records.dataset",
     "collate": "_records.batching",
     "convert": "_open",
+    "edit": "_tools.reshape.edit",
     "export": "_open",
     "info": "_tools.inspect.info",
     "merge": "_tools.reshape.merge",

@@ -46,6 +46,16 @@ def test_odd_records_are_not_counted_as_sound_ones(tmp_path):
     assert report["box_sizes"] == {"small": 1, "medium": 0, "large": 0, "histogram": [[8, 1]]}
 
 
+def test_one_record(tmp_path):
+    content = document([image(1), image("1")], [annotation(1, 1), annotation(2, 5)])
+    source = write(tmp_path / "a.json", content)
+    assert lightcoco.info(source, image_id=1) == {**image(1), "annotations": [annotation(1, 1)]}
+    assert lightcoco.info(source, image_id="1") == {**image("1"), "annotations": []}
+    assert lightcoco.info(source, image_id="5") == {"id": 5, "annotations": [annotation(2, 5)]}
+    with pytest.raises(lightcoco.LightCocoError, match="no image has the id 2"):
+        lightcoco.info(source, image_id=2)
+
+
 def test_plot(tmp_path):
     def bars(content):
         """How many pixels have matplotlib's first colour, in the left and the right half."""

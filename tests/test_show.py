@@ -134,3 +134,12 @@ def test_the_readme_picture_is_current(tmp_path):
     draw_example(tmp_path / "show.png")
     fresh, kept = pixels(tmp_path / "show.png").astype(int), pixels(ROOT / "docs" / "images" / "show.png")
     assert np.abs(fresh - kept).mean() < 1  # text is rasterised a little differently in each version
+
+
+def test_only_the_chosen_category_is_drawn(tmp_path):
+    classes = [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}]
+    dog, cats = annotation(9, 2, category_id=2, bbox=[30, 20, 9, 9]), [annotation(n, n) for n in (1, 2, 3)]
+    for name, annotations in (("all", [*cats, dog]), ("dog", [dog])):
+        source = write(tmp_path / f"{name}.json", document(map(image, (1, 2, 3)), annotations, classes))
+        assert lightcoco.show(source, tmp_path / f"{name}.png", categories=["dog"])["image_ids"] == [2]
+    assert (tmp_path / "all.png").read_bytes() == (tmp_path / "dog.png").read_bytes()

@@ -10,7 +10,7 @@ from pycocotools import mask
 
 import lightcoco
 from lightcoco._tools.validate.encodings import run_lengths
-from lightcoco._tools.validate.kinds import ERRORS, WARNINGS
+from lightcoco._tools.validate.kinds import ERRORS, HAZARDS, WARNINGS
 
 NAN, INF = float("nan"), float("inf")
 PERSON = {"id": 1, "name": "person", "keypoints": ["head", "foot"]}
@@ -88,7 +88,9 @@ def test_one_fault_gives_one_finding(tmp_path, kind, field, value):
         ("mixed-id-types", document([image(1)], [annotation(1, 1)], [PERSON, {"id": "a", "name": "a"}])),
         ("missing-file-name", document([without(image(1), "file_name")], [annotation(1, 1)])),
         ("backslash-in-file-name", document([image(1, file_name="a\\b.jpg")], [annotation(1, 1)])),
-        ("bad-image-size", document([image(1, height="48")], [annotation(1, 1)])),
+        ("bad-image-size", document([image(1, height="48px")], [annotation(1, 1)])),
+        ("bad-image-size", document([image(1, width="0")], [annotation(1, 1)])),
+        ("image-size-as-text", document([image(1, width="64", height="48")], [annotation(1, 1)])),
         ("bad-category", document([image(1)], [annotation(1, 1)], [PERSON, "dog"])),
         ("missing-table", without(document([], [annotation(1, 1)]), "images")),
         ("no-annotations", document([image(1)], [])),
@@ -111,6 +113,23 @@ def test_vocabulary_can_be_given(tmp_path):
     source = write(tmp_path / "a.json", document([image(1)], [annotation(1, 1, rec=[5000, 0, 0])]))
     assert counts(source) == {}
     assert counts(source, voc_size=96) == {"rec-vocabulary": 1}
+
+
+def test_sizes_in_quotes_are_a_warning_and_still_count(tmp_path):
+    Image.new("RGB", (64, 48)).save(tmp_path / "1.jpg")
+    annotations = [annotation(1, 1, bbox=[60, 2, 9, 4]), annotation(2, 1, segmentation=rle(64, 48))]
+    source = write(tmp_path / "a.json", document([image(1, height="48")], annotations))
+    assert counts(source, "warning") == {"image-size-as-text": 1, "box-outside-image": 1}
+    assert counts(source, "error", images=tmp_path) == {"rle-size": 1}
+
+
+def test_kinds_can_be_ignored(corpus_file):
+    source = corpus_file("camera-traps.json", "shapes")
+    assert counts(source, "error") == {"bad-image-size": 1}
+    assert counts(source, ignore=["bad-image-size", "missing-box", "missing-area", "orphan-annotation"]) == {}
+    assert "0 errors" in cli("validate", source, "--ignore", "bad-image-size").stdout
+    with pytest.raises(lightcoco.LightCocoError, match="no kind of finding is called 'size'"):
+        lightcoco.validate(source, ignore="size")
 
 
 def test_image_files(tmp_path):
@@ -147,7 +166,7 @@ def test_command_line(tmp_path):
 
 def test_every_kind_is_documented_at_its_level():
     page = (ROOT / "docs" / "tools.md").read_text(encoding="utf-8")
-    for level, kinds in (("error", ERRORS), ("warning", WARNINGS)):
+    for level, kinds in (("error", [*ERRORS, *HAZARDS]), ("warning", WARNINGS)):
         assert [kind for kind in kinds if f"| `{kind}` | {level} |" not in page] == []
 
 

@@ -14,15 +14,17 @@ _LISTED, _BAR = 100, 24
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "info", run, "describe a dataset", "lightcoco info train.json --plot train.png")
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
-    parser.add_argument("--plot", metavar="FILE", help="draw the histograms, as .png, .svg or .pdf")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--plot", metavar="FILE", help="draw the histograms, as .png, .svg or .pdf")
+    what.add_argument("--id", metavar="ID", help="print this image's record, with its annotations, as JSON")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
     from lightcoco._tools.inspect.info import info
 
-    report = info(options.path, plot=options.plot)
-    if options.json:
+    report = info(options.path, plot=options.plot, image_id=options.id)
+    if options.json or options.id is not None:
         say_json(report)
         return
     say(f"store        {report['store']} ({megabytes(report['size'])}, compression {report['compression']})")

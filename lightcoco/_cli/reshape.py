@@ -22,7 +22,7 @@ def add_commands(commands: Any) -> None:
         commands,
         "subset",
         subset,
-        "keep some categories or images",
+        "keep, remove or rename categories; keep some images; or drop invalid records",
         "lightcoco subset train.json --category cat --category dog --sample 500 -o pets.json",
     )
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
@@ -32,6 +32,20 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--ids-from", metavar="FILE", help="keep the images that this file lists, one id a line")
     parser.add_argument("--sample", type=positive_integer, metavar="N", help="keep N random images of those left")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the sample (default: 0)")
+    parser.add_argument(
+        "--exclude-category", action="append", metavar="NAME", help="a name or id to remove; may be repeated"
+    )
+    parser.add_argument(
+        "--rename",
+        action="append",
+        type=_renaming,
+        metavar="OLD=NEW",
+        help="rename a category, or join it to the one named NEW; may be repeated",
+    )
+    parser.add_argument("--drop-invalid", action="store_true", help="remove the records that validate calls errors")
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="KIND", help="a kind of error to leave in; may be repeated"
+    )
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
     parser = add_command(
@@ -55,6 +69,10 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
     parser.add_argument("-o", "--output", required=True, help=_OUTPUT_HELP)
+    parser.add_argument(
+        "--same-images", action="store_true", help="add the later inputs' annotations or results to the first's images"
+    )
+    parser.add_argument("--min-score", type=float, metavar="S", help="leave out annotations with a lower score")
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
 
@@ -65,6 +83,8 @@ def subset(options: argparse.Namespace) -> None:
     if options.ids_from:
         lines = read_named(options.ids_from).decode("utf-8-sig", "replace").splitlines()
         ids = [*(ids or ()), *filter(None, map(str.strip, lines))]
+    if options.rename and len(dict(options.rename)) < len(set(options.rename)):
+        raise LightCocoError("a category is renamed twice. Give each one new name.")
     report = lightcoco.subset(
         options.path,
         options.output,
@@ -72,8 +92,13 @@ def subset(options: argparse.Namespace) -> None:
         image_ids=ids,
         sample=options.sample,
         seed=options.seed,
+        exclude_categories=options.exclude_category,
+        rename=options.rename and dict(options.rename),
+        drop_invalid=options.drop_invalid,
+        ignore=options.ignore,
     )
-    _print(report, [_written(report)], options)
+    dropped = [f"  dropped: {kind} ({count:,})" for kind, count in report.get("dropped", {}).items()]
+    _print(report, [_written(report), *dropped], options)
 
 
 def split(options: argparse.Namespace) -> None:
@@ -85,7 +110,9 @@ def split(options: argparse.Namespace) -> None:
 
 
 def merge(options: argparse.Namespace) -> None:
-    report = lightcoco.merge(options.paths, options.output)
+    report = lightcoco.merge(
+        options.paths, options.output, same_images=options.same_images, min_score=options.min_score
+    )
     changes = f"  new ids for {_counts(report['renumbered'])}: see {report['mapping']}"
     _print(report, [_written(report), changes], options)
 
@@ -98,12 +125,20 @@ def _part(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a name and a fraction, such as val.json=0.1") from None
 
 
-def _counts(counts: dict[str, Any]) -> str:
-    return "{images:,} images, {annotations:,} annotations, {categories:,} categories".format(**counts)
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not old or not new:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an old name and a new one, such as truck=car")
+    return old, new
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def _written(report: dict[str, Any]) -> str:
-    return f"Wrote {report['path']}: {_counts(report)}"
+    counts = {name: report[name] for name in ("images", "annotations", "categories")}
+    return f"Wrote {report['path']}: {_counts(counts)}"
 
 
 def _print(report: Any, lines: list[str], options: argparse.Namespace) -> None:

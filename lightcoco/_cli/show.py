@@ -24,6 +24,7 @@ def add_commands(commands: Any) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--id", action="append", dest="ids", metavar="ID", help="an image to draw; may be repeated")
     which.add_argument("--sample", type=positive_integer, metavar="N", help="draw N random images (default: 9)")
+    parser.add_argument("--category", action="append", metavar="NAME", help="a name or id to draw; may be repeated")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the sample (default: 0)")
     parser.add_argument(
         "--voc-size", type=positive_integer, metavar="N", help="96 or 37: the alphabet of rec (default: its padding)"
@@ -40,6 +41,7 @@ def run(options: argparse.Namespace) -> None:
         sample=options.sample,
         seed=options.seed,
         voc_size=options.voc_size,
+        categories=options.category,
     )
     if options.json:
         say_json(report)

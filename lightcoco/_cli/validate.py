@@ -25,6 +25,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--voc-size", type=positive_integer, metavar="N", help="the greatest code in rec (default: its padding)"
     )
+    parser.add_argument("--ignore", action="append", default=[], metavar="KIND", help="leave out; may be repeated")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
@@ -32,7 +33,9 @@ def run(options: argparse.Namespace) -> int:
     logger = logging.getLogger("lightcoco")
     logger.addFilter(_is_not_a_finding)  # a conversion's warnings are all in the report
     try:
-        report = lightcoco.validate(options.path, images=options.images, voc_size=options.voc_size)
+        report = lightcoco.validate(
+            options.path, images=options.images, voc_size=options.voc_size, ignore=options.ignore
+        )
     finally:
         logger.removeFilter(_is_not_a_finding)
     if options.json:

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
+from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
+from lightcoco._records.formats import CocoFormat
+from lightcoco._store.block import Block, Record
 from lightcoco._store.manifest import TABLES, read_manifest
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.inspect import figures
-from lightcoco._tools.reshape.choice import candidates
+from lightcoco._tools.reshape.categories import category_of, is_panoptic, objects_of
+from lightcoco._tools.reshape.choice import candidates, rows_of
+from lightcoco._tools.reshape.rewrite import each_parsed
+from lightcoco._tools.validate.parsed import are_finite
 
 _SIDES = np.array([0, *(2**power for power in range(15))])  # where the bins of a box's side start
 _COCO_SIDES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}
@@ -25,13 +31,18 @@ _PLOTTED_CATEGORIES = 30
 
 
 @uploads("plot")
-def info(path: PathLike, *, plot: PathLike | None = None) -> dict[str, Any]:
+def info(path: PathLike, *, plot: PathLike | None = None, image_id: Any = None) -> dict[str, Any]:
     """Counts, fields, classes, box sizes and the source, as `lightcoco info --json` prints them.
 
     Args:
         path: A store or an annotation file.
         plot: A `.png`, `.svg` or `.pdf` file to draw the histograms in.
+        image_id: Return this image's record, in the `coco` format, in place of the description.
     """
+    if image_id is not None:
+        if plot is not None:
+            raise LightCocoError("give an image id or a plot, not both.")
+        return _record(open_store(path), image_id)
     if plot is not None:
         require("matplotlib", "plot")
         checked_output(plot, figures.SUFFIXES)
@@ -54,14 +65,47 @@ def info(path: PathLike, *, plot: PathLike | None = None) -> dict[str, Any]:
     return report
 
 
+def _record(store: Store, image_id: Any) -> Record:
+    block, row = store.locate(int(rows_of(store, [image_id])[0]))
+    if not block.has_image(row):  # results, or orphans
+        return {"id": block.image_id(row), "annotations": block.annotations_of(row)}
+    return CocoFormat().builder(store)(block, row)
+
+
+class _Objects(NamedTuple):
+    """A block's annotations, or their segments in a panoptic file."""
+
+    owners: np.ndarray
+    category_indices: np.ndarray  # -1 for a category that is not listed
+    boxes: np.ndarray
+
+
+def _objects(store: Store) -> Iterator[tuple[Block, _Objects]]:
+    indices = {store.categories[index]["id"]: index for index in usable_categories(store.categories)}
+    for block in store.scan():
+        if not is_panoptic(store):
+            yield block, _Objects(block.owners(), block.annotations["category_index"], block.annotations["bbox"])
+            continue
+        rows = [
+            (owner, indices.get(category_of(each), -1), *_box(each.get("bbox")))
+            for owner, annotation in zip(block.owners().tolist(), each_parsed(block, "annotations"))
+            for each in objects_of(annotation)
+        ]
+        table = np.array(rows, np.float64).reshape(-1, 6)
+        yield block, _Objects(table[:, 0].astype(np.int64), table[:, 1], table[:, 2:])
+
+
+def _box(value: Any) -> list[float]:
+    return value if are_finite(value) and len(value) == 4 else [np.nan] * 4
+
+
 def _categories(store: Store) -> list[dict[str, Any]]:
-    """Counts come from `category_index`, which is -1 for a category that is not listed."""
     size = len(store.categories) + 1
     counts = np.zeros((2, size), np.int64)
-    for block in store.scan():
-        indices = block.annotations["category_index"].astype(np.int64) % size
+    for _, objects in _objects(store):
+        indices = objects.category_indices.astype(np.int64) % size
         counts[0] += np.bincount(indices, minlength=size)
-        counts[1] += np.bincount(np.unique(block.owners() * size + indices) % size, minlength=size)
+        counts[1] += np.bincount(np.unique(objects.owners * size + indices) % size, minlength=size)
     entries = {
         key: {"id": key, "name": category.get("name"), "annotations": 0, "images": 0}
         for key, category in store.categories_by_id.items()
@@ -75,8 +119,8 @@ def _categories(store: Store) -> list[dict[str, Any]]:
 
 def _annotations_per_image(store: Store) -> dict[str, Any]:
     images: Counter[int] = Counter()
-    for block in store.scan():
-        counts = np.diff(block.records["annotation_end"], prepend=0)
+    for block, objects in _objects(store):
+        counts = np.bincount(objects.owners, minlength=block.records.count)
         images.update(counts[candidates(store)(block)].tolist())
     if not images:
         return {"min": None, "median": None, "mean": None, "max": None, "histogram": []}
@@ -95,8 +139,8 @@ def _annotations_per_image(store: Store) -> dict[str, Any]:
 def _box_sizes(store: Store) -> dict[str, Any]:
     """A box's side is the square root of its area."""
     sizes, bins = dict.fromkeys(_COCO_SIDES, 0), np.zeros(len(_SIDES), np.int64)
-    for block in store.scan():
-        boxes = block.annotations["bbox"].astype(np.float64)
+    for _, objects in _objects(store):
+        boxes = objects.boxes.astype(np.float64)
         boxes = boxes[np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] >= 0).all(axis=1)]
         with np.errstate(over="ignore"):
             sides = np.sqrt(boxes[:, 2] * boxes[:, 3]).clip(max=_SIDES[-1])

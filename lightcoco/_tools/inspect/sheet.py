@@ -13,6 +13,7 @@ from lightcoco._base.errors import shown
 from lightcoco._store.block import Record
 from lightcoco._tools.inspect.draw import OVERSAMPLING, Canvas, font
 from lightcoco._tools.inspect.figures import one_line
+from lightcoco._tools.validate.encodings import side_length
 from lightcoco._tools.validate.parsed import are_finite
 
 _GAP, _CAPTION = 6, 22
@@ -41,7 +42,7 @@ def load_picture(path: str, side: int) -> tuple[Image.Image, float] | None:
 
 def blank_picture(image: Record, annotations: list[Record], side: int) -> tuple[Image.Image, float]:
     """Of the record's size, or failing that, large enough for the boxes."""
-    size: list[Any] = [image.get("width"), image.get("height")]
+    size: list[Any] = [side_length(image.get("width")), side_length(image.get("height"))]
     if not are_finite(size) or min(size) < 1:
         boxes = [each["bbox"] for each in annotations if are_finite(each.get("bbox")) and len(each["bbox"]) == 4]
         size = [min(max([side, *(box[axis] + box[axis + 2] for box in boxes)]), 10**6) for axis in (0, 1)]

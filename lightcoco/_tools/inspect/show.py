@@ -16,6 +16,8 @@ from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
+from lightcoco._tools.reshape.categories import category_of, ids_of, objects_of, showing
+from lightcoco._tools.reshape.rewrite import owning
 from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.pictures import image_file, require_root
 
@@ -33,6 +35,7 @@ def show(
     sample: int | None = None,
     seed: int = 0,
     voc_size: int | None = None,
+    categories: Iterable[Any] | None = None,
 ) -> dict[str, Any]:
     """Draw boxes, masks, keypoints and words. Returns the output's path, the ids drawn and the unreadable files.
 
@@ -43,6 +46,7 @@ def show(
         image_ids: The images to draw.
         sample: Without `image_ids`, how many images to choose by `seed`; 9 by default.
         voc_size: Chooses the alphabet of `rec`. By default, the code that words are padded with.
+        categories: Names or ids. Draws only these categories, and samples only the images that have one.
     """
     for module in ("PIL", "matplotlib"):
         require(module, "plot")
@@ -52,21 +56,23 @@ def show(
         require_root(images)
     target, store = checked_output(output, tuple(_FORMATS)), open_store(path)
     refuse_overwrite(target, path, store)
-    rows = _chosen(store, image_ids, sample, seed)
+    wanted = None if categories is None else ids_of(store, categories)
+    rows = _chosen(store, image_ids, sample, seed, wanted)
     voc_size = guess_voc_size(store) if voc_size is None else voc_size
     side, tiles, ids, unreadable = sheet.tile_side(len(rows)), [], [], []
     for block, row in map(store.locate, rows):
         image = block.image(row) if block.has_image(row) else {}
-        annotations, indices = block.annotations_of(row), block.annotations["category_index"][block.span(row)]
+        annotations = [each for annotation in block.annotations_of(row) for each in objects_of(annotation)]
+        annotations = [each for each in annotations if wanted is None or category_of(each) in wanted]
         file = None if images is None else image_file(images, image)
         if file and os.path.isfile(file) and target.exists() and target.samefile(file):
             raise LightCocoError(f"{target}: this is one of the dataset's images. Choose another output.")
         picture = sheet.load_picture(file, side) if file else None
         if file and not picture:
             unreadable.append(file)
-        categories: list[Any] = [store.categories[index] if index >= 0 else {} for index in indices.tolist()]
+        classes = [store.categories_by_id.get(category_of(each), {}) for each in annotations]
         tile = sheet.annotated(
-            *(picture or sheet.blank_picture(image, annotations, side)), annotations, categories, voc_size
+            *(picture or sheet.blank_picture(image, annotations, side)), annotations, classes, voc_size
         )
         ids.append(block.image_id(row))
         tiles.append((tile, sheet.caption(ids[-1], image, images is not None and not picture)))
@@ -76,10 +82,14 @@ def show(
     return {"path": str(target), "image_ids": ids, "unreadable": unreadable}
 
 
-def _chosen(store: Store, image_ids: Iterable[Any] | None, sample: int | None, seed: int) -> list[int]:
+def _chosen(
+    store: Store, image_ids: Iterable[Any] | None, sample: int | None, seed: int, wanted: set[Any] | None
+) -> list[int]:
     if image_ids is None:
-        rows = np.flatnonzero(store.marks(choice.candidates(store)))
-        rows = choice.sampled(rows, _SAMPLE if sample is None else sample, seed)
+        marks = store.marks(choice.candidates(store))
+        if wanted is not None:
+            marks &= owning(store, showing(store, wanted))
+        rows = choice.sampled(np.flatnonzero(marks), _SAMPLE if sample is None else sample, seed)
     elif sample is None:
         rows = choice.rows_of(store, image_ids)
     else:

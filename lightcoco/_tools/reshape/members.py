@@ -2,81 +2,162 @@
 
 from __future__ import annotations
 
-import json
-from typing import Any, Sequence
+import logging
+from collections import Counter
+from itertools import count
+from typing import Any, Callable, Sequence
 
-import numpy as np
-
-from lightcoco._base.errors import LightCocoError
-from lightcoco._convert.sources.members import JoinedMembers
-from lightcoco._store import traits
-from lightcoco._store.block import Block
+from lightcoco._base.errors import LightCocoError, printable, shown
+from lightcoco._convert.sources.members import JoinedMembers, canonical
+from lightcoco._store.block import Record
 from lightcoco._store.document import Members
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
+from lightcoco._tools.reshape import categories, references
 from lightcoco._tools.reshape.output import encoded
+from lightcoco._tools.reshape.rewrite import Rewrite, within
+
+logger = logging.getLogger("lightcoco")
 
 
-def join_categories(stores: Sequence[Store]) -> tuple[list[Any], list[dict[Any, Any]]]:
-    """The joined list, and each input's ids that change."""
-    joined = list(stores[0].categories)
-    changes: list[dict[Any, Any]] = [{}]
-    numbers = [key for store in stores for key in store.categories_by_id if _is_whole(key)]
-    unused = int(max(numbers, default=0)) + 1
-    for store in stores[1:]:
-        earlier = {joined[index]["id"]: joined[index] for index in usable_categories(joined)}
-        by_name = {_name(category): key for key, category in earlier.items()}
-        changes.append({})
-        for old, category in store.categories_by_id.items():
-            if old in earlier and _name(earlier[old]) == _name(category):
-                continue
-            if _name(category) in by_name:
-                new = by_name[_name(category)]
-            else:
+class Input(Rewrite):
+    """One of the datasets that are merged."""
+
+    def __init__(self, name: str, store: Store) -> None:
+        super().__init__(store)
+        self.name = name
+        self.keys = dict.fromkeys(store.member_keys)  # of the top-level values that it contributes
+        self.new_ids: references.NewIds = {}
+        self.displaced: dict[str, Any] = {}  # its values that lost to an earlier input's
+
+    def refuse_annotations(self, marks: Any, field: str, complaint: str) -> None:
+        marks = marks & self.keep["annotations"]
+        if marks.any():
+            tally = self.store.tally("annotations", field, lambda block: within(block, "annotations", marks))
+            raise LightCocoError(f"{self.name}: {tally} {complaint}")
+
+
+def join_categories(inputs: Sequence[Input]) -> list[Any]:
+    """Categories are matched by name. A name that one input uses twice says nothing, so only equal entries match."""
+    ambiguous = {
+        name
+        for each in inputs
+        for name, uses in Counter(map(_name, each.store.categories_by_id.values())).items()
+        if uses > 1
+    }
+
+    def match(category: Record) -> str:
+        return canonical(category) if _name(category) in ambiguous else _name(category)
+
+    def unite(kept: Record, category: Record, each: Input) -> None:
+        refusal = f"{each.name}: cannot join an earlier input's {shown(kept.get('name'))} and this one's"
+        if categories.unite(kept, category, refusal):
+            each.displaced.setdefault("categories", []).append(category)
+
+    lists: list[Any] = [each.store.member("categories") if each.store.categories else [] for each in inputs]
+    joined = _join_entries("categories", inputs, lists, match, unite)
+    if ambiguous and len(joined) > len(lists[0]):
+        names = ", ".join(sorted(ambiguous)[:3])
+        logger.warning("lightcoco: several categories are named %s. They are kept apart.", printable(names))
+    return joined
+
+
+def refuse_adoption(inputs: Sequence[Input], joined: list[Any]) -> None:
+    """An id that an input's own list lacks would silently take on another input's class."""
+    ids = _by_id(joined)
+    for each in inputs if ids else ():
+        each.refuse_annotations(
+            categories.unlisted(each.store, ids.__contains__),
+            "segments_info" if categories.is_panoptic(each.store) else "category_id",
+            "is not in this file's categories, and would become a class of another input. Add the category, or remove "
+            "the annotations.",
+        )
+
+
+def join_members(inputs: Sequence[Input]) -> Members:
+    """Each top-level value's JSON. The tables and the categories only hold their places."""
+    holders: dict[str, list[Input]] = {}
+    for each in inputs:
+        for key in each.keys:
+            holders.setdefault(key, []).append(each)
+    members: Members = {key: having[0].store.member_text(key) for key, having in holders.items()}
+    for key in {**references.FIELDS, **holders}:
+        having = [] if key in (*TABLES, "categories") else holders.get(key, [])
+        if any(
+            each.store.member_text(key) != members[key] or references.mentions(each.store, key, each.new_ids)
+            for each in having
+        ):
+            members[key] = encoded(_join_member(key, having))
+    return members
+
+
+def _join_member(key: str, inputs: Sequence[Input]) -> Any:
+    values = [references.followed_member(each.store, key, each.new_ids) for each in inputs]
+    if key in references.FIELDS and all(isinstance(value, list) for value in values):
+        return _join_entries(key, inputs, values, canonical)
+    joined = JoinedMembers()
+    for each, value in zip(inputs, values):
+        each.displaced.update(joined.add({key: value}))
+    if _repeats(joined.values[key]) > sum(map(_repeats, values)):
+        logger.warning(
+            "lightcoco: different entries of %s now share an id. They keep it, as it is not known what refers to them.",
+            shown(key),
+        )
+    return joined.values[key]
+
+
+def _join_entries(
+    key: str,
+    inputs: Sequence[Input],
+    lists: list[list[Any]],
+    match: Callable[[Record], str],
+    unite: Callable[[Record, Record, Input], None] | None = None,
+) -> list[Any]:
+    """An entry that matches an earlier input's takes its id. Any other keeps its own, if that is free."""
+    tables = list(map(_by_id, lists))
+    ids = set().union(*tables)
+    numbers = count(int(max(filter(_is_whole, ids), default=0)) + 1)
+    joined, taken = list(lists[0]), set(tables[0])
+    known = {match(entry): entry for entry in tables[0].values()}
+    without_ids = set(map(canonical, _without_ids(lists[0])))
+    for each, entries, table in zip(inputs[1:], lists[1:], tables[1:]):
+        changes = each.new_ids[key] = {}
+        for old, entry in table.items():
+            kept = known.get(matched := match(entry))
+            if kept is None:
                 new = old
-                while new in earlier or (new is not old and new in store.categories_by_id):
-                    new, unused = f"{old}-{unused}" if isinstance(old, str) else unused, unused + 1
-                joined.append({**category, "id": new})
-            if new is not old and new != old:
-                changes[-1][old] = new
-    for store in stores:
-        _refuse_adoption(store, [joined[index]["id"] for index in usable_categories(joined)])
-    return joined, changes
+                while new in taken or (new is not old and new in ids):
+                    new = f"{old}-{next(numbers)}" if isinstance(old, str) else next(numbers)
+                kept = known[matched] = {**entry, "id": new}
+                joined.append(kept)
+                taken.add(new)
+            elif unite:
+                unite(kept, entry, each)
+            if kept["id"] is not old and kept["id"] != old:
+                changes[old] = kept["id"]
+        others = [entry for entry in _without_ids(entries) if canonical(entry) not in without_ids]
+        without_ids.update(map(canonical, others))
+        joined += others
+    return joined
+
+
+def _by_id(entries: list[Any]) -> dict[Any, Record]:
+    return {entries[index]["id"]: entries[index] for index in usable_categories(entries)}
+
+
+def _without_ids(entries: list[Any]) -> list[Any]:
+    usable = set(usable_categories(entries))
+    return [entry for index, entry in enumerate(entries) if index not in usable]
+
+
+def _repeats(value: Any) -> int:
+    return len(usable_categories(value)) - len(_by_id(value)) if isinstance(value, list) else 0
 
 
 def _is_whole(value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, float) and value.is_integer())
 
 
-def _name(category: dict[str, Any]) -> str:
+def _name(category: Record) -> str:
     """A category without a name matches only one that has none either, and the same id."""
-    return json.dumps([category["name"]] if "name" in category else [None, category["id"]], sort_keys=True)
-
-
-def _refuse_adoption(store: Store, ids: list[Any]) -> None:
-    """An id that an input's own list lacks would silently take on another input's class."""
-    known = set(ids)
-
-    def adopted(block: Block) -> np.ndarray:
-        marks = traits.UNLISTED_CATEGORY(block)
-        marks[marks] = [value in known for value in block.values("category_id", marks.nonzero()[0])]
-        return marks
-
-    if ids and (tally := store.tally_of(traits.UNLISTED_CATEGORY, adopted)):
-        raise LightCocoError(
-            f"{store.path}: {tally} is not in this file's categories, and would become "
-            "a class of another input. Add the category, or remove the annotations."
-        )
-
-
-def join_members(stores: Sequence[Store]) -> tuple[Members, list[dict[str, Any]]]:
-    """Each top-level value's JSON, and each input's values that lost to an earlier input's."""
-    texts: dict[str, Any] = {}
-    differing = set()  # only these are parsed
-    for store in stores:
-        for key in store.member_keys:
-            if texts.setdefault(key, store.member_text(key)) != store.member_text(key) and key not in TABLES:
-                differing.add(key)
-    joined = JoinedMembers()
-    displaced = [joined.add({key: s.member(key) for key in s.member_keys if key in differing}) for s in stores]
-    return {**texts, **{key: encoded(value) for key, value in joined.values.items()}}, displaced
+    return canonical(category["name"]) if "name" in category else f"id {canonical(category['id'])}"

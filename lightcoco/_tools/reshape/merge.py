@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import os
+from collections import Counter
 from itertools import chain
-from typing import Any, BinaryIO, Iterable, Iterator, NamedTuple
+from typing import Any, BinaryIO, Iterable, Sequence
 
 import numpy as np
 
-from lightcoco._base.errors import LightCocoError
+from lightcoco._base.errors import LightCocoError, printable
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_secrets
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
-from lightcoco._store.block import Block, Record
-from lightcoco._store.document import Members, write_array
+from lightcoco._store import traits
+from lightcoco._store.block import Block
+from lightcoco._store.document import write_array
 from lightcoco._store.manifest import TABLES
-from lightcoco._store.orders import texts_in_file_order
-from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.reshape.members import join_categories, join_members
+from lightcoco._tools.reshape import overlay, references
+from lightcoco._tools.reshape.members import Input, join_categories, join_members, refuse_adoption
 from lightcoco._tools.reshape.output import SUFFIXES, encoded, writing
-from lightcoco._tools.reshape.renumber import Renumbering, renumberings
+from lightcoco._tools.reshape.renumber import Renumbering, collisions, renumberings
+from lightcoco._tools.reshape.rewrite import each_parsed
 
-_LVIS_CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+logger = logging.getLogger("lightcoco")
 
 
 @uploads("output")
-def merge(paths: Iterable[PathLike], output: PathLike) -> dict[str, Any]:
+def merge(
+    paths: Iterable[PathLike], output: PathLike, *, same_images: bool = False, min_score: float | None = None
+) -> dict[str, Any]:
     """Join datasets, and return the output's path, its counts, and how many ids changed.
 
     Categories are matched by name. An id that an earlier input has taken is replaced, and every change is saved beside
@@ -37,115 +43,103 @@ def merge(paths: Iterable[PathLike], output: PathLike) -> dict[str, Any]:
     Args:
         paths: Stores or annotation files.
         output: A name that ends in `.json` or `.lightcoco`.
+        same_images: Add the annotations of the later inputs, which may be results, to the images of the first.
+        min_score: Leave out the annotations with a lower `score`. With `same_images`, the first input keeps all.
     """
     names = [] if isinstance(paths, (str, os.PathLike)) else list(paths)
-    if not names:
-        raise LightCocoError("give the datasets to merge as a list.")
+    if len(names) < 1 + same_images:
+        raise LightCocoError(f"give the datasets to merge as a list{' of at least two' * same_images}.")
+    if min_score is not None and math.isnan(min_score):
+        raise LightCocoError("the least score must be a number.")
     if output == STANDARD_STREAM:
         raise LightCocoError("merge also writes the changed ids, beside its output. Name a file in place of -.")
     target = checked_output(output, SUFFIXES)
     mapping = checked_output(target.with_suffix(".mapping.json"), SUFFIXES)
-    stores = [open_store(name) for name in names]
-    for name, store in zip(names, stores):
-        refuse_overwrite(target, name, store)
-        refuse_overwrite(mapping, name, store)
-        if store.is_results != stores[0].is_results:
+    inputs = [Input(without_secrets(name), open_store(name)) for name in names]
+    first, *later = inputs
+    for name, each in zip(names, inputs):
+        refuse_overwrite(target, name, each.store)
+        refuse_overwrite(mapping, name, each.store)
+        if each.store.is_results != first.store.is_results and not same_images:
             raise LightCocoError(
-                f"{without_secrets(names[0])} and {without_secrets(name)}: only one is a list of results. "
-                "Merge files of one kind."
+                f"{first.name} and {each.name}: only one is a list of results. Merge files of one kind, or add "
+                "results to their images with --same-images."
             )
-    categories, category_changes = join_categories(stores)
-    joined, displaced = join_members(stores)
-    ids = [renumberings(stores, table) for table in TABLES]
-    inputs = [_Input(*parts) for parts in zip(map(without_secrets, names), stores, *ids, category_changes, displaced)]
-
-    members: Members = {**joined}
+    if min_score is not None:
+        overlay.drop_below(later if same_images else inputs, min_score)
+    if same_images:
+        overlay.share_images(first, later)
+    categories = join_categories(inputs)
+    # Added annotations that come without categories mean the first input's.
+    refuse_adoption([each for each in inputs if each.store.categories or each is first or not same_images], categories)
+    _renumber(inputs, same_images)
+    members = join_members(inputs)
+    for each in inputs:
+        references.follow_in_tables(each, {key: ids for key, ids in each.new_ids.items() if key not in TABLES})
     if categories:
         members["categories"] = encoded(categories)
-    for table in {table for store in stores for table in store.tables}:
-        members[table] = chain.from_iterable([each.texts(table) for each in inputs])
-    made_by = f"`lightcoco merge` of {', '.join(str(store.path) for store in stores)}"
+    for table in TABLES:
+        if holders := [each for each in inputs if table in each.store.tables]:
+            members[table] = chain.from_iterable([each.texts(table) for each in holders])
+    shared_names = 0 if same_images else _warn_of_shared_names(inputs)
+    made_by = f"`lightcoco merge` of {', '.join(str(each.store.path) for each in inputs)}"
     with writing() as writer:
-        writer.dataset(target, members, stores[0], made_by)
+        writer.dataset(target, members, first.store, made_by)
         with writer.outputs.open(mapping) as file:
             _write_mapping(file, inputs)
+    renumbered = Counter(dict.fromkeys((*TABLES, "categories"), 0))
+    for each in inputs:
+        renumbered.update({key: len(ids) for key, ids in each.new_ids.items() if ids})
     return {
         "path": str(target),
-        **{table: sum(store.table(table).count for store in stores) for table in TABLES},
+        **{table: sum(each.count(table) for each in inputs) for table in TABLES},
         "categories": len(categories),
         "mapping": str(mapping),
-        "renumbered": {
-            **{table: sum(len(getattr(each, table).keys) for each in inputs) for table in TABLES},
-            "categories": sum(map(len, category_changes)),
-        },
+        "renumbered": dict(renumbered),
+        "shared_file_names": shared_names,
     }
 
 
-class _Input(NamedTuple):
-    """A dataset, and what changes in it. A record in which nothing changes keeps its bytes."""
+def _renumber(inputs: Sequence[Input], same_images: bool) -> None:
+    kept = [Renumbering(each.store, "images") for each in inputs]
+    images, annotations = kept if same_images else renumberings(inputs, "images"), renumberings(inputs, "annotations")
+    for each, *both in zip(inputs, images, annotations):
+        for renumbering in both:
+            each.new_ids[renumbering.table] = renumbering
+            renumbering.apply(each)
+    unused = annotations[-1].first + len(annotations[-1])
+    for each in inputs[1:] if same_images else ():
+        unused = overlay.complete(each, unused)
 
-    name: str
-    store: Store
-    images: Renumbering
-    annotations: Renumbering
-    categories: dict[Any, Any]
-    displaced: dict[str, Any]
 
-    def texts(self, table: str) -> Iterator[list[bytes]]:
-        return texts_in_file_order(
-            self.store, table, self._read_images if table == "images" else self._read_annotations
+def _warn_of_shared_names(inputs: Sequence[Input]) -> int:
+    """How many file names of later inputs an earlier one has."""
+
+    def is_named(block: Block) -> np.ndarray:
+        return block.is_image() & ~traits.IMAGE_WITHOUT_FILE_NAME(block)
+
+    def hashes(block: Block) -> np.ndarray:
+        images = each_parsed(block, "images", np.flatnonzero(is_named(block)))
+        return np.fromiter((hash(image.get("file_name")) for image in images), np.int64)
+
+    shared = list(map(len, collisions([each.store.marks(hashes).astype(np.int64) for each in inputs])))
+    if any(shared):
+        logger.warning(
+            "lightcoco: %s file names are in several inputs, first in %s, and their images are listed again. If the "
+            "inputs label the same images, use --same-images.",
+            f"{sum(shared):,}",
+            printable(next(each.name for each, count in zip(inputs, shared) if count)),
         )
-
-    def _read_images(self, block: Block, rows: np.ndarray) -> list[bytes]:
-        result, ranks = block.image_texts(rows), self.images.ranks(block, rows)
-        lists = [key for key in _LVIS_CATEGORY_LISTS if self.categories and key in self.store.images.fields]
-        (changed,) = np.nonzero((ranks >= 0) | bool(lists))
-        for at, rank, image in zip(changed.tolist(), ranks[changed].tolist(), block.images_at(rows[changed])):
-            if rank >= 0:
-                image["id"] = self.images.new_id(image["id"], rank)
-            for key in lists:
-                if isinstance(image.get(key), list):
-                    image[key] = list(map(self._category, image[key]))
-            result[at] = encoded(image)
-        return result
-
-    def _read_annotations(self, block: Block, rows: np.ndarray) -> list[bytes]:
-        result = block.annotation_texts(rows)
-        owners = np.searchsorted(block.records["annotation_end"], rows, side="right")
-        ranks, image_ranks = self.annotations.ranks(block, rows), self.images.ranks(block, owners)
-        marks = (ranks >= 0) | (image_ranks >= 0)
-        if self.categories:
-            listed = self.store.categories
-            moved = [index for index in usable_categories(listed) if listed[index]["id"] in self.categories]
-            marks |= np.isin(block.annotations["category_index"][rows], moved)
-            marks |= "segments_info" in self.store.annotations.fields
-        changes = np.stack([np.arange(len(rows)), ranks, image_ranks])[:, marks].tolist()
-        for at, rank, image_rank, annotation in zip(*changes, block.annotations_at(rows[marks])):
-            if rank >= 0:
-                annotation["id"] = self.annotations.new_id(annotation["id"], rank)
-            if image_rank >= 0:
-                annotation["image_id"] = self.images.new_id(annotation["image_id"], image_rank)
-            if self.categories:
-                self._recategorise(annotation)
-            result[at] = encoded(annotation)
-        return result
-
-    def _recategorise(self, annotation: Record) -> None:
-        segments = annotation.get("segments_info")  # panoptic
-        for owner in [annotation, *(segments if isinstance(segments, list) else ())]:
-            if isinstance(owner, dict) and "category_id" in owner:
-                owner["category_id"] = self._category(owner["category_id"])
-
-    def _category(self, old: Any) -> Any:
-        return old if isinstance(old, (list, dict)) else self.categories.get(old, old)
+    return sum(shared)
 
 
-def _write_mapping(file: BinaryIO, inputs: list[_Input]) -> None:
+def _write_mapping(file: BinaryIO, inputs: Sequence[Input]) -> None:
     for number, each in enumerate(inputs):
-        head = {"path": each.name, "displaced": each.displaced, "categories": list(each.categories.items())}
+        lists = {key: list(ids.items()) for key, ids in each.new_ids.items() if ids and key not in TABLES}
+        head = {"path": each.name, "displaced": each.displaced, "categories": [], **lists}
         file.write((b",\n" if number else b"[") + encoded(head)[:-1])
         for table in TABLES:
             file.write(b', "%s": ' % table.encode())
-            write_array(file, ([encoded(pairs)[1:-1]] for pairs in getattr(each, table).pairs() if pairs))
+            write_array(file, ([encoded(pairs)[1:-1]] for pairs in each.new_ids[table].pairs() if pairs))
         file.write(b"}")
     file.write(b"]\n")

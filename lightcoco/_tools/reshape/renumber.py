@@ -2,76 +2,133 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 import xxhash
 
-from lightcoco._store.block import Block
+from lightcoco._store.block import Block, Record
+from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
+from lightcoco._tools.reshape.rewrite import Rewrite, within
 
 _LEAST_HASH = 2**53  # below this, a key that is not an int's comes from a whole float, such as 7.0
-_ALL = slice(None)
+_KEYS_AT_ONCE = 1 << 20
+_NO_KEYS = np.empty(0, np.int64)
 
 
 class Renumbering:
     """The ids of one table of one input that change. They are held as sorted keys, eight bytes each."""
 
-    def __init__(self, store: Store, table: str, keys: np.ndarray, first: int, tag: str) -> None:
+    def __init__(self, store: Store, table: str, keys: np.ndarray = _NO_KEYS, first: int = 0, tag: str = "") -> None:
         self.store, self.table, self.keys, self.first, self.tag = store, table, keys, first, tag
 
-    def ranks(self, block: Block, rows: Any = _ALL) -> np.ndarray:
-        """For each row, its id's place among those that change, or -1."""
-        keys, present = block.id_keys(self.table, rows)
-        if not len(self.keys):
-            return np.full(len(keys), -1)
-        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(present & (self.keys[places] == keys), places, -1)
+    def __len__(self) -> int:
+        return len(self.keys)
 
-    def new_id(self, old: Any, rank: int) -> Any:
-        # A string stays one: ids of mixed types cannot be sorted.
-        return f"{old}-{self.tag}" if isinstance(old, str) else self.first + rank
+    def get(self, old: Any, default: Any) -> Any:
+        pair = identity(old)
+        rank = int(places_in(self.keys, np.array(pair[:1]))[0]) if pair else -1
+        return default if rank < 0 else self._new_id(old, rank)
+
+    def apply(self, rewrite: Rewrite) -> None:
+        if not self:
+            return
+        self._replace(rewrite, self.table, "id", lambda block, rows: rows)
+        if self.table == "images":
+            self._replace(rewrite, "annotations", "image_id", _owners)
 
     def pairs(self) -> Iterator[list[list[Any]]]:
         """Each [old, new] once, a block at a time."""
-        done = np.zeros(len(self.keys), bool)
-        for block in self.store.scan() if len(self.keys) else ():
-            ranks, rows = np.unique(self.ranks(block), return_index=True)
+        done = np.zeros(len(self), bool)
+        for block in self.store.scan() if self else ():
+            ranks, rows = np.unique(self._ranks(block, slice(None)), return_index=True)
             fresh = (ranks >= 0) & ~done[ranks]
             ranks, rows = ranks[fresh], rows[fresh]
             done[ranks] = True
-            olds = self.keys[ranks].tolist()
-            for at in np.flatnonzero(~block.has_integer_id(self.table, rows)).tolist():
-                row = int(rows[at])
-                olds[at] = block.image_id(row) if self.table == "images" else block.annotation(row)["id"]
-            yield [[old, self.new_id(old, rank)] for old, rank in zip(olds, ranks.tolist())]
+            olds = block.image_ids(rows) if self.table == "images" else block.values("id", rows)
+            yield [[old, self._new_id(old, rank)] for old, rank in zip(olds, ranks.tolist())]
+
+    def _replace(self, rewrite: Rewrite, table: str, field: str, own_rows: Callable[..., np.ndarray]) -> None:
+        def change(block: Block, rows: np.ndarray, records: list[Record]) -> None:
+            for record, rank in zip(records, self._ranks(block, own_rows(block, rows)).tolist()):
+                if rank >= 0:
+                    record[field] = self._new_id(record[field], rank)
+
+        def changes(block: Block) -> np.ndarray:
+            return self._ranks(block, own_rows(block, np.arange(block.table(table).count))) >= 0
+
+        rewrite.change(table, change, self.store.marks(changes))
+
+    def _ranks(self, block: Block, rows: Any) -> np.ndarray:
+        """For each row, its id's place among those that change, or -1."""
+        keys, present = block.id_keys(self.table, rows)
+        return np.where(present, places_in(self.keys, keys), -1)
+
+    def _new_id(self, old: Any, rank: int) -> Any:
+        # A string stays one: ids of mixed types cannot be sorted.
+        return f"{old}-{self.tag}" if isinstance(old, str) else self.first + rank
 
 
-def renumberings(stores: Sequence[Store], table: str) -> list[Renumbering]:
+def _owners(block: Block, rows: np.ndarray) -> np.ndarray:
+    return np.searchsorted(block.records["annotation_end"], rows, side="right")
+
+
+def renumberings(inputs: Sequence[Rewrite], table: str) -> list[Renumbering]:
     """New numbers start above every input's ids, so an id changes only if it collides."""
-    first = max(_greatest_id(store, table) for store in stores) + 1
-    checksums = "".join(store.contents.source_checksum for store in stores)
-    taken, result = np.empty(0, np.int64), []
-    for number, store in enumerate(stores):
-        pieces = [np.empty(0, np.int64)]
+
+    def keys_of(each: Rewrite) -> np.ndarray:
+        pieces = [_NO_KEYS]
         # A results file's image ids refer to another file, and must go on doing so.
-        if table in store.tables:
-            pieces += [keys[present] for keys, present in (block.id_keys(table) for block in store.scan())]
-        keys = _distinct(np.concatenate(pieces))
-        del pieces
-        places = np.searchsorted(taken, keys).clip(max=len(taken) - 1)
-        collides = taken[places] == keys if len(taken) else np.zeros(len(keys), bool)
-        tag = xxhash.xxh32_hexdigest(f"{checksums}{number}".encode())
-        result.append(Renumbering(store, table, keys[collides], first, tag))
-        first += int(collides.sum())
-        taken = np.sort(np.concatenate([taken, keys[~collides]]), kind="stable")
+        for block in each.store.scan() if table in each.store.tables else ():
+            keys, present = block.id_keys(table)
+            # The ids that orphans refer to count as taken, or another input's image would adopt them.
+            pieces.append(keys[present if table == "images" else present & within(block, table, each.keep[table])])
+        return np.concatenate(pieces)
+
+    first, result = max(_greatest_id(each.store, table) for each in inputs) + 1, []
+    contents = xxhash.xxh32("".join(each.store.contents.source_checksum for each in inputs).encode())
+    for number, (each, keys) in enumerate(zip(inputs, collisions(list(map(keys_of, inputs))))):
+        tag = contents.copy()
+        tag.update(str(number).encode())
+        result.append(Renumbering(each.store, table, keys, first, tag.hexdigest()))
+        first += len(keys)
     return result
 
 
-def _distinct(keys: np.ndarray) -> np.ndarray:
+def collisions(inputs: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """For each input's keys, those that an earlier input has, sorted. It empties `inputs`, to free them early."""
+    # Only keys that several inputs have are looked up, so the work does not grow with the square of the inputs.
+    for number, keys in enumerate(inputs):
+        keys.sort()
+        inputs[number] = _distinct(keys)
+    shared = np.concatenate(inputs)
+    shared.sort(kind="stable")  # which merges the sorted runs
+    shared = _distinct(shared[1:][shared[1:] == shared[:-1]])
+    taken = np.zeros(len(shared), bool)
+    inputs.reverse()
+    while inputs:
+        keys, found = inputs.pop(), [_NO_KEYS]
+        for low in range(0, len(keys), _KEYS_AT_ONCE):
+            places = places_in(shared, keys[low : low + _KEYS_AT_ONCE])
+            places = places[places >= 0]
+            found.append(shared[places[taken[places]]])
+            taken[places] = True
+        yield np.concatenate(found)
+
+
+def places_in(ascending: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The index of each key, or -1."""
+    if not len(ascending):
+        return np.full(len(keys), -1)
+    places = np.minimum(np.searchsorted(ascending, keys), len(ascending) - 1)
+    return np.where(ascending[places] == keys, places, -1)
+
+
+def _distinct(ascending: np.ndarray) -> np.ndarray:
     """As np.unique, whose hash table in numpy 2 takes several times the memory."""
-    keys.sort()
-    return keys[np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)]]
+    differs = ascending[1:] != ascending[:-1]
+    return ascending if differs.all() else ascending[np.append(True, differs)]
 
 
 def _greatest_id(store: Store, table: str) -> int:

@@ -1,7 +1,8 @@
-"""Reading masks and words that may be malformed."""
+"""Reading sizes, masks and words that may be malformed."""
 
 from __future__ import annotations
 
+import re
 import string
 from collections import Counter
 from itertools import islice
@@ -14,6 +15,11 @@ from lightcoco._store.reader import Store
 _WORDS_TO_GUESS_FROM = 2000
 # By voc_size. The next code stands for any other character, and the one after it, voc_size, for padding.
 _ALPHABETS = {96: "".join(map(chr, range(32, 127))), 37: string.ascii_lowercase + string.digits}
+
+
+def side_length(value: Any) -> Any:
+    """A width or height, as a number if it is written as digits in a string."""
+    return int(value) if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value) else value
 
 
 def run_lengths(counts: Any) -> np.ndarray | None:

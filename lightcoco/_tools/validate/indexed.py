@@ -1,8 +1,9 @@
-"""The checks that the index and the top-level values answer, without parsing a record."""
+"""The checks that the index and the top-level values answer."""
 
 from __future__ import annotations
 
-from typing import Iterator, Tuple
+from functools import lru_cache
+from typing import Iterator
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from lightcoco._base.findings import Tally
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Selector, Store, usable_categories
+from lightcoco._tools.validate.encodings import side_length
+from lightcoco._tools.validate.faults import Faults, Found
 
-Found = Tuple[str, Tally]  # a kind, and the records that have it
-
+_SIDES = ("width", "height")
 _SLACK = 1  # pixels: tools round, and some count from 1
 
 
@@ -41,8 +43,10 @@ def _categories(store: Store) -> Iterator[Found]:
     categories, usable = store.categories, usable_categories(store.categories)
     named = {index for index in usable if "name" in categories[index]}
     bad = [index for index in range(len(categories)) if index not in named]
-    yield "bad-category", Tally(f"categories[{index}] = {shown(categories[index])}" for index in bad)
-    strings = Tally()
+    malformed, strings = Faults(), Faults()
+    malformed.include(Tally(f"categories[{index}] = {shown(categories[index])}" for index in bad))
+    malformed.positions["categories"].extend(bad)
+    yield "bad-category", malformed
     for index in usable:
         if isinstance(categories[index]["id"], str):
             strings.note("categories", index, categories[index], "id")
@@ -72,10 +76,26 @@ def _images(store: Store) -> Iterator[Found]:
     def is_unnamed(block: Block) -> np.ndarray:
         return traits.IMAGE_WITHOUT_FILE_NAME(block) & projects.IMAGE_WITHOUT_COCO_URL(block)
 
+    def is_text(block: Block, side: str) -> np.ndarray:
+        return (block.records[side] <= 0) & (sizes(block)[:, _SIDES.index(side)] > 0)
+
+    sizes = lru_cache(maxsize=None)(image_sizes)
     yield images("missing-image-id", "id", traits.IMAGE_WITHOUT_ID)
     yield images("missing-file-name", "file_name", is_unnamed)
-    yield images("bad-image-size", "width", lambda block: block.records["width"] <= 0)
-    yield images("bad-image-size", "height", lambda b: (b.records["width"] > 0) & (b.records["height"] <= 0))
+    yield images("bad-image-size", "width", lambda block: sizes(block)[:, 0] <= 0)
+    yield images("bad-image-size", "height", lambda block: ((sizes(block) > 0) == [True, False]).all(axis=1))
+    yield images("image-size-as-text", "width", lambda block: is_text(block, "width"))
+    yield images("image-size-as-text", "height", lambda block: is_text(block, "height") & ~is_text(block, "width"))
+
+
+def image_sizes(block: Block) -> np.ndarray:
+    """Each record's width and height, not above 0 where it has none. The index lacks those that are in quotes."""
+    sizes = np.stack([block.records[name] for name in _SIDES], axis=1).astype(np.int64)
+    for row in np.flatnonzero(block.is_image() & (sizes <= 0).any(axis=1)).tolist():
+        for axis, value in enumerate(map(block.image(row).get, _SIDES)):
+            if (length := side_length(value)) is not value:
+                sizes[row, axis] = length
+    return sizes
 
 
 def _annotations(store: Store) -> Iterator[Found]:
@@ -97,7 +117,7 @@ def _boxes(block: Block) -> np.ndarray:
 
 def _outside(block: Block) -> np.ndarray:
     boxes, owners = _boxes(block), block.owners()
-    sizes = np.stack([block.records[name][owners] for name in ("width", "height")], axis=1).astype(np.float64)
+    sizes = image_sizes(block)[owners].astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         beyond = (boxes[:, :2] < -_SLACK) | (boxes[:, :2] + boxes[:, 2:] > sizes + _SLACK)
     has_image = block.is_image()[owners]
@@ -105,4 +125,4 @@ def _outside(block: Block) -> np.ndarray:
 
 
 def _found(kind: str, store: Store, field: str, select: Selector, table: str = "annotations") -> Found:
-    return kind, store.tally(table, field, select)
+    return kind, Faults.marked(store, table, field, select)

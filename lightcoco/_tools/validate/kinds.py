@@ -2,6 +2,15 @@
 
 from __future__ import annotations
 
+HAZARDS = (  # the converter's
+    "orphan-annotation",
+    "id-types-differ",
+    "repeated-image-id",
+    "repeated-annotation-id",
+    "unknown-category",
+    "repeated-category-id",
+)
+
 # What stops training or evaluation, or feeds them wrong targets.
 ERRORS = {
     "missing-table": 'a table is absent or is not a list. A dataset has the lists "images" and "categories"',
@@ -32,6 +41,7 @@ ERRORS = {
 # What official files have too, or what only some tools mind.
 WARNINGS = {
     "no-annotations": "the file has no annotations. That suits a test set, and nothing else",
+    "image-size-as-text": "images have a width or height in quotes, which only some loaders convert. Write numbers",
     "backslash-in-file-name": "file names hold a backslash, which separates folders only on Windows. Use /",
     "missing-annotation-id": "annotations have no id, so pycocotools cannot load the file. Number them from 1",
     "annotation-id-zero": "annotations have the id 0, whose matches COCOeval scores as unmatched. Number them from 1",

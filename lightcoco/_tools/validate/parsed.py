@@ -6,12 +6,12 @@ from collections import defaultdict
 from math import isfinite
 from typing import Any, Iterator
 
-from lightcoco._base.findings import Tally
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
 from lightcoco._tools.validate.encodings import run_lengths
-from lightcoco._tools.validate.indexed import Found
+from lightcoco._tools.validate.faults import Faults, Found
+from lightcoco._tools.validate.indexed import image_sizes
 
 _NUMBERS = frozenset((int, float))
 _LENGTHS = 1000  # of rec, told apart
@@ -31,18 +31,17 @@ def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
         checks.visit(block)
     yield from checks.tallies.items()
     usual = max(checks.by_length, key=lambda length: (length >= 0, checks.by_length[length].count), default=-1)
-    uneven = [tally for length, tally in checks.by_length.items() if length != usual or length < 0]
-    yield "rec-length", sum(uneven, Tally())
+    yield from (("rec-length", tally) for length, tally in checks.by_length.items() if length != usual or length < 0)
     if len(checks.by_id_type) > 1:
         yield "mixed-id-types", min(checks.by_id_type.values(), key=lambda tally: tally.count)
 
 
 class _Checks:
     def __init__(self, store: Store, voc_size: int | None) -> None:
-        self.tallies: dict[str, Tally] = defaultdict(Tally)
+        self.tallies: dict[str, Faults] = defaultdict(Faults)
         # Which of these are the odd ones out is known only at the end.
-        self.by_length: dict[int, Tally] = defaultdict(Tally)
-        self.by_id_type: dict[bool, Tally] = defaultdict(Tally)
+        self.by_length: dict[int, Faults] = defaultdict(Faults)
+        self.by_id_type: dict[bool, Faults] = defaultdict(Faults)
         self._greatest_code = float("inf") if voc_size is None else voc_size
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
@@ -57,8 +56,8 @@ class _Checks:
         columns = [block.annotations[name] for name in ("position", "category_index")]
         columns += [trait(block) for trait in (traits.MAYBE_ODD_BOX, traits.BAD_SEGMENTATION, projects.BAD_CURVE)]
         facts = zip(*(column.tolist() for column in columns))
-        images = zip(*(block.records[name].tolist() for name in ("position", "height", "width")))
-        for row, (image_position, *size) in enumerate(images):
+        images = zip(block.records["position"].tolist(), image_sizes(block)[:, ::-1].tolist())
+        for row, (image_position, size) in enumerate(images):
             if block.has_image(row):
                 self._image(image_position, block.image(row))
             for annotation, (position, category, odd_box, bad_shape, bad_curve) in zip(

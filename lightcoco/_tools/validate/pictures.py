@@ -15,7 +15,8 @@ from lightcoco._base.findings import Tally
 from lightcoco._base.paths import PathLike
 from lightcoco._store.block import Record
 from lightcoco._store.reader import Store
-from lightcoco._tools.validate.indexed import Found
+from lightcoco._tools.validate.encodings import side_length
+from lightcoco._tools.validate.faults import Found
 
 _ORIENTATION = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
@@ -68,6 +69,6 @@ def _fault(root: PathLike, image: Record) -> tuple[str, str] | None:
             width, height = picture.size[::-1] if turned else picture.size
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         return "unreadable-file", getattr(error, "strerror", None) or type(error).__name__
-    if (image.get("width", width), image.get("height", height)) != (width, height):
+    if (side_length(image.get("width", width)), side_length(image.get("height", height))) != (width, height):
         return "file-size-differs", f"the file is {width} wide and {height} high"
     return None

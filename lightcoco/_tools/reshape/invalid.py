@@ -1,0 +1,88 @@
+"""Leaving out the records that `validate` calls errors."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+import numpy as np
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._store import traits
+from lightcoco._store.block import Block
+from lightcoco._store.hazards import repeated_annotation_keys
+from lightcoco._store.manifest import TABLES
+from lightcoco._store.reader import Selector, Store, usable_categories
+from lightcoco._tools.reshape.renumber import places_in
+from lightcoco._tools.reshape.rewrite import Rewrite, within
+from lightcoco._tools.validate.kinds import WARNINGS
+from lightcoco._tools.validate.validate import examine
+
+# The converter's findings come without their records, so these are marked here.
+_HAZARDS: dict[str, tuple[str, Selector]] = {
+    "orphan-annotation": ("annotations", lambda block: ~block.is_image()[block.owners()]),
+    "unknown-category": ("annotations", traits.UNLISTED_CATEGORY),
+    "repeated-image-id": ("images", traits.REPEATED_IMAGE),
+}
+
+
+def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[Any]]:
+    """Returns how many records each kind of error removes, and the ids of the categories that are gone."""
+    store = rewrite.store
+    findings, faults = examine(store, ignore=ignore)
+    errors = {each.kind: each for each in findings if each.kind not in WARNINGS}
+    if "missing-table" in errors:
+        raise LightCocoError(f"{store.path}: dropping records cannot mend this: {errors['missing-table']}.")
+    if "orphan-annotation" not in errors:
+        errors.pop("id-types-differ", None)  # it only explains some of the orphans
+    dropped = {kind: finding.count for kind, finding in errors.items()}
+    sizes = {**{table: store.table(table).count for table in TABLES}, "categories": len(store.categories)}
+    invalid = {table: np.zeros(size, bool) for table, size in sizes.items()}  # by position
+    for kind in errors.keys() & faults.keys():
+        for table, positions in faults[kind].positions.items():
+            invalid[table][positions] = True
+    for table in TABLES:
+        rewrite.keep[table] &= ~_by_row(store, table, invalid[table])
+    for table, select in (_HAZARDS[kind] for kind in errors.keys() & _HAZARDS.keys()):
+        rewrite.keep[table] &= ~store.marks(select)
+
+    before = rewrite.count("annotations")
+    rewrite.keep_records(rewrite.keep["images"] | ~store.marks(Block.is_image))
+    dropped["annotation-of-invalid-image"] = before - rewrite.count("annotations")
+    if "repeated-annotation-id" in errors:
+        dropped["repeated-annotation-id"] = _drop_repeats(rewrite)
+    gone = _drop_categories(rewrite, invalid["categories"], "repeated-category-id" in errors)
+    return {kind: count for kind, count in dropped.items() if count}, gone
+
+
+def _by_row(store: Store, table: str, by_position: np.ndarray) -> np.ndarray:
+    padded = np.append(by_position, False)  # a record without an image is at -1
+    return store.marks(lambda block: padded[block.table(table)["position"]])
+
+
+def _drop_repeats(rewrite: Rewrite) -> int:
+    """Of the sound annotations that share an id, the last stays, as in pycocotools."""
+    store, keep, before = rewrite.store, rewrite.keep["annotations"], rewrite.count("annotations")
+    repeated = np.unique(np.concatenate(list(repeated_annotation_keys(store))))
+
+    def repeats(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        keys, present = block.id_keys("annotations")
+        places = places_in(repeated, keys)
+        (rows,) = np.nonzero((places >= 0) & present & within(block, "annotations", keep))
+        return block.annotations.start + rows, places[rows], block.annotations["position"][rows]
+
+    last = np.zeros(len(repeated), np.int64)
+    for _, places, positions in map(repeats, store.scan()):
+        np.maximum.at(last, places, positions)
+    for rows, places, positions in map(repeats, store.scan()):
+        keep[rows] = positions == last[places]
+    return before - rewrite.count("annotations")
+
+
+def _drop_categories(rewrite: Rewrite, invalid: np.ndarray, drops_repeats: bool) -> set[Any]:
+    store, listed = rewrite.store, rewrite.store.categories
+    for index in usable_categories(listed) if drops_repeats else ():
+        invalid[index] |= listed[index] is not store.categories_by_id[listed[index]["id"]]
+    if not invalid.any():
+        return set()
+    kept = rewrite.members["categories"] = [each for each, is_invalid in zip(listed, invalid) if not is_invalid]
+    return store.categories_by_id.keys() - {kept[index]["id"] for index in usable_categories(kept)}

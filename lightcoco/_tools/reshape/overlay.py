@@ -1,0 +1,117 @@
+"""Adding annotations, such as a model's results, to the images of another dataset."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._store import traits
+from lightcoco._store.block import Block, Record
+from lightcoco._tools.reshape import categories
+from lightcoco._tools.reshape.members import Input
+from lightcoco._tools.reshape.renumber import places_in
+from lightcoco._tools.reshape.rewrite import each_parsed, parsed, within
+from lightcoco._tools.validate.encodings import run_lengths
+from lightcoco._tools.validate.parsed import are_finite
+
+
+def drop_below(inputs: Sequence[Input], min_score: float) -> None:
+    """Annotations without a score are kept."""
+
+    def passes(annotation: Record) -> int:
+        score = annotation.get("score", min_score)
+        return score >= min_score if type(score) in (int, float) else -1
+
+    scored = [each for each in inputs if "score" in each.store.annotations.fields]
+    if not scored and any(each.store.annotations.count for each in inputs):
+        raise LightCocoError(f'{inputs[-1].name}: no annotation has a "score". Leave out --min-score.')
+    for each in scored:
+        verdicts = each.store.marks(lambda block: np.fromiter(map(passes, each_parsed(block, "annotations")), np.int8))
+        each.refuse_annotations(verdicts < 0, "score", "is not a number. Write scores without quotes.")
+        each.keep["annotations"] &= verdicts > 0
+
+
+def share_images(base: Input, added: Sequence[Input]) -> None:
+    """Leave out the added inputs' own images, once it is sure that their ids mean those of `base`."""
+    if "images" not in base.store.tables:
+        raise LightCocoError(f"{base.name}: there are no images to add annotations to. Name the dataset first.")
+    (rows,) = np.nonzero(base.store.marks(Block.is_live))
+    keys = base.store.marks(lambda block: block.id_keys("images")[0])[rows]  # records are sorted by key
+    for each in added:
+        if categories.is_panoptic(each.store) and categories.is_panoptic(base.store):
+            raise LightCocoError(f"{each.name}: an image has only one panoptic annotation, so none can be added.")
+        strays = each.store.marks(lambda block: (places_in(keys, block.id_keys("images")[0]) < 0)[block.owners()])
+        each.refuse_annotations(
+            strays, "image_id", f"is not an image of {base.name}. Check that the files belong together."
+        )
+        _refuse_other_files(base, each, keys, rows)
+        each.keep["images"][:] = False
+        for key in ("images", "videos", "licenses"):  # they describe the images
+            each.keys.pop(key, None)
+        if base.store.categories and not each.store.categories:
+            each.refuse_annotations(
+                categories.unlisted(each.store, lambda key: key not in base.store.categories_by_id),
+                "category_id",
+                f"is not a category of {base.name}. Map the model's labels to that file's ids.",
+            )
+
+
+def _refuse_other_files(base: Input, added: Input, keys: np.ndarray, base_rows: np.ndarray) -> None:
+    for block in added.store.scan():
+        places = places_in(keys, block.id_keys("images")[0])
+        for rows, images in parsed(block, "images", np.flatnonzero(block.is_live() & (places >= 0))):
+            for other, local, order in base.store.by_block(base_rows[places[rows]], "images"):
+                for at, image in zip(order.tolist(), other.images_at(local)):
+                    names = images[at].get("file_name"), image.get("file_name")
+                    if not _may_be_one_file(*names):
+                        raise LightCocoError(
+                            f"{added.name}: the image with id {shown(image['id'])} is {shown(names[0])}, but in "
+                            f"{base.name} it is {shown(names[1])}. Give each image the same id in both."
+                        )
+                other.release()
+
+
+def _may_be_one_file(first: Any, second: Any) -> bool:
+    """The names may be relative to different folders."""
+    if first == second or not (isinstance(first, str) and isinstance(second, str)):
+        return True
+    return all(a == b for a, b in zip(*(name.replace("\\", "/").split("/")[::-1] for name in (first, second))))
+
+
+def complete(each: Input, first_id: int) -> int:
+    """Supply the `id`, `area` and `iscrowd` that are missing. Ids count from `first_id`; returns the next."""
+    store = each.store
+    lacking = store.marks(traits.WITHOUT_ID) & each.keep["annotations"]
+    positions = store.marks(lambda block: block.annotations["position"][within(block, "annotations", lacking)])
+    positions.sort()
+
+    def supply(block: Block, rows: np.ndarray, annotations: list[Record]) -> None:
+        ranks = places_in(positions, block.annotations["position"][rows])
+        for annotation, rank in zip(annotations, ranks.tolist()):
+            if rank >= 0:
+                annotation["id"] = first_id + rank
+            if annotation.get("area") is None and (area := _area(annotation)) is not None:
+                annotation["area"] = area
+            if annotation.get("iscrowd") is None and "category_id" in annotation:
+                annotation["iscrowd"] = 0
+
+    each.change("annotations", supply)
+    return first_id + len(positions)
+
+
+def _area(annotation: Record) -> float | None:
+    """As pycocotools' `loadRes` has it: of the box, or else of the mask, or else of the keypoints' extent."""
+    box, shape, points = (annotation.get(key) or [] for key in ("bbox", "segmentation", "keypoints"))
+    if are_finite(box) and len(box) == 4:
+        return box[2] * box[3]
+    if isinstance(shape, dict):
+        runs = run_lengths(shape.get("counts"))
+        return None if runs is None else int(runs[1::2].sum())
+    if shape and isinstance(shape, list) and all(are_finite(each) and len(each) % 2 == 0 for each in shape):
+        corners = (np.array(polygon, np.float64).reshape(-1, 2).T for polygon in shape)
+        return float(sum(abs(xs @ np.roll(ys, 1) - ys @ np.roll(xs, 1)) / 2 for xs, ys in corners))
+    if points and are_finite(points) and len(points) % 3 == 0:
+        return (max(points[0::3]) - min(points[0::3])) * (max(points[1::3]) - min(points[1::3]))
+    return None

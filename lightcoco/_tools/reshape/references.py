@@ -1,0 +1,85 @@
+"""The fields that hold the ids of a top-level list, and making them follow ids that change."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import Any, Dict
+
+from lightcoco._store import traits
+from lightcoco._store.block import Record
+from lightcoco._store.manifest import TABLES
+from lightcoco._store.reader import Store
+from lightcoco._tools.reshape.categories import is_panoptic, labelled
+from lightcoco._tools.reshape.rewrite import Rewrite
+
+NewIds = Dict[str, Any]  # for a list's key, what has a dict's `get`: from old ids to new ones, or to REMOVED
+REMOVED = object()
+
+# A list comes after those that its own entries refer to.
+FIELDS = {
+    "images": ("image_id", "image_ids"),
+    "annotations": ("annotation_id", "annotation_ids"),
+    "categories": (
+        "category_id",
+        "category_ids",
+        "pos_category_ids",
+        "neg_category_ids",
+        "not_exhaustive_category_ids",
+    ),
+    "licenses": ("license",),
+    "videos": ("video_id",),
+    "tracks": ("track_id",),  # TAO
+    "attributes": ("attribute_ids",),  # Fashionpedia
+    "scene_categories": ("background_ids",),  # TACO
+}
+
+
+def follow_in_tables(rewrite: Rewrite, new_ids: NewIds) -> None:
+    store, by_field = rewrite.store, _by_field(new_ids)
+    for table in TABLES:
+        used = {field: ids for field, ids in by_field.items() if field in store.table(table).fields}
+        if table == "annotations" and is_panoptic(store) and by_field:
+            rewrite.change_each(table, partial(_follow, by_field))
+        elif table == "annotations" and list(used) == ["category_id"]:  # the index tells which to parse
+            marks = labelled(store, used["category_id"]) | store.marks(traits.WITHOUT_CATEGORY)
+            rewrite.change_each(table, partial(_follow, used), marks)
+        elif used:
+            rewrite.change_each(table, partial(_follow, used))
+
+
+def mentions(store: Store, key: str, new_ids: NewIds) -> bool:
+    """Whether a top-level value may refer to an id that changes. It saves parsing a large one."""
+    fields = "|".join(_by_field(new_ids))
+    return bool(fields and re.search(f'"(?:{fields})"'.encode(), store.member_text(key)))
+
+
+def followed_member(store: Store, key: str, new_ids: NewIds) -> Any:
+    """A top-level value with the new ids. A list loses the entries that belong to something removed."""
+    value, by_field = store.member(key), _by_field(new_ids)
+    return [entry for entry in value if _follow(by_field, entry)] if isinstance(value, list) else value
+
+
+def _by_field(new_ids: NewIds) -> dict[str, Any]:
+    return {field: ids for key, ids in new_ids.items() if ids for field in FIELDS[key]}
+
+
+def _follow(by_field: dict[str, Any], record: Record) -> bool:
+    """Changes the record in place. Returns False if it belongs to something removed."""
+    if not isinstance(record, dict):
+        return True
+    stays = True
+    for field, ids in by_field.items():
+        old = record.get(field, {})
+        if isinstance(old, list):
+            new = [each if isinstance(each, (list, dict)) else ids.get(each, each) for each in old]
+            if new != old:  # two classes may have become one
+                record[field] = list({repr(each): each for each in new if each is not REMOVED}.values())
+        elif not isinstance(old, dict):
+            if (new := ids.get(old, old)) is REMOVED:
+                stays = False
+            else:
+                record[field] = new
+    if isinstance(record.get("segments_info"), list):
+        record["segments_info"] = [each for each in record["segments_info"] if _follow(by_field, each)]
+    return stays

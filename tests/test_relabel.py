@@ -1,0 +1,166 @@
+"""`subset`'s options that remove, rename and join categories, and that drop invalid records."""
+
+import json
+
+import pytest
+from helpers import VALID_CORPUS, annotation, assert_same, cli, convert_in_pieces, document, image, load, write
+
+import lightcoco
+from lightcoco import LightCocoError
+
+CAT, DOG, FISH = PETS = [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}, {"id": "f", "name": "fish"}]
+
+
+def subset(tmp_path, content, **options):
+    report = lightcoco.subset(convert_in_pieces(write(tmp_path / "in.json", content)), tmp_path / "out.json", **options)
+    result = load(report["path"])
+    for table in ("images", "annotations", "categories") if isinstance(result, dict) else ():
+        assert report[table] == len(result[table])
+    return result
+
+
+def pets(labels=(1, 2, "f", 9), categories=PETS):
+    """Each image has one annotation. A label of None leaves those annotations out."""
+    annotations = [annotation(n + 1, 20 - n, category_id=labels[n % 4]) for n in range(20) if labels[n % 4]]
+    return document(map(image, range(1, 21)), annotations, categories, info={"year": 1})
+
+
+@pytest.mark.parametrize(
+    ("options", "labels", "categories"),
+    [
+        ({"exclude_categories": ["cat", "f"]}, (None, 2, None, 9), [DOG]),
+        ({"rename": {"cat": "lion"}}, (1, 2, "f", 9), [{"id": 1, "name": "lion"}, DOG, FISH]),
+        ({"rename": {"cat": "dog", "f": "dog"}}, (2, 2, 2, 9), [DOG]),
+        ({"rename": {"1": "pet", "dog": "pet"}}, (1, 1, "f", 9), [{"id": 1, "name": "pet"}, FISH]),
+        (
+            {"rename": {"cat": "dog", "dog": "cat"}},
+            (1, 2, "f", 9),
+            [{**CAT, "name": "dog"}, {**DOG, "name": "cat"}, FISH],
+        ),
+        ({"rename": {"cat": "dog"}, "exclude_categories": "dog"}, (1, None, "f", 9), [{**CAT, "name": "dog"}, FISH]),
+    ],
+)
+def test_excluding_and_renaming_drop_no_image(tmp_path, options, labels, categories):
+    assert_same(subset(tmp_path, pets(), **options), pets(labels, categories), key_order=True)
+
+
+def test_references_follow(tmp_path):
+    images = [
+        image(1, neg_category_ids=[1, "f"], not_exhaustive_category_ids=[1, 2]),
+        image(2, neg_category_ids=[1, 2]),
+    ]
+    tracks = [{"id": 1, "category_id": 1}, {"id": 2, "category_id": "f"}]
+    result = subset(
+        tmp_path, document(images, [], PETS, tracks=tracks), rename={"cat": "dog"}, exclude_categories="fish"
+    )
+    # The first image is known to have no cat, but it may have a dog.
+    images = [image(1, neg_category_ids=[], not_exhaustive_category_ids=[2]), image(2, neg_category_ids=[2])]
+    assert result == document(images, [], [DOG], tracks=[{"id": 1, "category_id": 2}])
+
+
+def test_results_lose_a_category_by_id(tmp_path):
+    results = [{"image_id": 1, "category_id": label, "score": 0.5} for label in (1, 2, "a")]
+    assert subset(tmp_path, results, exclude_categories=["2", "a"]) == results[:1]
+
+
+def test_a_join_keeps_what_only_one_class_has(tmp_path):
+    classes = [CAT, {**DOG, "keypoints": ["nose"]}]
+    assert subset(tmp_path, pets(categories=classes), rename={"dog": "cat"})["categories"] == [
+        {**CAT, "keypoints": ["nose"]}
+    ]
+
+
+def test_refusals(tmp_path):
+    classes = [{**CAT, "keypoints": ["l", "r"]}, {**DOG, "keypoints": ["r", "l"]}, FISH, {"id": 9, "name": "fish"}]
+    source = write(tmp_path / "in.json", pets(categories=classes))
+    for message, options in {
+        r"keypoints\[0\] is 'r' in the first and 'l' in the second": {"rename": {"cat": "dog"}},
+        "are all 'fish'. Give an id": {"rename": {"fish": "eel"}},
+        "several categories are 'fish'": {"rename": {"cat": "fish"}},
+        "not among the categories that are kept": {"rename": {"cat": "dog"}, "categories": "dog"},
+        "one name": {"rename": {"cat": "a", 1: "b"}},
+        "no category has the name or id 'cow'": {"exclude_categories": ["cow"]},
+        "Add --drop-invalid": {"sample": 1, "ignore": ["box-empty"]},
+        "no kind of finding": {"drop_invalid": True, "ignore": ["typo"]},
+    }.items():
+        with pytest.raises(LightCocoError, match=message):
+            lightcoco.subset(source, tmp_path / "out.json", **options)
+    assert not (tmp_path / "out.json").exists()
+
+
+def test_panoptic_files_follow_their_segments(tmp_path):
+    def panoptic(categories, **labels):
+        annotations = [
+            {"image_id": key, "segments_info": [{"category_id": each, "bbox": [0, 0, 9, 9]} for each in values]}
+            for key, values in labels.items()
+        ]
+        return document(map(image, labels), annotations, categories)
+
+    content = panoptic(PETS, a=[1, 2, 1, 9], b=[2], c=[])
+    assert subset(tmp_path, content, categories="cat") == panoptic([CAT], a=[1, 1])
+    assert subset(tmp_path, content, exclude_categories="dog") == panoptic([CAT, FISH], a=[1, 1, 9], b=[], c=[])
+    assert subset(tmp_path, content, rename={"dog": "cat"}) == panoptic([CAT, FISH], a=[1, 1, 1, 9], b=[1], c=[])
+    report = lightcoco.info(tmp_path / "in.json")
+    assert [(each["annotations"], each["images"]) for each in report["categories"]] == [(2, 1), (2, 2), (0, 0)]
+    assert report["annotations_per_image"]["histogram"] == [[0, 1], [1, 1], [4, 1]]
+    assert report["box_sizes"]["small"] == 5
+    assert lightcoco.show(tmp_path / "in.json", tmp_path / "a.png", categories="cat")["image_ids"] == ["a"]
+
+
+def test_many_names_among_many_classes(tmp_path):
+    """It would take minutes if each name were looked for among all classes."""
+    classes = [{"id": n, "name": f"c{n}"} for n in range(40_000)]
+    source = write(tmp_path / "in.json", document([image(1)], [annotation(1, 1, category_id=2)], classes))
+    names = [each["name"] for each in classes[::2]]
+    report = lightcoco.subset(source, tmp_path / "out.json", categories=names, rename={n: n.upper() for n in names})
+    assert (report["categories"], report["annotations"]) == (20_000, 1)
+
+
+def test_drop_invalid(tmp_path):
+    sound = [annotation(1, 1), annotation(2, 3, bbox=[1, 1, 0, 1]), annotation(3, 3)]  # a warning is no error
+    annotations = [
+        annotation(1, 3),
+        sound[0],
+        annotation(4, 2),
+        annotation(5, 1, bbox=[1, 1, -1, 1]),
+        *sound[1:],
+        annotation(3, 99),
+        annotation(6, 1, category_id=9),
+        annotation(7, 1, category_id=2),
+        annotation(8, 1, segmentation=[[1, 1, 5, 1, 5, 5, 7]]),
+    ]
+    images = [image(3, old=True), image(2, width=0), image(3), image(1, width="64")]
+    source = write(tmp_path / "in.json", document(images, annotations, [{"id": 1, "name": "old"}, CAT, {"id": 2}]))
+    report = lightcoco.subset(convert_in_pieces(source), tmp_path / "out.json", drop_invalid=True)
+    assert load(report["path"]) == document(images[2:], sound, [CAT])
+    kinds = "orphan-annotation repeated-image-id repeated-annotation-id unknown-category repeated-category-id"
+    kinds += " bad-category bad-image-size box-negative odd-polygon annotation-of-invalid-image"
+    assert report["dropped"] == dict.fromkeys(kinds.split(), 1)
+    assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, sample=3)["images"] == 2
+    assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, ignore="bad-image-size")["images"] == 3
+
+
+@pytest.mark.parametrize("name", VALID_CORPUS)
+def test_real_files_are_valid_afterwards(corpus_file, tmp_path, name):
+    source = corpus_file(name)
+    errors = {each["kind"] for each in lightcoco.validate(source)["findings"] if each["level"] == "error"}
+    if "missing-table" in errors:
+        with pytest.raises(LightCocoError, match="cannot mend"):
+            lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True)
+        return
+    report = lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True)
+    assert report["dropped"].keys() - {"annotation-of-invalid-image"} == errors
+    if errors:
+        assert lightcoco.validate(report["path"])["errors"] == 0
+    else:
+        assert_same(load(report["path"]), load(source), key_order=True)
+
+
+def test_command_line(tmp_path):
+    write(tmp_path / "in.json", pets((1, 2, 3, 9), [CAT, DOG, {"id": 3, "name": "fish"}]))
+    options = ["--exclude-category", "fish", "--rename", "cat=dog", "--drop-invalid", "-o", "out.json"]
+    result = cli("subset", "in.json", *options, cwd=tmp_path)
+    assert result.stdout == "Wrote out.json: 20 images, 10 annotations, 1 categories\n  dropped: unknown-category (5)\n"
+    assert "renamed twice" in cli("subset", "in.json", *options, "--rename", "cat=x", cwd=tmp_path, status=1).stderr
+    record = json.loads(cli("info", "out.json", "--id", "20", cwd=tmp_path).stdout)
+    assert record == {**image(20), "annotations": [annotation(1, 20, category_id=2)]}
