@@ -21,7 +21,7 @@ from lightcoco._convert.places import stores
 from lightcoco._convert.places.outputs import uploads
 from lightcoco._convert.places.sources import local_names, local_source
 from lightcoco._convert.sources.combine import Collection
-from lightcoco._convert.sources.file import Source
+from lightcoco._convert.sources.file import MEMBER_SEPARATOR, Source
 from lightcoco._store.cache import cache_folders
 from lightcoco._store.document import is_export_of, members_of, write_document
 from lightcoco._store.manifest import read_manifest
@@ -96,6 +96,14 @@ def verify(path: PathLike) -> None:
         stores.fetch_store(remote, stores.copy_of(remote), force=True)  # which verifies what it downloads
     else:
         verify_store(existing_store(path))
+
+
+def local_name(url: str) -> str:
+    """What a URL holds now, for code that opens only paths."""
+    if remote := stores.remote_store(url):
+        return str(stores.fetch_store(remote, stores.copy_of(remote)))
+    source = local_source(url)
+    return f"{source.path}{MEMBER_SEPARATOR}{source.member}" if source.member else str(source.path)
 
 
 def existing_store(name: PathLike) -> Path:

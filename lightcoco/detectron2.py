@@ -14,7 +14,7 @@ from lightcoco._base.paths import PathLike
 from lightcoco._records.detection import Detectron2Format
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
 from lightcoco._run import ground_truth
-from lightcoco._run.detectron2 import hooks, loaders
+from lightcoco._run.detectron2 import downloads, hooks, loaders
 
 __all__ = ["register_coco_instances", "register_coco_panoptic", "register_lvis_instances", "register_text_instances"]
 
@@ -76,6 +76,8 @@ def register_coco_panoptic(
         "label_divisor": 1000,
     }
 
+    downloads.fetch_with_lightcoco(os.fspath(panoptic_json), ground_truth.serve_to_evaluators)
+
     def load() -> Any:
         return loaders.panoptic(panoptic_json, image_root, panoptic_root, metadata)
 
@@ -94,3 +96,4 @@ def _register(
     MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type=evaluator_type, **metadata)
     if json_file is not None:
         ground_truth.serve_to_evaluators(os.fspath(json_file))
+        downloads.fetch_with_lightcoco(os.fspath(json_file), ground_truth.serve_to_evaluators)

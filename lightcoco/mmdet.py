@@ -14,7 +14,7 @@ from mmengine.fileio import load
 
 from lightcoco._base.errors import RecordError
 from lightcoco._base.lazy import cached_property
-from lightcoco._base.urls import without_secrets
+from lightcoco._base.urls import is_url, without_secrets
 from lightcoco._coco.api import COCO
 from lightcoco._coco.data_list import DataList, parse_odd_records, refuse_repeated_ids
 from lightcoco._coco.image_filter import ImageFilter
@@ -65,6 +65,13 @@ class CocoDataset(datasets.CocoDataset):
             refuse_repeated_ids(self)
         parse_odd_records(self)
         return DataList(self, None, None)
+
+    def _join_prefix(self) -> None:
+        """mmengine puts `data_root` in front of a URL whose scheme it does not know."""
+        named = self.ann_file
+        super()._join_prefix()
+        if is_url(named):
+            self.ann_file = named
 
     def _customisations(self) -> list[str]:
         """What the lazy list would ignore."""

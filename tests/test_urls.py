@@ -137,6 +137,9 @@ def test_secrets_reach_no_file_log_or_error(web, tmp_path, private_cache, caplog
     assert gets(web, "a.json") == 1  # signing again does not make it another object
     for name in (source + "x", store + "x", source.replace("a.json", "none.json")):
         assert main(["info", name]) == main(["convert", name]) == 1
+    logging.getLogger("lightcoco").warning("any module's line about %r, in full", source)
+    assert str(StoreError(f"{source}: any error")) == f"{web.url}/a.json: any error"
+    assert f"about '{web.url}/a.json', in full" in caplog.text
     with pytest.raises(SourceError, match="Pass it as a str") as error:
         records(Path(source))
     files = [path for folder in (private_cache, output) for path in folder.rglob("*")]

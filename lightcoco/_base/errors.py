@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import reprlib
 
+from lightcoco._base.urls import scrub_log, scrubbed
+
+scrub_log("lightcoco")
+
 
 class LightCocoError(Exception):
     """Base of every error that lightcoco raises about files, stores and records."""
+
+    def __str__(self) -> str:
+        return scrubbed(super().__str__())
 
 
 class SourceError(LightCocoError):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from lightcoco._base.paths import PathLike
+if TYPE_CHECKING:
+    from lightcoco._base.paths import PathLike
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _FILE_SCHEME = re.compile(r"file://(localhost(?=/))?", re.IGNORECASE)
-_URL_IN_TEXT = re.compile(r"(?P<scheme>[A-Za-z0-9]{2}:/+)([^/?\s]*@)?(?P<rest>[^?\s]*)(\?\S*)?")
+_URL_IN_TEXT = re.compile(r"(?P<scheme>[A-Za-z0-9]{2}:/+)([^/?\s]*@)?(?P<rest>[^?\s]*)(\?\S*?(?=[:,.')]*(\s|$)))?")
 
 
 def is_url(name: object) -> bool:
@@ -29,8 +32,23 @@ def refuse_mangled(name: PathLike, error: type[Exception]) -> None:
         raise error(f"{without_secrets(name)}: this looks like a URL that `Path` has mangled. Pass it as a str.")
 
 
-def without_secrets(text: object) -> str:
-    """The text, with the user, password and query taken out of each URL in it."""
-    if is_url(text):  # a whole URL may hold spaces
-        text = str(text).partition("?")[0]
-    return _URL_IN_TEXT.sub(r"\g<scheme>\g<rest>", str(text))
+def without_secrets(name: object) -> str:
+    """A path as it is, or a URL without its user, password and query."""
+    return scrubbed(str(name).partition("?")[0] if is_url(name) else str(name))
+
+
+def scrubbed(text: str) -> str:
+    """A message, without the secrets of the URLs in it."""
+    return _URL_IN_TEXT.sub(r"\g<scheme>\g<rest>", text)
+
+
+def scrub_log(name: str) -> None:
+    logging.getLogger(name).addFilter(_scrub_record)
+
+
+def _scrub_record(record: logging.LogRecord) -> bool:
+    if (text := scrubbed(record.getMessage())) != record.getMessage():
+        record.msg, record.args = text, ()
+    if record.exc_info and scrubbed(str(record.exc_info[1])) != str(record.exc_info[1]):
+        record.exc_info = None
+    return True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import time
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from urllib.parse import unquote
 from lightcoco._base.errors import LightCocoError, SourceError
 from lightcoco._base.extras import require
 from lightcoco._base.lazy import cached_property
-from lightcoco._base.urls import without_secrets
+from lightcoco._base.urls import scrub_log, scrubbed, without_secrets
 
 Advance = Callable[[int], object]  # takes the bytes that have been moved since the last call
 
@@ -96,7 +95,7 @@ class Remote:
             return url_to_fs(self._url)
         from aiohttp import ClientTimeout
 
-        logging.getLogger("fsspec.http").addFilter(_drop_secrets)
+        scrub_log("fsspec.http")  # it logs each URL that it asks for
         # By default aiohttp gives a whole download five minutes, and quotes a signed URL anew.
         patience = ClientTimeout(sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
         return url_to_fs(self._url, timeout=patience, encoded="%" in self._url)
@@ -112,7 +111,7 @@ class Remote:
             advice = "Check the URL, the network and the credentials that fsspec is given."
             if isinstance(error, ImportError):
                 advice = "Install the package that fsspec needs for such URLs."
-            reason = without_secrets(f"{type(cause).__name__}: {cause}")
+            reason = scrubbed(f"{type(cause).__name__}: {cause}")
             raise self._error(f"{self.name}: cannot {verb} it ({reason}). {advice}") from None
 
 
@@ -139,9 +138,3 @@ def _has_settled(http_date: str | None) -> bool:
         return abs(time.time() - parsedate_to_datetime(http_date or "").timestamp()) > 2
     except (TypeError, ValueError):
         return True
-
-
-def _drop_secrets(record: logging.LogRecord) -> bool:
-    """fsspec logs each URL that it asks for."""
-    record.msg, record.args, record.exc_info = without_secrets(record.getMessage()), (), None
-    return True
