@@ -66,8 +66,8 @@ def convert(
         source: The path or URL of a `.json`, `.json.gz` or `.json.zst` file, or `archive.zip::member.json`. With
             `combine`, a folder, a glob or a list.
         output: The store's path or URL. By default beside the source, or else in the cache directory.
-        workers: Worker processes; by default the usable cores, at most 4. With `executor`, how many it has.
-        compression: "zstd" or "none". By default that of the existing store, else none.
+        workers: Threads; by default the usable cores, at most 4. With `executor`, how many it has.
+        compression: "packed", or "none" or "zstd" for JSON text. By default that of the existing store, else packed.
         force: Convert even if the store is up to date.
         combine: Join all files that `source` names into one store.
         executor: Runs the tasks in place of local workers. It must see the source and the output at the same paths.

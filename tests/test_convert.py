@@ -4,11 +4,9 @@ import codecs
 import gzip
 import json
 import logging
-import re
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from helpers import (
     SHARED,
@@ -30,7 +28,6 @@ from hypothesis import strategies as st
 
 import lightcoco
 from lightcoco import LightCocoDataset
-from lightcoco._convert.scan import exact
 from lightcoco._store import hazards, orders
 from lightcoco._store.manifest import read_manifest
 from tools.fuzz import check_round
@@ -73,7 +70,7 @@ documents = st.fixed_dictionaries(
     content=documents,
     sizes=st.tuples(st.integers(8, 600), st.integers(1, 2000), st.integers(1, 5000)),
     indent=st.sampled_from([None, 1]),
-    compression=st.sampled_from(["none", "zstd"]),
+    compression=st.sampled_from(["packed", "none", "zstd"]),
     workers=st.integers(1, 3),
 )
 def test_any_document_exports_equal(tmp_path_factory, content, sizes, indent, compression, workers):
@@ -91,7 +88,7 @@ def test_the_fuzzer_agrees_with_the_standard_library(tmp_path):
     assert 30 < sum(valid) < 90
 
 
-def test_content_does_not_depend_on_the_number_of_worker_processes(tmp_path):
+def test_content_does_not_depend_on_the_number_of_workers(tmp_path):
     path = write(tmp_path / "a.json", many(400))
     stores = [convert_in_pieces(path, tmp_path / f"{n}", 4000, 9000, 30_000, workers=n) for n in (None, 1, 3)]
     contents = [{file.name: file.read_bytes() for file in store.glob("g-*/*")} for store in stores]
@@ -116,14 +113,6 @@ def test_values_that_fast_parsers_get_wrong(tmp_path, text, field):
     store = convert_in_pieces(path, chunk=2000)
     assert_exports_equal(store, load(path))
     assert_same(list(LightCocoDataset(store, format="coco")), joined(load(path)))
-
-
-@pytest.mark.parametrize("shift", range(24))
-def test_a_huge_integer_is_found_at_any_alignment(shift):
-    for before in (0, 2**17 - 24):
-        text = b'[{"a": "' + b"x" * (before + shift) + b'"}, {"a": 9223372036854775808}, {"a": 0.9223372036854775808}]'
-        starts = np.array([match.start() for match in re.finditer(rb"\{", text)])
-        assert exact.suspects(text, starts) == [1]
 
 
 CONTENT = document([image(1, file_name="街/é.jpg")], [annotation(1, 1)], [{"id": 1, "name": "猫"}])

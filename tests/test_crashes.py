@@ -7,12 +7,10 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import suppress
 from types import SimpleNamespace
 
-import psutil
 import pytest
-from helpers import ROOT, assert_exports_equal, joined, many, start, wait_until, write
+from helpers import ROOT, assert_exports_equal, joined, many, start, write
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError
@@ -42,12 +40,6 @@ def assert_next_run_cleans_up(path, content):
     assert_exports_equal(store, content)
     lightcoco.verify(store)
     assert not list(store.glob(".staging-*")) and len(list(store.glob("g-*"))) <= 2
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 @pytest.mark.parametrize("locks", ["working", "blind", "refused"])
@@ -89,35 +81,23 @@ def test_a_kill_before_any_change_to_the_file_system(tmp_path, older):
     assert process.returncode == 0 and outcomes == {"old" if older else "nothing", "new"}
 
 
-@pytest.mark.parametrize("stage", ["*.run", "*.arrow"])
-@pytest.mark.parametrize("victim", ["converter", "worker", "ctrl-c"])
-def test_a_kill_among_workers_leaves_no_process_and_a_waiter_carries_on(tmp_path, victim, stage):
-    path = write(tmp_path / "a.json", OLD)
-    store = lightcoco.convert(path)
-    write(path, content := many(9000))
-    (process,) = converters(path, "workers", 2)
-    wait_until(lambda: len(list(store.glob(f".staging-*/{stage}"))) > 2)
-    workers = psutil.Process(process.pid).children()
-    assert len(workers) == 2
-    for worker in workers:
-        worker.suspend()
+@pytest.mark.parametrize("stage", [".run", ".arrow"])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_waiter_carries_on_when_the_converter_is_stopped(tmp_path, how, stage):
+    store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
+    (process,) = converters(write(path, content := many(3000)), f"pause{stage}")
+    assert process.stdout.readline() == "paused\n"
     (waiter,) = converters(path, "working")
     assert f"waiting for another process to convert {path}" in waiter.stderr.readline()
     assert list(LightCocoDataset(store, format="coco")) == joined(OLD)
-    os.kill(
-        workers[0].pid if victim == "worker" else process.pid, signal.SIGINT if victim == "ctrl-c" else signal.SIGKILL
-    )
-    for worker in workers:
-        with suppress(psutil.NoSuchProcess):
-            worker.resume()
-    _, stderr = process.communicate(timeout=60)
-    assert process.returncode != 0 and (victim != "worker" or "a conversion worker ended with status -9" in stderr)
-    wait_until(lambda: all(map(has_ended, workers)))
+    for number in (how, signal.SIGCONT):
+        process.send_signal(number)
+    assert process.communicate(timeout=60) and process.returncode != 0
     assert waiter.communicate(timeout=60)[0].split() == ["True", digest(content)]
     assert not list(store.glob(".staging-*"))
 
 
-@pytest.mark.parametrize("limit", [100, 4000, 8000])
+@pytest.mark.parametrize("limit", [100, 2000, 5000])
 def test_a_write_that_fails_keeps_the_older_store(tmp_path, limit):
     store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
     (process,) = converters(write(path, NEW), "full", limit)

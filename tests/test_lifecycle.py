@@ -173,13 +173,15 @@ def test_damage_is_found_on_opening_and_force_repairs_it(store, damage, message)
 
 
 def test_a_newer_format_is_neither_read_nor_overwritten(store):
-    (store / "manifest.json").write_text(json.dumps({"format": "lightcoco", "version": 2}))
+    (store / "manifest.json").write_text(json.dumps({"format": "lightcoco", "version": 3}))
     for path in (store, store.with_suffix(".json")):
-        with pytest.raises(StoreError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(StoreError, match=r"format version 3.*Upgrade"):
             LightCocoDataset(path)
 
 
-@pytest.mark.parametrize("spoil", [lambda data: data.replace(b'"tag"', b"'tag'"), lambda data: bytes(len(data))])
+@pytest.mark.parametrize(
+    "spoil", [lambda data: data.replace(b"\x06\x01a", b"\x1f\x01a"), lambda data: bytes(len(data))]
+)
 def test_verify_names_a_damaged_file_and_reading_it_is_an_error(store, spoil):
     assert "every file matches" in cli("verify", store).stdout
     shard = generation(store) / "records-00001.arrow"

@@ -21,6 +21,7 @@ from lightcoco._convert.convert import ensure_store
 from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.sources.file import Source
+from lightcoco._store.reader import Store
 
 # As text, since several of these cannot be written by `json.dumps`.
 ATOMS = (
@@ -28,6 +29,7 @@ ATOMS = (
     *("null", "NaN", "-Infinity", str(2**63), str(-(2**63) - 1), str(2**64), "9" * 400, str(2**53 + 1), "[]", "{}"),
     *('"1"', '"a"', '""', '"}, {"', '"\\"}, {\\"id\\": 2}]"', '"\\\\"', '"annotations"', '"NaN"', '"é猫"', '"[[["'),
     *('"\\ud800"', '"\\ud83d\\ude00"', '"\\uDC00x"', '"\\u0000"', '"Latin"', '"1e999"'),
+    *('"a/b"', '"\\/\\b\\n\\u00e9\\u732B"', '"😀\x7f"', f'"{"long " * 30}"', "-0.0", "0.5e1", str(-(2**63))),
 )
 USUAL = {
     "id": ("1", "2", "3", "4"),
@@ -44,7 +46,7 @@ USUAL = {
     "width": ("8",),
     "height": ("8",),
 }
-ODD_KEYS = ("ignore", "language", "extra", "annotations", "\\u0069d", 'quo\\"te', "é", "")
+ODD_KEYS = ("ignore", "language", "extra", "coco_url", "video_id", "annotations", "\\u0069d", 'quo\\"te', "é", "")
 DAMAGE = (*(bytes([byte]) for byte in b'{}[]",:\\ 0e.-\n\x00\x1f\xff\xc3'), b"", b"}, {", b"\\u", b"\xed\xa0\x80")
 
 
@@ -56,8 +58,21 @@ class Writer:
     def joined(self, brackets: str, items: list[str]) -> str:
         return brackets[0] + self.pad + self.comma.join(items) + self.pad + brackets[1]
 
+    def number(self, style: float) -> str:
+        """The numbers of one list share a style, which decides how many digits they have."""
+        rng, digits = self.rng, int(22 * style**3) + 1
+        text = rng.choice(["", "", "-"]) + str(rng.randrange(10 ** rng.randint(1, digits)))
+        if rng.random() < (style * 1000 % 3 - 1):
+            text += "." + str(rng.randrange(10**digits)).zfill(rng.randint(1, digits))
+        return text + (
+            f"{rng.choice('eE')}{rng.choice(['', '+', '-', '-'])}{rng.randrange(30)}" * (rng.random() < 0.01)
+        )
+
     def value(self, depth: int = 0) -> str:
         rng = self.rng
+        if rng.random() < 0.25:
+            style = rng.random()
+            return self.joined("[]", [self.number(style) for _ in range(rng.choice([1, 2, 4, 4, 6, 9, 16, 130]))])
         if depth > 2 or rng.random() < 0.6:
             return rng.choice(ATOMS)
         items = [self.value(depth + 1) for _ in range(rng.choice([1, 2, 4]))]
@@ -111,11 +126,18 @@ def check_round(seed: int, folder: Path) -> bool:
     except ValueError:
         expected = None
     sizes = Sizes(rng.choice([16, 200, 1000, 10**6]), rng.choice([1, 1000, 10**6]), rng.choice([2000, 10**6]))
-    options = Options(compression=rng.choice(["none", "zstd"]), force=True, sizes=sizes)
+    options = Options(
+        compression=rng.choice(["packed", "packed", "none", "zstd"]),
+        force=True,
+        workers=rng.choice([None, 2]),
+        sizes=sizes,
+    )
     try:
         store = ensure_store(Source(source), None, options).store.path
     except SourceError as error:
         assert not _is_coco(expected), f"refused a valid file: {error}"
+        return False
+    if Store.open(store).is_items:  # damage has made another shape of it
         return False
     assert _is_coco(expected), "accepted an invalid file"
     export(store, exported)

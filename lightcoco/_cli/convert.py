@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from lightcoco._base.errors import LightCocoError
+from lightcoco._base.errors import LightCocoError, RecordError
 from lightcoco._base.paths import STANDARD_STREAM
 from lightcoco._base.urls import is_url, without_secrets
 from lightcoco._cli.options import add_command, positive_integer
@@ -16,6 +16,7 @@ from lightcoco._cli.output import megabytes, say, say_error
 
 if TYPE_CHECKING:
     from lightcoco._convert.convert import Outcome
+    from lightcoco._store.reader import Store
 
 
 def add_commands(commands: Any) -> None:
@@ -32,21 +33,17 @@ def add_commands(commands: Any) -> None:
         "--workers",
         type=positive_integer,
         metavar="N",
-        help="worker processes, about 150 MiB each (default: the usable cores, at most 4)",
+        help="threads (default: the usable cores, at most 4)",
     )
-    parser.add_argument("--compression", choices=("zstd", "none"), help="default: as the existing store, else none")
+    parser.add_argument(
+        "--compression", choices=("packed", "none", "zstd"), help="default: as the existing store, else packed"
+    )
     parser.add_argument("--force", action="store_true", help="convert even if the store is up to date")
     parser.add_argument("--combine", action="store_true", help="join files, folders or quoted globs into one store")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster that shares the file system")
 
 
 def run(options: argparse.Namespace) -> int:
-    from lightcoco._convert import pool
-
-    first = options.sources[0]
-    if not options.scheduler and os.path.isfile(first) and os.path.getsize(first) >= pool.INLINE_BYTES:
-        pool.start_early(options.workers or pool.default_workers())
-
     from lightcoco._convert.cluster import dask_executor
     from lightcoco._convert.job import Options
     from lightcoco._open import convert_named
@@ -84,12 +81,33 @@ def summarise(outcome: Outcome, seconds: float, source: str | None, output: str 
     path = without_secrets(output) if is_url(output) else path
     say(f"Wrote {path} in {seconds:.1f} s" if outcome.converted else f"{path} is up to date; nothing to do")
     counts = store.images.count, store.annotations.count, len(store.categories)
-    say("  {:,} images, {:,} annotations, {:,} categories".format(*counts))
+    tables = (
+        "{:,} records" if store.is_items else f"{{:,}} {store.key_of('images')}, {{:,}} annotations, {{:,}} categories"
+    )
+    say("  " + tables.format(*counts))
     say(f"  {megabytes(manifest.source.size)} source, {megabytes(store.size)} store")
     for finding in manifest.warnings:
         say(f"  warning: {finding}")
+    say(*_advice(store, source or path))
+
+
+def _advice(store: Store, name: str) -> list[str]:
+    """How to read the store, or what will not."""
+    from lightcoco._records.detection import Detectron2Format, OneClassFormat, contiguous_ids
+
+    if store.is_items:
+        return [f"Next: dataset = lightcoco.LightCocoDataset({name!r})"]
     if not store.images.count:
-        return
-    plain = "file_name" not in store.images.fields or not store.categories
-    keywords = 'format="coco"' if plain else 'image_root="...", filter_empty=True'
-    say(f"Next: dataset = lightcoco.LightCocoDataset({source or path!r}, {keywords})")
+        use = "Pass it to loadRes of its ground truth's lightcoco.COCO." if store.is_results else "The tools will."
+        return [f"It has no images, so LightCocoDataset will not read it. {use}"]
+    try:
+        (format := (OneClassFormat if OneClassFormat.suits(store) else Detectron2Format)("", None)).check(store)
+        format.images(store), contiguous_ids(store)  # both refuse ids that cannot be sorted
+    except RecordError as error:
+        reasons = [f"  {line.strip()}" for line in str(error)[len(f"{store.path}: ") :].split("\n  ")]
+        return [
+            "The default format will not read it:",
+            *reasons,
+            f'Next: dataset = lightcoco.LightCocoDataset({name!r}, format="coco")',
+        ]
+    return [f'Next: dataset = lightcoco.LightCocoDataset({name!r}, image_root="...", filter_empty=True)']

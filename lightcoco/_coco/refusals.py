@@ -12,6 +12,10 @@ from lightcoco._store.traits import Trait
 
 
 def require_object(store: Store) -> None:
+    if store.is_items or store.key_of("images") == "videos":
+        raise RecordError(
+            f'{store.path}: this has no "images" list for COCO to index. Use LightCocoDataset(path, format="coco").'
+        )
     if store.is_results:
         raise RecordError(
             f"{store.path}: the file is a list, as results are. Open the ground truth, and pass this to its loadRes."

@@ -13,10 +13,12 @@ from lightcoco._base.paths import PathLike, absolute, is_writable
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert import lookup
 from lightcoco._convert.group.shards import write_shards
-from lightcoco._convert.job import Options, start_job
+from lightcoco._convert.job import Options, possible, start_job
+from lightcoco._convert.scan.shapes import is_misread
+from lightcoco._convert.scan.walk import is_named_as_lines
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish
-from lightcoco._store.hazards import find_hazards, find_odd_boxes
+from lightcoco._store.hazards import find_hazards, find_odd_values
 from lightcoco._store.manifest import read_contents, read_manifest
 from lightcoco._store.reader import Store
 
@@ -52,9 +54,11 @@ def stage_store(source: Source, target: Path, options: Options, outputs: Outputs
 
 
 def _convert(source: Source, target: Path, options: Options, outputs: Outputs, named: bool) -> Store:
-    compression = options.compression or _compression_of(target)
+    compression = possible(options.compression or _compression_of(target))
     scratch, origin = outputs.enter_context(scratch_in(target)), source.origin(named)
-    with source.unchanged(origin), start_job(source.path.name, source.prepare(scratch), scratch, options) as job:
+    with source.unchanged(origin), start_job(
+        source.path.name, source.prepare(scratch), scratch, compression, options
+    ) as job:
         # First pass: check the JSON, and spill its records as runs that are sorted by image.
         document, notes = source.scan(job)
         checksum = source.start_checksum(job.executor)
@@ -62,7 +66,7 @@ def _convert(source: Source, target: Path, options: Options, outputs: Outputs, n
         contents = write_shards(document, source.name, checksum, compression, job)
     staged = Store(scratch, contents)
     source.check(staged)
-    warnings = [*notes, *find_hazards(staged), *find_odd_boxes(staged)]
+    warnings = [*notes, *find_hazards(staged), *find_odd_values(staged)]
     store = Store.open_generation(publish.publish(scratch, contents, origin, warnings, outputs))
     lookup.remember_files(source, store)
     return store
@@ -71,7 +75,12 @@ def _convert(source: Source, target: Path, options: Options, outputs: Outputs, n
 def _reusable(source: Source, places: list[Path], options: Options) -> Store | None:
     for place in () if options.force else places:
         store = lookup.open_if_current(source, place)
-        if store and options.compression in (None, store.contents.compression):
+        if store is None or is_misread(store, is_named_as_lines(source.name)):
+            continue
+        if options.compression is None or store.contents.compression in (
+            options.compression,
+            possible(options.compression),
+        ):
             return store
     return None
 
@@ -79,7 +88,7 @@ def _reusable(source: Source, places: list[Path], options: Options) -> Store | N
 def _compression_of(store: Path) -> str:
     with suppress(StoreError):
         return read_contents(store / read_manifest(store).generation).compression
-    return "none"
+    return "packed"
 
 
 @contextmanager

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
 
-from lightcoco._base.errors import LightCocoError
+from lightcoco import _kernel
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.pool import INLINE_BYTES, InlineExecutor, WorkerPool, default_workers
+from lightcoco._convert.pool import INLINE_BYTES, InlineExecutor, Threads, default_workers
 
 
 class Options(NamedTuple):
@@ -21,10 +23,23 @@ class Options(NamedTuple):
     sizes: Sizes | None = None
 
     def check(self) -> None:
-        if self.compression not in (None, "none", "zstd"):
-            raise ValueError(f"compression is 'zstd' or 'none', not {self.compression!r}")
+        if self.compression not in (None, "packed", "none", "zstd"):
+            raise ValueError(f"compression is 'packed', 'none' or 'zstd', not {self.compression!r}")
         if self.workers is not None and self.workers < 1:
             raise ValueError(f"workers is at least 1, not {self.workers}")
+
+
+def possible(compression: str) -> str:
+    """Only the compiled kernel packs."""
+    return "none" if compression == "packed" and _kernel.backend is _kernel.plain else compression
+
+
+@lru_cache(maxsize=None)  # once a process
+def _warn_of_plain_python() -> None:
+    logging.getLogger("lightcoco").warning(
+        "lightcoco: it was installed without a C compiler, so converting is slow and stores are not packed. "
+        "Install a compiler, then lightcoco again."
+    )
 
 
 class Job(NamedTuple):
@@ -32,30 +47,33 @@ class Job(NamedTuple):
     tasks_ahead: int  # how many tasks to keep submitted
     scratch: Path
     sizes: Sizes
-    advance: Callable[[int], object]  # takes the bytes done; each of the two passes reports the source's size
+    packs: bool
+    keys: tuple[str, ...] = ()  # of packed records, if several files must share them
+    json_size: int = 0
+    advance: Callable[[int], object] = int  # takes the bytes done; each of the two passes reports `json_size`
+
+    def for_task(self) -> Job:
+        """What a task needs to scan small files by itself. It can be pickled."""
+        return self._replace(executor=InlineExecutor(), tasks_ahead=0, advance=int)
 
 
 @contextmanager
-def start_job(name: str, json_size: int, scratch: Path, options: Options) -> Iterator[Job]:
+def start_job(name: str, json_size: int, scratch: Path, compression: str, options: Options) -> Iterator[Job]:
+    if _kernel.backend is _kernel.plain:
+        _warn_of_plain_python()
     with ExitStack() as stack:
         executor: Executor
         if options.executor:
             executor, ahead = options.executor, 2 * (options.workers or 8)
         elif json_size < INLINE_BYTES and options.workers is None:
-            executor, ahead = InlineExecutor(), 1
+            executor, ahead = InlineExecutor(), 0
         else:
             workers = options.workers or default_workers()
-            executor, ahead = stack.enter_context(WorkerPool(workers)), 2 * workers
-        try:
-            yield Job(
-                executor,
-                ahead,
-                scratch,
-                options.sizes or Sizes.for_source(json_size),
-                _progress(name, json_size, stack),
-            )
-        except ChildProcessError as error:
-            raise LightCocoError(f"{name}: {error}") from None
+            executor, ahead = stack.enter_context(Threads(workers)), 2 * workers
+        sizes = options.sizes or Sizes.for_source(json_size)
+        yield Job(
+            executor, ahead, scratch, sizes, compression == "packed", (), json_size, _progress(name, json_size, stack)
+        )
 
 
 def _progress(name: str, json_size: int, stack: ExitStack) -> Callable[[int], object]:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lightcoco._kernel.layout import MAX_DEPTH
+
 MIB = 1 << 20
 
 RECORD_BYTES = 64 * MIB  # one record, a top-level value that is not an array, or all categories
 IMAGE_BYTES = 256 * MIB  # all annotations of one image
-NESTING = 100  # deepcopy and pickle still manage such a record under Python's recursion limit
+NESTING = MAX_DEPTH
 TOP_LEVEL_KEYS = 1000
 FIELD_NAMES = 1000  # further names are stored, but not listed by `info`
 
 
 class Sizes(NamedTuple):
     chunk: int  # JSON that a worker parses at once
-    block: int  # JSON that a worker groups at once
+    block: int  # records and their rows that a worker groups at once
     shard: int
 
     @classmethod
@@ -26,8 +28,8 @@ class Sizes(NamedTuple):
         """
         return cls(
             chunk=min(max(size // 640, 4 * MIB), 64 * MIB),
-            block=10 * MIB if size < 2048 * MIB else min(max(size // 1024, 16 * MIB), 128 * MIB),
-            shard=min(max(size // 16, 32 * MIB), 1024 * MIB),
+            block=min(max(size // 512, 6 * MIB), 128 * MIB),
+            shard=min(max(size // 32, 12 * MIB), 1024 * MIB),
         )
 
 

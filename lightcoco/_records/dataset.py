@@ -11,13 +11,14 @@ from typing import Any, Callable, Iterator, Sequence, overload
 
 import numpy as np
 
+from lightcoco._base.errors import shown
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.paths import PathLike
 from lightcoco._open import open_store
 from lightcoco._records.base import Dataset
-from lightcoco._records.detection import Detectron2Format, sorted_categories
+from lightcoco._records.detection import Detectron2Format, FrameworkFormat, OneClassFormat, sorted_categories
 from lightcoco._records.forking import share_heap_with_forks
-from lightcoco._records.formats import Builder, CocoFormat, Format, Locator
+from lightcoco._records.formats import Builder, CocoFormat, Format, ItemFormat, Locator
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
 from lightcoco._store.reader import Store
@@ -36,6 +37,7 @@ class LightCocoDataset(Dataset):
         image_root: Joined to each `file_name`, except in the "coco" format.
         format: "detectron2", "coco", "deepsolo", "deepsolo++" or "adelaidet".
         extra_annotation_keys: The custom keys to keep. By default all in "detectron2" and none in the text formats.
+        extra_image_keys: The custom keys of images to keep, such as "caption". By default none.
         filter_empty: Leave out images that have no annotation other than crowds.
         min_keypoints: Leave out images with fewer visible keypoints.
         transform: Applied to each record.
@@ -51,6 +53,7 @@ class LightCocoDataset(Dataset):
         *,
         format: str = "detectron2",
         extra_annotation_keys: Sequence[str] | None = None,
+        extra_image_keys: Sequence[str] | None = None,
         filter_empty: bool = False,
         min_keypoints: int = 0,
         transform: Callable[[Any], Any] | None = None,
@@ -58,21 +61,38 @@ class LightCocoDataset(Dataset):
         num_points: int = 25,
         dataset_name: str = "",
     ) -> None:
-        if isinstance(extra_annotation_keys, str):
-            raise TypeError(f"extra_annotation_keys is a list of keys, such as [{extra_annotation_keys!r}]")
-        root, keys = os.fspath(image_root), None if extra_annotation_keys is None else tuple(extra_annotation_keys)
-        chosen: Format
-        if format == "detectron2":
-            chosen = Detectron2Format(root, keys)
-        elif format in TEXT_FORMATS:
-            chosen = TextFormat(format, root, keys, voc_size, num_points, dataset_name)
-        elif format != "coco":
+        keys, image_keys = (
+            _keys("extra_annotation_keys", extra_annotation_keys),
+            _keys("extra_image_keys", extra_image_keys),
+        )
+        if format not in ("detectron2", "coco", *TEXT_FORMATS):
             raise ValueError(f"format is one of detectron2, coco, {', '.join(TEXT_FORMATS)}; not {format!r}")
-        elif keys is not None:
-            raise ValueError('format="coco" keeps every key, so it takes no extra_annotation_keys')
-        else:
+        if format == "coco" and (keys, image_keys) != (None, None):
+            raise ValueError('format="coco" keeps every key, so it takes no extra_annotation_keys or extra_image_keys')
+        store, root = open_store(path), os.fspath(image_root)
+        wanted = Filter(False, bool(filter_empty), max(min_keypoints, 0))
+        chosen: Format
+        if format in TEXT_FORMATS:
+            chosen = TextFormat(format, root, keys, voc_size, num_points, dataset_name)
+        elif store.is_items and (root, keys, image_keys, wanted) == ("", None, None, Filter()):
+            chosen = ItemFormat()
+        elif format == "coco":
             chosen = CocoFormat()
-        self._open(open_store(path), chosen, Filter(False, bool(filter_empty), max(min_keypoints, 0)), transform)
+        else:
+            chosen = (OneClassFormat if OneClassFormat.suits(store) else Detectron2Format)(root, keys)
+        if isinstance(chosen, FrameworkFormat):
+            chosen.image_keys = image_keys or ()
+        self._open(store, chosen, wanted, transform)
+        if (
+            isinstance(chosen, Detectron2Format)
+            and image_keys is None
+            and (dropped := chosen.dropped_image_keys(store))
+        ):
+            logger.warning(
+                "lightcoco: %s: records lack the image keys %s. Name those to keep in extra_image_keys, or pass [].",
+                store.path,
+                shown(dropped),
+            )
 
     @classmethod
     def _in_format(cls, format: Format, store: Store) -> LightCocoDataset:
@@ -139,6 +159,8 @@ class LightCocoDataset(Dataset):
     @property
     def class_names(self) -> list[str]:
         """The name of each contiguous class: detectron2's `thing_classes`."""
+        if isinstance(self._format, OneClassFormat):
+            return ["object"]
         return [category.get("name", str(category["id"])) for category in sorted_categories(self._store)]
 
     def arrays(self, index: int) -> dict[str, np.ndarray]:
@@ -167,6 +189,12 @@ class LightCocoDataset(Dataset):
         vars(narrowed).update(vars(self), _steps=then(self._steps, step))
         vars(narrowed).pop("_rows", None)
         return narrowed
+
+
+def _keys(argument: str, keys: Sequence[str] | None) -> tuple[str, ...] | None:
+    if isinstance(keys, str):
+        raise TypeError(f"{argument} is a list of keys, such as [{keys!r}]")
+    return None if keys is None else tuple(keys)
 
 
 abc.Sequence.register(LightCocoDataset)  # for random.sample

@@ -20,6 +20,7 @@ _ELSE = ', or use format="coco"'
 _FIX_POLYGONS = (
     "A segmentation is a list of polygons, [[x, y, ...]], or RLE with counts and size: wrap a flat one in a list"
 )
+_COCO_IMAGE_KEYS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
 _STANDARD_KEYS = ("iscrowd", "bbox", "keypoints", "category_id")
 
 IMAGE_REFUSALS = (
@@ -66,6 +67,8 @@ def usable_polygons(polygons: list[Any]) -> list[Any]:
 class FrameworkFormat(Format):
     """What detectron2 and its descendants share: images sorted by id, the last of each, and contiguous classes."""
 
+    image_keys: tuple[str, ...] = ()  # custom ones to keep
+
     def __init__(self, image_root: str, extra_keys: Sequence[str] | None) -> None:
         self.image_root, self.extra_keys = image_root, extra_keys
 
@@ -96,48 +99,69 @@ class FrameworkFormat(Format):
                 "annotations": annotations,
             }
 
-        return frame
+        def frame_with_keys(image: Record, annotations: list[Record]) -> Record:
+            record = frame(image, annotations)
+            record.update((key, image[key]) for key in self.image_keys if key in image and key not in record)
+            return record
+
+        return frame_with_keys if self.image_keys else frame
+
+    def dropped_image_keys(self, store: Store) -> list[str]:
+        return [key for key in store.images.fields if key not in (*_COCO_IMAGE_KEYS, *self.image_keys)]
 
 
 class Detectron2Format(FrameworkFormat):
     """`extra_keys=None` passes every custom key through."""
 
     name = "detectron2"
-    refusals = (
+    refusals: tuple[Refusal, ...] = (
         *COMMON_REFUSALS,
         FLAT_POLYGONS,
         Refusal(traits.EMPTY_BOX, "A box is [x, y, width, height]", even_if_dropped=True),
         Refusal(traits.BAD_KEYPOINTS, "Keypoints are a flat list of numbers, [x, y, v, ...]"),
     )
 
+    def class_of(self, store: Store) -> dict[Any, int]:
+        return contiguous_ids(store)
+
     def builder(self, store: Store) -> Builder:
-        classes, mode, frame = contiguous_ids(store), xywh_mode(), self.frame()
+        classes, mode, frame = self.class_of(store), xywh_mode(), self.frame()
         keys = None if self.extra_keys is None else (*_STANDARD_KEYS, *self.extra_keys)
         keeps_blank_segmentation = keys is not None and "segmentation" in keys
 
+        choice = store.choice(keys and (*keys, "segmentation"), without=("id", "image_id", "area"))
+
         def build(block: Block, row: int) -> Record:
-            image, annotations, has_odd_shapes = block.read(row)
+            image, annotations, has_odd_shapes = block.read(row, choice)
             if has_odd_shapes:
                 annotations = _with_usable_segmentations(annotations, keeps_blank_segmentation)
-            if keys is not None:
-                annotations = [
-                    {key: annotation[key] for key in (*keys, "segmentation") if key in annotation}
-                    for annotation in annotations
-                ]
             for annotation in annotations:
-                if keys is None:
-                    annotation.pop("id", None)
-                    annotation.pop("area", None)
-                    del annotation["image_id"]
                 if "keypoints" in annotation and (points := annotation["keypoints"]):
                     # detectron2 moves pixel indices to pixel centres.
                     points[0::3] = [x + 0.5 for x in points[0::3]]
                     points[1::3] = [y + 0.5 for y in points[1::3]]
                 annotation["bbox_mode"] = mode
-                annotation["category_id"] = classes[annotation["category_id"]]
+                annotation["category_id"] = classes[annotation.get("category_id")]
             return frame(image, annotations)
 
         return build
+
+
+class OneClassFormat(Detectron2Format):
+    """For objects that have no categories, as in SA-1B. Each gets class 0."""
+
+    refusals = tuple(each for each in Detectron2Format.refusals if each.trait != traits.WITHOUT_LISTED_CATEGORY)
+
+    @staticmethod
+    def suits(store: Store) -> bool:
+        fields = store.annotations.fields
+        return not store.categories and "category_id" not in fields and ("bbox" in fields or "segmentation" in fields)
+
+    def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
+        return lambda block: np.zeros(block.annotations.count, np.int64)
+
+    def class_of(self, store: Store) -> dict[Any, int]:
+        return {None: 0}
 
 
 def _with_usable_segmentations(annotations: list[Record], keep_blank: bool) -> list[Record]:

@@ -62,6 +62,15 @@ class Format:
 
     def check(self, store: Store) -> None:
         """Raise now for every record that would fail in the middle of an epoch."""
+        if store.is_items and not isinstance(self, ItemFormat):
+            raise RecordError(
+                f"{store.path}: this is no COCO document: each item is a record, which is served as it stands. Use "
+                "LightCocoDataset(path), with no option but transform."
+            )
+        if store.key_of("images") == "videos" and not isinstance(self, CocoFormat):
+            raise RecordError(
+                f'{store.path}: this holds videos, not images. Use format="coco", which gives their tracks.'
+            )
         if "images" not in store.tables and store.annotations.count:
             raise RecordError(
                 f'{store.path}: there is no "images" list, as in a results file, so there are no records.'
@@ -92,6 +101,13 @@ class CocoFormat(Format):
 
     def builder(self, store: Store) -> Builder:
         return _with_repeats if store.may_have(traits.REPEATED_IMAGE) else _coco_record
+
+
+class ItemFormat(CocoFormat):
+    """Each item of JSON Lines, or of a list of whole records, as it stands."""
+
+    def builder(self, store: Store) -> Builder:
+        return Block.image
 
 
 def _coco_record(block: Block, row: int) -> Record:

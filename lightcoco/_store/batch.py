@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 
 import numpy as np
 import pyarrow as pa
 
 from lightcoco._base import files
 from lightcoco._store import compression
-from lightcoco._store.columns import to_numpy
+from lightcoco._store.columns import text_views, to_numpy
 from lightcoco._store.manifest import File, damaged
 
 # What stands under a null, and so in place of a column that is null throughout.
 _FILL: dict[str, Any] = {"area": np.float32("nan"), "bbox": np.full(4, np.nan, np.float32)}
-DAMAGE = (ValueError, LookupError, TypeError, OSError, pa.ArrowException, compression.Error)
+DAMAGE = (ValueError, LookupError, TypeError, OSError, RecursionError, pa.ArrowException, compression.Error)
 
 
 class MappedFile:
@@ -51,11 +51,21 @@ class Columns(Dict[str, np.ndarray]):
         return self.file.batch(self.index, self.count)
 
     def __missing__(self, name: str) -> np.ndarray:
-        column = self.arrow().column(name)
-        if pa.types.is_null(column.type):
-            fill = _FILL.get(name, np.int8(-1))
-            values = np.broadcast_to(fill, (self.count, *fill.shape))
-        else:
-            values = to_numpy(column)
-        self[name] = values
+        self[name] = values = self._converted(name, lambda column: self._numbers(name, column))
         return values
+
+    def text(self, name: str) -> tuple[memoryview, memoryview]:
+        """(offsets, bytes) of a string or binary column."""
+        return self._converted(name, text_views)
+
+    def _numbers(self, name: str, column: pa.Array) -> np.ndarray:
+        if not pa.types.is_null(column.type):
+            return to_numpy(column)
+        fill = _FILL.get(name, np.int8(-1))
+        return np.broadcast_to(fill, (self.count, *fill.shape))
+
+    def _converted(self, name: str, convert: Callable[[pa.Array], Any]) -> Any:
+        try:
+            return convert(self.arrow().column(name))
+        except DAMAGE as error:
+            raise damaged(self.file.path, f"the column {name} is unreadable ({error})") from None

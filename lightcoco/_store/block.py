@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import json
-from typing import Any, Callable, Dict
+from typing import Any
 
 import numpy as np
-import orjson
 
 from lightcoco._base import files
 from lightcoco._base.lazy import cached_property
-from lightcoco._store import compression, flags
-from lightcoco._store.batch import DAMAGE, Columns
-from lightcoco._store.columns import text_views, to_numpy
+from lightcoco._store import flags
+from lightcoco._store.batch import Columns
 from lightcoco._store.ids import identity
-from lightcoco._store.manifest import damaged
+from lightcoco._store.manifest import Contents
+from lightcoco._store.payloads import PackedPayload, Record, TextPayload
 
-Record = Dict[str, Any]
+__all__ = ["Block", "Record"]
 
 # The flags under which an annotation's column does not equal the file's value. A null area is NaN and has no flag.
 _NULL = {
@@ -28,57 +26,36 @@ _NULL = {
 _ALL: Any = slice(None)
 
 
-def parse(text: Any, bits: int) -> Any:
-    return json.loads(bytes(text)) if bits & flags.EXACT else orjson.loads(text)
-
-
 class Block:
     """Rows here count from the block's start; `records.start` and `annotations.start` place them in the store."""
 
-    def __init__(self, records: Columns, annotations: Columns, compressed: bool) -> None:
-        self.records, self.annotations, self._compressed = records, annotations, compressed
-
-    @cached_property
-    def _views(self) -> tuple[memoryview, ...]:
-        batch = self.records.arrow()
-        bits = [memoryview(to_numpy(batch.column(name)).data) for name in ("flags", "annotation_flags")]
-        return (*text_views(batch.column("image")), *text_views(batch.column("annotations")), *bits)
+    def __init__(self, records: Columns, annotations: Columns, contents: Contents) -> None:
+        self.records, self.annotations, self._owner_field = records, annotations, contents.owner_field
+        kind = PackedPayload if contents.compression == "packed" else TextPayload
+        self._payload = kind(records, annotations, contents)
+        self.read, self.annotations_of = self._payload.read, self._payload.annotations_of
 
     @cached_property
     def _annotation_ends(self) -> memoryview:
         return self.records["annotation_end"].data
 
-    def read(self, row: int) -> tuple[Record, list[Record], bool]:
-        """An image, its annotations, and whether any has other than usable polygons. The hot path of training."""
-        image_offsets, images, offsets, texts, bits, annotation_flags = self._views
-        image: Any = images[image_offsets[row] : image_offsets[row + 1]]
-        text: Any = texts[offsets[row] : offsets[row + 1]]
-        union = annotation_flags[row]
-        try:
-            if self._compressed:
-                text = compression.contexts.decompress(text)
-            return parse(image, bits[row]), parse(text, union), union & flags.NOT_PLAIN_POLYGONS != 0
-        except DAMAGE as error:
-            raise self._damaged(row, error) from None
+    def image(self, row: int) -> Record:
+        return self._payload.image(row)
 
-    def image_text(self, row: int) -> memoryview:
-        offsets, images = self._views[:2]
-        return images[offsets[row] : offsets[row + 1]]
+    def images_at(self, rows: np.ndarray) -> list[Record]:
+        return self._payload.images(rows, as_json=False)
 
     def image_texts(self, rows: np.ndarray) -> list[bytes]:
-        return [self.image_text(row).tobytes() for row in rows.tolist()]
+        return self._payload.images(rows, as_json=True)
 
-    def annotations_text(self, row: int) -> bytes | memoryview:
-        """The JSON array of a record's annotations."""
-        offsets, texts = self._views[2:4]
-        text = texts[offsets[row] : offsets[row + 1]]
-        return self._guarded(row, compression.contexts.decompress, text) if self._compressed else text
+    def annotation(self, row: int) -> Record:
+        return self.annotations_at(np.array([row]))[0]
 
-    def image(self, row: int) -> Record:
-        return self._guarded(row, parse, self.image_text(row), self._views[4][row])
+    def annotations_at(self, rows: np.ndarray) -> list[Record]:
+        return self._payload.annotations(rows, as_json=False)
 
-    def annotations_of(self, row: int) -> list[Record]:
-        return self._guarded(row, parse, self.annotations_text(row), self._views[5][row])
+    def annotation_texts(self, rows: np.ndarray) -> list[bytes]:
+        return self._payload.annotations(rows, as_json=True)
 
     def span(self, row: int) -> slice:
         """Where a record's annotations lie in the annotation columns."""
@@ -93,29 +70,6 @@ class Block:
         """Each record's total of one integer or boolean per annotation."""
         totals = np.concatenate([[0], np.cumsum(values, dtype=np.int64)])
         return np.diff(totals[self.records["annotation_end"]], prepend=0)
-
-    def annotation_texts(self, rows: np.ndarray) -> list[bytes]:
-        """The JSON of the given annotations. Ascending rows unpack each record once."""
-        owners = np.searchsorted(self.records["annotation_end"], rows, side="right").tolist()
-        starts, lengths = (self.annotations[name][rows].tolist() for name in ("json_start", "json_length"))
-        texts: list[bytes] = []
-        unpacked, text = -1, memoryview(b"")
-        for owner, start, length in zip(owners, starts, lengths):
-            if owner != unpacked:
-                unpacked, text = owner, memoryview(self.annotations_text(owner))
-            texts.append(text[start : start + length].tobytes())
-        return texts
-
-    def annotation(self, row: int) -> Record:
-        (text,) = self.annotation_texts(np.array([row]))
-        return self._guarded(row, parse, text, self.annotations["flags"][row])
-
-    def images_at(self, rows: np.ndarray) -> list[Record]:
-        return list(map(self.image, rows.tolist()))
-
-    def annotations_at(self, rows: np.ndarray) -> list[Record]:
-        texts, bits = self.annotation_texts(rows), self.annotations["flags"][rows].tolist()
-        return self._guarded(0, lambda: list(map(parse, texts, bits)))
 
     def table(self, name: str) -> Columns:
         return self.annotations if name == "annotations" else self.records
@@ -168,7 +122,7 @@ class Block:
         if not bits & flags.ID_NOT_INT:
             return self.records["key"].data[row]
         if bits & flags.NO_IMAGE:
-            return self.annotation(self.span(row).start).get("image_id")
+            return self.annotation(self.span(row).start).get(self._owner_field)
         return self.image(row).get("id")
 
     def image_ids(self, rows: np.ndarray) -> list[Any]:
@@ -196,12 +150,3 @@ class Block:
         """Keep a scan's resident size at one block."""
         files.release(self.records.file.mapping)
         files.release(self.annotations.file.mapping)
-
-    def _guarded(self, row: int, read: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return read(*arguments)
-        except DAMAGE as error:
-            raise self._damaged(row, error) from None
-
-    def _damaged(self, row: int, error: Exception) -> Exception:
-        return damaged(self.records.file.path, f"row {row} of batch {self.records.index} is unreadable ({error})")

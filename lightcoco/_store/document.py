@@ -19,7 +19,7 @@ def members_of(store: Store, records: Callable[[str], Pieces] | None = None) -> 
     """The store's top-level values, with each table filled from `records(table)`, or else whole."""
     members: Members = {key: store.member_text(key) for key in store.member_keys}
     for table in store.tables:
-        members[table] = records(table) if records else texts_in_file_order(store, table)
+        members[store.key_of(table)] = records(table) if records else texts_in_file_order(store, table)
     return members
 
 
@@ -32,8 +32,14 @@ def write_document(file: BinaryIO, members: Members, like: Store) -> None:
         else:
             write_array(file, value)
 
-    if like.is_results:
-        write(members["annotations"])
+    if like.contents.top_level != "object":
+        pieces = cast(Pieces, members[like.key_of(like.tables[0])])
+        if like.contents.top_level == "list":
+            write_array(file, pieces)
+            return
+        for texts in filter(None, pieces):
+            # Outside a string, a line break is only spacing. Inside one, JSON allows none.
+            file.write(b"".join(text.translate(None, b"\r\n") + b"\n" for text in texts))
         return
     file.write(b"{")
     for index, (key, value) in enumerate(members.items()):

@@ -23,21 +23,31 @@ def find_hazards(store: Store) -> list[Finding]:
     return [finding for check in checks for finding in check(store) if finding.count]
 
 
-def find_odd_boxes(store: Store) -> list[Finding]:
-    """For `convert` alone: `validate` parses these boxes, and says what is wrong with each."""
-    tally = store.tally_of(traits.ODD_BOX) if "bbox" in store.annotations.fields else Tally()
-    message = "boxes are not four numbers, and are served as written. Run `lightcoco validate`"
-    return [tally.finding("odd-box", message)] if tally else []
+def find_odd_values(store: Store) -> list[Finding]:
+    """For `convert` alone: `validate` parses these values, and says what is wrong with each."""
+
+    def has_odd_size(block: Block) -> np.ndarray:
+        is_odd = np.minimum(block.records["width"], block.records["height"]) < 0
+        return is_odd & block.is_image() & ~traits.IMAGE_WITHOUT_SIZE(block)
+
+    advice = "and are served as written. Run `lightcoco validate`"
+    findings = [store.tally_of(traits.ODD_BOX).finding("odd-box", f"boxes are not four numbers, {advice}")]
+    if not store.is_items:
+        sizes = store.tally("images", "width", has_odd_size)
+        findings.append(sizes.finding("odd-size", f"images have sizes that are not whole numbers, {advice}"))
+    return [finding for finding in findings if finding.count]
 
 
 def _orphans(store: Store) -> Iterator[Finding]:
     if "images" not in store.tables or store.record_count == store.images.count:
         return
-    yield store.tally("annotations", "image_id", lambda block: ~block.is_image()[block.owners()]).finding(
+    yield store.tally("annotations", store.owner_field, lambda block: ~block.is_image()[block.owners()]).finding(
         "orphan-annotation", "annotations match no image, so training never sees them. Add their images, or remove them"
     )
     if store.may_have(traits.IMAGE_ID_NOT_A_NUMBER):
-        yield store.tally("annotations", "image_id", lambda block: _respelled(store, block)[block.owners()]).finding(
+        yield store.tally(
+            "annotations", store.owner_field, lambda block: _respelled(store, block)[block.owners()]
+        ).finding(
             "id-types-differ",
             "id types differ: image_id is a string in one table and a number in the other. Use one type in both",
         )

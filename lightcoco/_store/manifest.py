@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Literal, Optional, TypeVar
+from typing import Any, Dict, Iterator, List, Literal, Optional, Tuple, TypeVar
 
 import msgspec
 
@@ -14,7 +14,7 @@ from lightcoco._base.errors import StoreError, shown
 from lightcoco._base.findings import Finding
 
 FORMAT = "lightcoco"
-VERSION = 1
+VERSION = 2  # the latest
 
 MANIFEST = "manifest.json"
 CONTENTS = "contents.json"
@@ -62,18 +62,30 @@ class Table(msgspec.Struct):
     in_file_order: bool
 
 
-class Contents(msgspec.Struct):
+class Contents(msgspec.Struct, omit_defaults=True):
     """What a generation holds. It depends on the source's bytes and the options alone."""
 
     version: int
     source_checksum: str
-    compression: Literal["none", "zstd"]
-    top_level: Literal["object", "list"]
+    compression: Literal["packed", "none", "zstd"]
+    top_level: Literal["object", "list", "lines", "value"]
     members: List[Member]
     images: Optional[Table]
     annotations: Optional[Table]
     skeleton: File
     shards: List[Shard]
+    # From version 2 on.
+    keys: Tuple[str, ...] = ()  # that packed records name by their index here
+    kind: Literal["coco", "videos", "items"] = "coco"
+    images_key: str = "images"  # the top-level key whose array is the `images` table
+
+    @property
+    def owner_field(self) -> str:
+        return "video_id" if self.kind == "videos" else "image_id"
+
+    @property
+    def compresses_images(self) -> bool:
+        return self.kind == "items" and self.compression == "zstd"
 
     def files(self) -> Iterator[File]:
         yield self.skeleton

@@ -48,7 +48,7 @@ def texts_in_file_order(
     """
     order = file_order(store, table)
     read = read or (Block.annotation_texts if table == "annotations" else Block.image_texts)
-    unpacked = store.size * (4 if store.contents.compression == "zstd" else 1)
+    unpacked = store.size * (1 if store.contents.compression == "none" else 4)
     # A piece of a shuffled file visits every block, so the pieces of a large store grow, up to a cap.
     piece_bytes = _TEXT_BYTES * min(len(store.blocks) // 64 + 1, 16)
     step = max(min(piece_bytes * len(order) // unpacked, piece_bytes // 128), 1)

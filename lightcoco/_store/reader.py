@@ -16,6 +16,7 @@ from lightcoco._store.batch import Columns, MappedFile
 from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import identity
 from lightcoco._store.manifest import TABLES, Contents, Table, damaged, read_contents, read_manifest
+from lightcoco._store.payloads import Choice
 from lightcoco._store.traits import Trait
 
 Selector = Callable[[Block], np.ndarray]  # marks some rows of one of a block's tables
@@ -44,7 +45,7 @@ class Store:
                     Block(
                         Columns(records, index, self.record_count, counts[0]),
                         Columns(annotations, index, annotation_count, counts[1]),
-                        compressed=contents.compression == "zstd",
+                        contents,
                     )
                 )
                 self.record_count += counts[0]
@@ -95,7 +96,25 @@ class Store:
     @property
     def is_results(self) -> bool:
         """Whether the document is a bare list of annotations."""
-        return self.contents.top_level == "list"
+        return self.contents.top_level == "list" and not self.is_items
+
+    @property
+    def is_items(self) -> bool:
+        """Whether each record is whole in itself, as in JSON Lines. They are the "images" table, and have no ids."""
+        return self.contents.kind == "items"
+
+    def key_of(self, table: str) -> str:
+        """The top-level key whose array the table is, such as "videos" for "images"."""
+        return self.contents.images_key if table == "images" else table
+
+    @property
+    def owner_field(self) -> str:
+        """The key by which an annotation refers to its image, or video."""
+        return self.contents.owner_field
+
+    def choice(self, only: tuple[str, ...] | None = None, without: tuple[str, ...] = ()) -> Choice:
+        """For `Block.read`: the keys of annotations to keep, in that order, or else those to leave out."""
+        return Choice.of(self.contents, only, without)
 
     def may_have(self, trait: Trait) -> bool:
         """False if no row has the trait. It costs nothing, unlike a scan."""
@@ -113,7 +132,7 @@ class Store:
             positions = block.table(table)["position"][rows]
             firsts = [at for at in np.argsort(positions)[:EXAMPLES] if tally.wants(positions[at])]
             for at in firsts:
-                tally.note(table, int(positions[at]), read(block, int(rows[at])), field)
+                tally.note(self.key_of(table), int(positions[at]), read(block, int(rows[at])), field)
             tally.count += len(rows) - len(firsts)
         return tally
 

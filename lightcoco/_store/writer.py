@@ -11,44 +11,30 @@ from typing import Any, Dict, Iterable, NamedTuple, Optional
 import numpy as np
 import pyarrow as pa
 
+from lightcoco._base import files
 from lightcoco._store import compression, flags
 from lightcoco._store.columns import narrowest, text_to_arrow, to_arrow
 from lightcoco._store.manifest import File, Shard
-
-# What the converter knows of each record. `key` and `check` identify the image: see ids.py.
-# `extent` is the distance to the next record in a run's text.
-_COMMON = [("key", "i8"), ("check", "i8"), ("position", "i8"), ("json_length", "i4"), ("extent", "i4"), ("flags", "i4")]
-ROW = {
-    "images": np.dtype([*_COMMON, ("width", "i4"), ("height", "i4")]),
-    "annotations": np.dtype(
-        [
-            *_COMMON,
-            ("id", "i8"),
-            ("category_id", "i8"),
-            ("area", "f8"),
-            ("bbox", "f8", 4),
-            ("visible_keypoints", "i4"),
-            ("rec_fill", "i4"),
-            ("iscrowd", "u1"),
-        ],
-        align=True,
-    ),
-}
 
 # The dtype of each narrowed column, such as "annotations.area". All shards share it, so they read as one table.
 Dtypes = Dict[str, Optional[str]]
 
 
 class BlockData(NamedTuple):
+    """Rows of the kernel's ROW type, each with its record's bytes, packed or as text, one after another."""
+
     records: np.ndarray
-    image_text: Any
-    image_offsets: np.ndarray
+    image_data: bytes
     annotations: np.ndarray
-    annotation_text: Any
-    annotation_offsets: np.ndarray  # of each record's JSON array
+    annotation_data: bytes
     annotation_ends: np.ndarray
-    json_starts: np.ndarray
     category_indices: np.ndarray
+
+
+class Encoding(NamedTuple):
+    dtypes: Dtypes
+    compression: str
+    compresses_images: bool
 
 
 def narrowed_columns(table: str, rows: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
@@ -69,25 +55,25 @@ def narrowed_columns(table: str, rows: np.ndarray) -> dict[str, tuple[np.ndarray
         "bbox": (rows["bbox"], lacks(flags.ODD_BOX)),
         "visible_keypoints": (rows["visible_keypoints"], None),
         "rec_fill": (rows["rec_fill"], rows["rec_fill"] >= 0),
-        "json_length": (rows["json_length"], None),
     }
 
 
 def dtypes_of(table: str, rows: np.ndarray) -> Dtypes:
+    columns = {**narrowed_columns(table, rows), "size": (rows["size"], None)}
     return {
         f"{table}.{name}": narrowest(np.ascontiguousarray(values) if valid is None or valid.all() else values[valid])
-        for name, (values, valid) in narrowed_columns(table, rows).items()
+        for name, (values, valid) in columns.items()
     }
 
 
-def write_shard(folder: Path, blocks: Iterable[BlockData], dtypes: Dtypes, compress: bool) -> Shard:
+def write_shard(folder: Path, blocks: Iterable[BlockData], encoding: Encoding) -> Shard:
     """Write under names of their own, so that a task that a cluster runs twice harms nothing."""
     paths = [folder / f"{uuid.uuid4().hex}.arrow" for _ in range(2)]
     record_counts, annotation_counts, first_keys = [], [], []
     with ExitStack() as stack:
         writers: list[Any] = []
         for block in blocks:
-            batches = _records_batch(block, dtypes, compress), _annotations_batch(block, dtypes)
+            batches = _batches(block, encoding)
             for path, batch in zip(paths[len(writers) :], batches):
                 sink = stack.enter_context(pa.OSFile(os.fsencode(path), "wb"))
                 writers.append(stack.enter_context(pa.ipc.new_file(sink, batch.schema)))
@@ -97,6 +83,8 @@ def write_shard(folder: Path, blocks: Iterable[BlockData], dtypes: Dtypes, compr
             annotation_counts.append(len(block.annotations))
             first_keys.append(int(block.records["key"][0]))
             del block, batches, batch  # or two blocks are in memory at once
+    for path in paths:
+        files.sync(path)  # here, so that it overlaps with the other workers' computing
     records, annotations = map(File.at, paths)
     return Shard(records, annotations, record_counts, annotation_counts, first_keys)
 
@@ -111,18 +99,56 @@ def _narrowed(table: str, rows: np.ndarray, dtypes: Dtypes) -> dict[str, pa.Arra
     return columns
 
 
-def _records_batch(block: BlockData, dtypes: Dtypes, compress: bool) -> pa.RecordBatch:
+def _batches(block: BlockData, encoding: Encoding) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    dtypes, is_packed = encoding.dtypes, encoding.compression == "packed"
+    bounds = np.append(0, block.annotation_ends)
+    offsets = np.append(0, np.cumsum(block.annotations["size"], dtype=np.int64))
+    data, record_offsets, starts = block.annotation_data, offsets[bounds], offsets[:-1]
+    if not is_packed:
+        data, record_offsets, starts = _as_json_arrays(data, offsets, bounds)
+    starts = to_arrow(starts - np.repeat(record_offsets[:-1], np.diff(bounds)), "int32")
+    places = {"packed_start": starts}
+    if not is_packed:
+        places = {
+            "json_start": starts,
+            "json_length": to_arrow(block.annotations["size"], dtypes.get("annotations.size")),
+        }
+
+    def column(data: Any, offsets: np.ndarray, compress: bool, valid: np.ndarray | None = None) -> pa.Array:
+        if compress:
+            frames = compression.compress_each(memoryview(data), offsets.tolist())
+            data, offsets = b"".join(frames), np.cumsum([0, *map(len, frames)])
+        return text_to_arrow(data, offsets, pa.large_binary() if compress or is_packed else pa.large_string(), valid)
+
+    image_offsets = np.append(0, np.cumsum(block.records["size"], dtype=np.int64))
+    is_image = block.records["flags"] & flags.NO_IMAGE == 0
+    images = column(block.image_data, image_offsets, encoding.compresses_images, is_image)
+    annotations = column(data, record_offsets, encoding.compression == "zstd")
+    return _records_batch(block, dtypes, images, annotations), _annotations_batch(block, dtypes, places)
+
+
+def _as_json_arrays(data: bytes, offsets: np.ndarray, bounds: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Put brackets around each record's annotations, and commas between them.
+
+    Returns the text, the offsets of its arrays, and where each annotation starts.
+    """
+    counts = np.diff(bounds)
+    added = np.append(0, np.cumsum(np.maximum(counts, 1) + 1))  # before each array
+    arrays = offsets[bounds] + added
+    starts = offsets[:-1] + np.arange(len(offsets) - 1) + np.repeat(added[:-1] + 1 - bounds[:-1], counts)
+    text = np.zeros(arrays[-1], np.uint8)
+    text[starts - 1], text[arrays[:-1]], text[arrays[1:] - 1] = b",[]"
+    text[text == 0] = np.frombuffer(data, np.uint8)
+    return text, arrays, starts
+
+
+def _records_batch(block: BlockData, dtypes: Dtypes, images: pa.Array, annotations: pa.Array) -> pa.RecordBatch:
     rows = block.records
     is_image, has_integer_id = (rows["flags"] & flag == 0 for flag in (flags.NO_IMAGE, flags.ID_NOT_INT))
     starts = np.concatenate([[0], block.annotation_ends[:-1]])
     occupied = starts < block.annotation_ends
     unions = np.zeros(len(rows), np.int32)
     unions[occupied] = np.bitwise_or.reduceat(block.annotations["flags"], starts[occupied])
-    if compress:
-        frames = compression.compress_each(memoryview(block.annotation_text), block.annotation_offsets.tolist())
-        annotations = text_to_arrow(b"".join(frames), np.cumsum([0, *map(len, frames)]), pa.large_binary())
-    else:
-        annotations = text_to_arrow(block.annotation_text, block.annotation_offsets, pa.large_string())
     return _batch(
         position=to_arrow(rows["position"], dtypes["images.position"], is_image),
         id=to_arrow(np.where(has_integer_id, rows["key"], -1), "int64", has_integer_id),
@@ -131,12 +157,12 @@ def _records_batch(block: BlockData, dtypes: Dtypes, compress: bool) -> pa.Recor
         flags=to_arrow(rows["flags"], "int32"),
         annotation_flags=to_arrow(unions, "int32"),
         annotation_end=to_arrow(block.annotation_ends, "int32"),
-        image=text_to_arrow(block.image_text, block.image_offsets, pa.large_string(), is_image),
+        image=images,
         annotations=annotations,
     )
 
 
-def _annotations_batch(block: BlockData, dtypes: Dtypes) -> pa.RecordBatch:
+def _annotations_batch(block: BlockData, dtypes: Dtypes, places: dict[str, pa.Array]) -> pa.RecordBatch:
     rows, categories = block.annotations, block.category_indices
     return _batch(
         position=to_arrow(rows["position"], dtypes["annotations.position"]),
@@ -144,7 +170,7 @@ def _annotations_batch(block: BlockData, dtypes: Dtypes) -> pa.RecordBatch:
         category_index=to_arrow(categories, dtypes["annotations.category_index"], categories >= 0),
         iscrowd=to_arrow(rows["iscrowd"], "uint8"),
         flags=to_arrow(rows["flags"], "int32"),
-        json_start=to_arrow(block.json_starts, "int32"),
+        **places,
     )
 
 

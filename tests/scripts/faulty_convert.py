@@ -4,7 +4,7 @@ kill N     SIGKILL just before the Nth change to the file system
 blind N    locks exclude none of N processes, as with NFS's local_lock across nodes
 refused N  locks are unsupported, as with Lustre's noflock
 full N     no file may grow past N bytes
-workers N  no fault, and N worker processes
+pause.EXT  with two workers, stop when the first file with that suffix is opened, until SIGCONT
 """
 
 import errno
@@ -48,7 +48,15 @@ def scan_when_all_have_begun(source, job, scan=Source.scan):
     return scan(source, job)
 
 
-if fault == "kill":
+def pause_once(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(fault[len("pause") :]) and next(changes) == 1:
+        print("paused", flush=True)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
+if fault.startswith("pause"):
+    sys.addaudithook(pause_once)
+elif fault == "kill":
     sys.dont_write_bytecode = True
     sys.addaudithook(kill_before_change)
 elif fault in ("blind", "refused"):
@@ -60,8 +68,8 @@ elif fault == "full":
 logging.basicConfig()
 print("ready", flush=True)
 sys.stdin.read()
-size = max(os.path.getsize(path) // 4, 1) if fault != "workers" else 20_000
-options = Options(sizes=Sizes(size, 2 * size, 2 * size), workers=number if fault == "workers" else None)
+size = max(os.path.getsize(path) // 4, 1)
+options = Options(sizes=Sizes(size, 2 * size, 2 * size), workers=2 if fault.startswith("pause") else None)
 store, converted = ensure_store(Source(path), None, options)
 texts = [text for piece in texts_in_file_order(store, "annotations") for text in piece]
 print(converted, hashlib.sha256(b"".join(texts)).hexdigest())

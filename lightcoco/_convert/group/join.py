@@ -9,12 +9,13 @@ import numpy as np
 
 from lightcoco._convert import limits
 from lightcoco._convert.group.plan import Crowded, ShardPlan
-from lightcoco._convert.scan.runs import Piece, gather, paired, read_pieces
+from lightcoco._convert.scan.runs import Piece, read_pieces, reordered
+from lightcoco._kernel.layout import ROW
 from lightcoco._store import flags
 from lightcoco._store.ids import identity
 from lightcoco._store.manifest import Shard
 from lightcoco._store.reader import usable_categories
-from lightcoco._store.writer import ROW, BlockData, Dtypes, write_shard
+from lightcoco._store.writer import BlockData, Encoding, write_shard
 
 
 class CategoryKeys(NamedTuple):
@@ -44,7 +45,9 @@ class Written(NamedTuple):
     first_positions: dict[str, int]
 
 
-def build_shard(plan: ShardPlan, categories: CategoryKeys, dtypes: Dtypes, compress: bool, scratch: Path) -> Written:
+def build_shard(
+    plan: ShardPlan, categories: CategoryKeys, encoding: Encoding, is_items: bool, scratch: Path
+) -> Written:
     """The second pass's task."""
     unions: dict[str, int] = {"images": 0, "annotations": 0}
     ordered = dict.fromkeys(unions, True)
@@ -54,6 +57,8 @@ def build_shard(plan: ShardPlan, categories: CategoryKeys, dtypes: Dtypes, compr
     def blocks() -> Iterator[BlockData]:
         for index in range(plan.blocks):
             block = _group(plan.images.pieces(index), plan.annotations.pieces(index), categories)
+            if is_items:
+                block.records["key"] = block.records["position"]
             for table, rows in (("images", block.records), ("annotations", block.annotations)):
                 if len(rows):
                     start = firsts.setdefault(table, int(rows["position"][0])) + seen[table]
@@ -63,53 +68,30 @@ def build_shard(plan: ShardPlan, categories: CategoryKeys, dtypes: Dtypes, compr
             yield block
             del block, rows
 
-    return Written(write_shard(scratch, blocks(), dtypes, compress), unions, ordered, firsts)
+    return Written(write_shard(scratch, blocks(), encoding), unions, ordered, firsts)
 
 
 def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories: CategoryKeys) -> BlockData:
-    images, image_text, image_starts = read_pieces(image_pieces, "images")
-    unsorted, text, text_starts = read_pieces(annotation_pieces, "annotations", prefix=b"[[]")
-    order = _by_identity(unsorted)
-    annotations = unsorted.take(order)
+    images, image_data = read_pieces(image_pieces)
+    annotations, annotation_data = read_pieces(annotation_pieces)
+    order = _by_identity(annotations)
+    data, annotations = reordered(annotation_data, annotations["size"], order), annotations.take(order)
     category_indices = categories.find(annotations)
     annotations["flags"][category_indices < 0] |= flags.UNKNOWN_CATEGORY
 
     records, sources, counts = _join(images, annotations)
     ends = np.cumsum(counts)
-    firsts = ends - counts
-
-    # Pieces 0 and 1 of the text are "[" and "[]". One goes before each record's annotations.
-    piece_offsets = np.concatenate(
-        [[0, 1], np.maximum(paired(text_starts, text_starts + unsorted["json_length"] + 1), 3)]
-    )
-    chosen = np.insert(order * 2 + 2, firsts, counts == 0)
-    offsets = np.concatenate([[0], np.cumsum(np.diff(piece_offsets)[chosen])])
-    array_offsets = np.append(offsets[firsts + np.arange(len(records))], offsets[-1])
-    if (crowded := np.diff(array_offsets) > limits.IMAGE_BYTES).any():
+    sizes = np.diff(np.append(0, np.cumsum(annotations["size"], dtype=np.int64))[ends], prepend=0)
+    if (crowded := sizes > limits.IMAGE_BYTES).any():
         raise Crowded(int(records["key"][crowded][0]))
-    joined = np.frombuffer(gather(text, piece_offsets, chosen), np.uint8)
-    starts = offsets[:-1][chosen >= 2]
-    joined[starts + annotations["json_length"]] = ord(",")
-    joined[array_offsets[1:] - 1] = ord("]")
-
-    bounds = paired(image_starts, image_starts + images["json_length"])
-    return BlockData(
-        records=records,
-        image_text=gather(image_text, bounds, sources[sources >= 0] * 2),
-        image_offsets=np.concatenate([[0], np.cumsum(records["json_length"], dtype=np.int64)]),
-        annotations=annotations,
-        annotation_text=joined,
-        annotation_offsets=array_offsets,
-        annotation_ends=ends,
-        json_starts=starts - np.repeat(array_offsets[:-1], counts),
-        category_indices=category_indices,
-    )
+    images_in_order = reordered(image_data, images["size"], sources[sources >= 0])
+    return BlockData(records, images_in_order, annotations, data, ends, category_indices)
 
 
 def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(records, each one's index in `images` or -1, each one's number of annotations)."""
     (heads,) = np.nonzero(~_repeats_previous(annotations))
-    orphans = np.zeros(len(heads), ROW["images"])
+    orphans = np.zeros(len(heads), ROW)
     orphans["key"], orphans["check"] = annotations["key"][heads], annotations["check"][heads]
     orphans["position"] = orphans["width"] = orphans["height"] = -1
     bits = annotations["flags"][heads]
@@ -120,7 +102,8 @@ def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.n
         | np.where(orphans["check"] != 0, flags.HASHED_ID, 0)
     )
 
-    # Every group starts as an orphan. One that sorts right behind an image with its id moves in with that image.
+    # Each image id that annotations use has a stand-in record so far. Sorted together with the images, a stand-in
+    # comes right after the last image with its id, if there is one: that image then takes its annotations.
     candidates = np.concatenate([images, orphans])
     order = _by_identity(candidates)
     records, is_group = candidates.take(order), order >= len(images)

@@ -17,7 +17,7 @@ from lightcoco._store.writer import Dtypes
 class TablePlan(NamedTuple):
     """Where one table's records lie for the blocks of one shard."""
 
-    runs: list[tuple[str, str, int]]  # path, text path, first position
+    runs: list[tuple[str, int]]  # path, first position
     cuts: np.ndarray  # (runs, blocks, 4), as `cut_run` gives them
 
     def pieces(self, block: int) -> list[Piece]:
@@ -30,7 +30,7 @@ class ShardPlan(NamedTuple):
     annotations: TablePlan
 
     @property
-    def text_size(self) -> int:
+    def data_size(self) -> int:
         return int(self.images.cuts[..., 3].sum() + self.annotations.cuts[..., 3].sum())
 
 
@@ -44,7 +44,7 @@ def plan_shards(tables: dict[str, list[Run]], sizes: Sizes) -> Iterator[ShardPla
         return
     boundaries = _boundaries(runs, min(sizes.block, sizes.shard))
     blocks, per_shard = len(boundaries) + 1, max(sizes.shard // sizes.block, 1)
-    images, annotations = (_plan_table(tables.get(table, []), table, boundaries) for table in TABLES)
+    images, annotations = (_plan_table(tables.get(table, []), boundaries) for table in TABLES)
     for low in range(0, blocks, per_shard):
         parts = (plan._replace(cuts=plan.cuts[:, low : low + per_shard]) for plan in (images, annotations))
         yield ShardPlan(min(per_shard, blocks - low), *parts)
@@ -65,15 +65,15 @@ def _boundaries(runs: list[Run], block_size: int) -> np.ndarray:
     """The first key of every block but the first. Each is a key that some record has, so no block is empty."""
     keys, places = np.unique(np.concatenate([run.sample_keys for run in runs]), return_inverse=True)
     weights = np.bincount(places, np.concatenate([run.sample_weights for run in runs]))
-    if weights.max() > 1.5 * limits.IMAGE_BYTES:  # surely too much; grouping applies the exact limit
+    if weights.max() > 4 * limits.IMAGE_BYTES:  # surely too much; grouping applies the exact limit
         raise Crowded(int(keys[weights.argmax()]))
     blocks = (np.cumsum(weights) - weights) // block_size
     return keys[1:][blocks[1:] != blocks[:-1]]
 
 
-def _plan_table(runs: list[Run], table: str, boundaries: np.ndarray) -> TablePlan:
+def _plan_table(runs: list[Run], boundaries: np.ndarray) -> TablePlan:
     cuts = np.empty((len(runs), len(boundaries) + 1, 4), np.int64)
     for index, run in enumerate(runs):
-        cuts[index] = cut_run(run, table, boundaries)
+        cuts[index] = cut_run(run, boundaries)
     firsts = np.cumsum([0, *(run.rows for run in runs)]).tolist()
-    return TablePlan([(run.path, run.text_path, first) for run, first in zip(runs, firsts)], cuts)
+    return TablePlan([(run.path, first) for run, first in zip(runs, firsts)], cuts)

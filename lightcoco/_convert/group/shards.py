@@ -1,4 +1,4 @@
-"""The two passes, from a source to a staged generation."""
+"""From the runs of a document to the files of a generation."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections import Counter
 from concurrent.futures import Future
 from typing import Any, Callable
 
-from lightcoco._base import files
 from lightcoco._base.errors import SourceError
 from lightcoco._convert import limits
 from lightcoco._convert.group.join import CategoryKeys, Written, build_shard
@@ -16,25 +15,30 @@ from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.runs import Run
 from lightcoco._store.manifest import SKELETON, VERSION, Contents, File, Table
+from lightcoco._store.writer import Encoding
 
 
 def write_shards(document: Document, name: str, checksum: Callable[[], str], compression: Any, job: Job) -> Contents:
     """Group the document's runs into shards in the scratch folder, under their final names."""
     categories = json.loads(document.read_member("categories")) if "categories" in document.members else []
     categories = categories if isinstance(categories, list) else []
-    shared = CategoryKeys.of(categories), common_dtypes(document.tables, len(categories)), compression == "zstd"
+    top_level, kind, roles = document.shape
+    encoding = Encoding(
+        common_dtypes(document.tables, len(categories)), compression, (kind, compression) == ("items", "zstd")
+    )
+    shared = CategoryKeys.of(categories), encoding, kind == "items"
     written: list[Written] = []
     tasks: list[tuple[int, Future[Written]]] = []
     try:
         for plan in plan_shards(document.tables, job.sizes):
-            tasks.append((plan.text_size, job.executor.submit(build_shard, plan, *shared, job.scratch)))
+            tasks.append((plan.data_size, job.executor.submit(build_shard, plan, *shared, job.scratch)))
+        total = max(sum(size for size, _ in tasks), 1)
         for index, (size, task) in enumerate(tasks):
             written.append(task.result())
-            for kind in ("records", "annotations"):
-                file, final = getattr(written[-1].shard, kind), f"{kind}-{index:05d}.arrow"
-                files.sync((job.scratch / file.name).rename(job.scratch / final))  # while the workers go on
-                file.name = final
-            job.advance(size)
+            for part in ("records", "annotations"):
+                file = getattr(written[-1].shard, part)
+                file.name = (job.scratch / file.name).rename(job.scratch / f"{part}-{index:05d}.arrow").name
+            job.advance(job.json_size * size // total)
     except Crowded as crowded:
         raise SourceError(
             f"{name}: the annotations of one image (id {crowded.args[0]}, or a string id with that hash) are larger "
@@ -45,15 +49,18 @@ def write_shards(document: Document, name: str, checksum: Callable[[], str], com
             task.cancel()
     members = document.write_skeleton(job.scratch / SKELETON)
     return Contents(
-        version=VERSION,
+        version=VERSION if job.packs or kind != "coco" else 1,  # earlier releases open version 1
         source_checksum=checksum(),
         compression=compression,
-        top_level="list" if document.is_list else "object",
+        top_level=top_level,
         members=members,
         images=_describe("images", document.tables.get("images"), written),
         annotations=_describe("annotations", document.tables.get("annotations"), written),
         skeleton=File.at(job.scratch / SKELETON),
         shards=[result.shard for result in written],
+        keys=document.keys if job.packs else (),
+        kind=kind,
+        images_key=next(iter(roles), "images"),
     )
 
 

@@ -1,181 +1,168 @@
-"""What the index knows about each record, so that filters and checks never parse one."""
+"""What the index knows about each record, so that filters and checks never parse one.
+
+This is the definition. The kernel fills in the rows of usual records by itself, and tests hold it to this.
+"""
 
 from __future__ import annotations
 
 import json
-from array import array
-from contextlib import suppress
+import math
+import re
+from collections import Counter
 from itertools import chain
-from operator import countOf
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
-from lightcoco._convert.scan import values
-from lightcoco._convert.scan.chunk import ABSENT, Chunk
+from lightcoco import _kernel
+from lightcoco._convert import limits
+from lightcoco._convert.limits import Fault
+from lightcoco._convert.scan.chunk import Chunk
+from lightcoco._kernel.layout import ROW, Pending, Role
 from lightcoco._store import flags, projects
-from lightcoco._store.ids import hashed
-from lightcoco._store.writer import ROW
+from lightcoco._store.block import Record
+from lightcoco._store.ids import INT64, hashed, identity
+
+_ABSENT: Any = type("Absent", (), {"__bool__": lambda self: False})()
+_KINDS = {list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
+_MAYBE_ODD = re.compile(rb"NaN|Infinity|[0-9][eE]|[0-9]{19}|\\u[dD]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_OWNERS = {Role.IMAGES: "id", Role.ANNOTATIONS: "image_id", Role.TRACKS: "video_id"}
 
 
-class _Rows:
-    """The rows of a chunk while they are filled in."""
+def complete_rows(chunk: Chunk) -> dict[str, int]:
+    """Fill in what the kernel left pending, and return how many records have each key."""
+    rows, (_, _, role, keys) = chunk.rows, chunk.elements
+    spelled = _kernel.backend.unpack(chunk.spelled_keys, 0, len(chunk.spelled_keys), keys, None)
+    counts = Counter(chain.from_iterable(spelled))
+    counts.update({key: count for key, count in zip(keys, chunk.key_counts.tolist()) if count})
 
-    def __init__(self, chunk: Chunk, table: str) -> None:
-        self.chunk, self.table, self.count = chunk, table, len(chunk.values)
-        self.rows = np.zeros(self.count, ROW[table])
-        self.flags = np.zeros(self.count, np.int32)
-        self.flags[chunk.exact] = flags.EXACT
+    for index in np.flatnonzero(rows["pending"] == Pending.ALL).tolist():
+        record, is_odd = _parse(chunk, index)
+        counts.update(record.keys())
+        facts = {} if role == Role.ITEMS else _image(record) if role == Role.IMAGES else _annotation(record)
+        facts.update(flags=facts.get("flags", 0) | (flags.EXACT if is_odd else 0), size=rows["size"][index])
+        if role != Role.ITEMS:
+            *ids, bits = _ids(record, chunk, index)
+            facts.update(zip(("key", "check", "id", "category_id"), ids), flags=facts["flags"] | bits)
+        rows[index] = tuple(facts.get(name, 0) for name in ROW.names or ())
 
-    def flag(self, flag: int, where: Any) -> None:
-        self.flags[where] |= flag
+    (pending,) = np.nonzero(rows["pending"] == Pending.IDS)
+    if len(pending):
+        choice = bytes(1 + keys.index(key) if key in (*_OWNERS.values(), "category_id") else 0 for key in keys)
+        ends, choice = np.cumsum(rows["size"]), choice.ljust(256, b"\0")
+        spans = zip(pending.tolist(), (ends - rows["size"])[pending].tolist(), ends[pending].tolist())
+        found = [_ids(_kernel.backend.unpack(chunk.packed, *span, keys, choice)[0], chunk, at) for at, *span in spans]
+        *ids, bits = np.array(found, np.int64).T
+        rows["flags"][pending] |= bits
+        for name, values in zip(("key", "check", "id", "category_id"), ids):
+            rows[name][pending] = values
 
-    def flag_each(self, flag: int, name: str, test: Callable[[Any], Any]) -> None:
-        """Set the flag where the field, which may be ABSENT, passes the test."""
-        column = self.chunk.column(name)
-        if column is not None:
-            self.flag(flag, np.array([bool(test(value)) for value in column]))
-        elif test(ABSENT):
-            self.flags |= flag
-
-    def ids(self, name: str, missing: int, not_int: int) -> values.Ids:
-        ids = values.ids(self.chunk.column(name), self.count)
-        self.flag(missing, ids.missing)
-        self.flag(not_int, ids.not_int)
-        return ids
-
-    def group_by(self, ids: values.Ids) -> None:
-        self.rows["key"], self.rows["check"] = ids.keys, ids.checks
-        # Records without an id join nothing. Keying them by content spreads them over the blocks.
-        for index in np.flatnonzero(ids.missing).tolist():
-            pair = hashed(b"#" + self.table.encode() + self.chunk.record_text(index))
-            self.rows["key"][index], self.rows["check"][index] = pair
-
-    def finish(self) -> np.ndarray:
-        self.rows["flags"] = self.flags
-        self.rows["position"] = np.arange(self.count)
-        self.rows["json_length"] = self.chunk.ends - self.chunk.starts
-        return self.rows
+    rows["position"] = np.arange(len(rows))
+    if role == Role.ITEMS:  # offsets keep them in order until their positions are known
+        rows["key"], rows["width"], rows["height"] = chunk.offset + chunk.spans[:, 0], -1, -1
+        rows["flags"] |= flags.NO_ID | flags.ID_NOT_INT
+    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[: limits.FIELD_NAMES])
 
 
-def image_rows(chunk: Chunk) -> np.ndarray:
-    table = _Rows(chunk, "images")
-    table.group_by(table.ids("id", flags.NO_ID, flags.ID_NOT_INT))
-    table.flag(flags.HASHED_ID, table.rows["check"] != 0)
-    for name in ("width", "height"):
-        table.rows[name] = values.small_counts(chunk.column(name), table.count, 2**31 - 1)
-        table.flag_each(flags.NO_SIZE, name, lambda size: size is ABSENT)
-    table.flag_each(flags.NO_FILE_NAME, "file_name", lambda name: type(name) is not str)
-    table.flag_each(
-        projects.IMAGE_WITHOUT_COCO_URL.any_of, "coco_url", lambda url: type(url) is not str or "/" not in url
+def _parse(chunk: Chunk, index: int) -> tuple[Record, bool]:
+    """A record, and whether only the standard library's parser reads it right."""
+    text = chunk.record_text(index)
+    record = json.loads(text.decode())
+    if not isinstance(record, dict):
+        cause = f"this is {_KINDS.get(type(record), 'a number')}, but a record is an object. Remove it"
+        raise Fault(chunk.offset + int(chunk.spans[index, 0]), cause, index)
+    # As pairs, since a value that a repeated key hides is still in the text.
+    return record, bool(_MAYBE_ODD.search(text)) and _is_odd(json.loads(text.decode(), object_pairs_hook=list))
+
+
+def _is_odd(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(map(_is_odd, value))
+    if isinstance(value, str):
+        return _SURROGATE.search(value) is not None
+    return not math.isfinite(value) if isinstance(value, float) else type(value) is int and value not in INT64
+
+
+def _ids(record: Record, chunk: Chunk, index: int) -> tuple[int, int, int, int, int]:
+    """The key and check of its image, the keys of its own id and its category, and the flags about them."""
+
+    def look_up(name: str, missing: int, not_int: int, is_hashed: int) -> tuple[tuple[int, int] | None, int]:
+        value = record.get(name, _ABSENT)
+        if type(value) is int and value in INT64:
+            return (value, 0), 0
+        pair = identity(value)
+        return pair, not_int | (missing if pair is None else is_hashed if pair[1] else 0)
+
+    role, own, category = chunk.elements.role, None, None
+    if role == Role.IMAGES:
+        image, bits = look_up("id", flags.NO_ID | flags.HASHED_ID, flags.ID_NOT_INT, flags.HASHED_ID)
+    else:
+        image, bits = look_up(_OWNERS[role], flags.NO_IMAGE_ID, flags.IMAGE_ID_NOT_INT, 0)
+        own, own_bits = look_up("id", flags.NO_ID, flags.ID_NOT_INT, 0)
+        category, category_bits = look_up("category_id", flags.NO_CATEGORY, 0, flags.HASHED_CATEGORY)
+        bits |= own_bits | category_bits
+    # A record without an image id joins nothing. Keying it by its text spreads such records over the blocks.
+    key, check = image or hashed(b"#%d" % role + chunk.record_text(index))
+    return key, check, own[0] if own else 0, category[0] if category else 0, bits
+
+
+def _image(image: Record) -> dict[str, Any]:
+    url = image.get("coco_url")
+    bits = flags.NO_SIZE * ("width" not in image or "height" not in image)
+    bits |= flags.NO_FILE_NAME * (type(image.get("file_name")) is not str)
+    bits |= projects.IMAGE_WITHOUT_COCO_URL.any_of * (type(url) is not str or "/" not in url)
+    return {"flags": bits, "width": _small_count(image.get("width")), "height": _small_count(image.get("height"))}
+
+
+def _annotation(annotation: Record) -> dict[str, Any]:
+    area, box, crowd, points, curve, rec, language = (
+        annotation.get(key, _ABSENT)
+        for key in ("area", "bbox", "iscrowd", "keypoints", "bezier_pts", "rec", "language")
     )
-    return table.finish()
+    has_box = type(box) is list and len(box) == 4 and all(_is_real(side) and side == side for side in box)
+    has_points = type(points) is list and all(_is_real(value) or type(value) is bool for value in points)
+    has_curve = type(curve) is list and len(curve) == 16 and all(_is_real(x) and math.isfinite(x) for x in curve)
+    bits = _segmentation_flags(annotation.get("segmentation"))
+    bits |= flags.ODD_CROWD * (crowd not in (0, 1))
+    bits |= flags.IGNORE * (annotation.get("ignore", 0) != 0)
+    bits |= flags.ODD_BOX * (not has_box)
+    bits |= flags.NO_BOX if box is _ABSENT else flags.EMPTY_BOX * (not box or not hasattr(box, "__len__"))
+    bits |= flags.BAD_KEYPOINTS * (bool(points) and not has_points)
+    bits |= projects.BAD_CURVE.any_of * (not has_curve)
+    bits |= projects.BAD_LANGUAGE.any_of * (bool(language) and language not in projects.LANGUAGES)
+    return {
+        "flags": bits,
+        "area": area if _is_real(area) else math.nan,
+        "bbox": box if has_box else math.nan,
+        "iscrowd": crowd is not _ABSENT and crowd != 0,
+        "visible_keypoints": sum(visibility > 0 for visibility in points[2::3]) if has_points else 0,
+        # Only a `rec` of one repeated value can be blank, whatever the vocabulary.
+        "rec_fill": _small_count(rec[0]) if type(rec) is list and rec and rec.count(rec[0]) == len(rec) else -1,
+    }
 
 
-def annotation_rows(chunk: Chunk) -> np.ndarray:
-    table = _Rows(chunk, "annotations")
-    table.group_by(table.ids("image_id", flags.NO_IMAGE_ID, flags.IMAGE_ID_NOT_INT))
-    table.rows["id"] = table.ids("id", flags.NO_ID, flags.ID_NOT_INT).keys
-    categories = table.ids("category_id", flags.NO_CATEGORY, 0)
-    table.rows["category_id"] = categories.keys
-    table.flag(flags.HASHED_CATEGORY, categories.checks != 0)
-    areas = chunk.column("area")
-    table.rows["area"] = np.nan if areas is None else values.reals(areas)
-    table.flag_each(flags.IGNORE, "ignore", lambda ignore: ignore is not ABSENT and ignore != 0)
-    for add_facts in (_crowds, _boxes, _segmentations, _keypoints, _text):
-        add_facts(table)
-    return table.finish()
-
-
-def _crowds(table: _Rows) -> None:
-    column = table.chunk.column("iscrowd")
-    if column is None:
-        table.flags |= flags.ODD_CROWD
-    elif countOf(column, 0) != table.count:
-        table.rows["iscrowd"] = [value is not ABSENT and value != 0 for value in column]
-        table.flag(flags.ODD_CROWD, np.array([value not in (0, 1) for value in column]))
-
-
-def _boxes(table: _Rows) -> None:
-    column = table.chunk.column("bbox")
-    if column is None:
-        table.rows["bbox"] = np.nan
-        table.flags |= flags.NO_BOX | flags.ODD_BOX
-        return
-    boxes = values.boxes(column)
-    if type(column[0]) is tuple and (np.abs(boxes) >= 2.0**53).any():  # the fast path may have rounded an integer
-        boxes = values.boxes([json.loads(table.chunk.record_text(index))["bbox"] for index in range(table.count)])
-    if np.isnan(boxes).any():
-        odd = np.isnan(boxes).any(axis=1)
-        boxes[odd] = np.nan
-        table.flag(flags.ODD_BOX, odd)
-        table.flag_each(flags.NO_BOX, "bbox", lambda box: box is ABSENT)
-        table.flag_each(
-            flags.EMPTY_BOX, "bbox", lambda box: box is not ABSENT and not (box and hasattr(box, "__len__"))
-        )
-    table.rows["bbox"] = boxes
-
-
-def _segmentations(table: _Rows) -> None:
-    column = table.chunk.column("segmentation")
-    if column is None:
-        table.flags |= flags.NO_SEGMENTATION
-        return
-    for index in [index for index, value in enumerate(column) if type(value) is not list or not value]:
-        table.flags[index] |= _non_polygon_flags(column[index])
-        column[index] = ()
-    totals = np.fromiter(map(len, column), np.int64, table.count)
-    owners = np.repeat(np.arange(table.count), totals)
-    sizes, _ = values.lengths(list(chain.from_iterable(column)))
-    usable = np.bincount(owners[(sizes >= 6) & (sizes % 2 == 0)], minlength=table.count)
-    unsized = np.bincount(owners[sizes < 0], minlength=table.count) > 0
-    table.flag(flags.BAD_SEGMENTATION, unsized)
-    table.flag(flags.SOME_BAD_POLYGON, (usable < totals) & ~unsized)
-    table.flag(flags.NO_USABLE_POLYGON, (usable == 0) & (totals > 0) & ~unsized)
-
-
-def _non_polygon_flags(segmentation: Any) -> int:
+def _segmentation_flags(segmentation: Any) -> int:
     if not segmentation:
         return flags.NO_SEGMENTATION
-    if type(segmentation) is not dict:
+    if type(segmentation) is dict:
+        counts, size = segmentation.get("counts", _ABSENT), segmentation.get("size")
+        compressible = type(counts) is not list or (_are_counts(counts) and _are_counts(size) and len(size or ()) == 2)
+        return flags.RLE if counts is not _ABSENT and compressible else flags.RLE | flags.BAD_SEGMENTATION
+    if type(segmentation) is not list or not all(isinstance(each, (list, dict, str)) for each in segmentation):
         return flags.BAD_SEGMENTATION
-    counts, size = segmentation.get("counts", ABSENT), segmentation.get("size", ABSENT)
-    compressible = type(counts) is not list or (_are_counts(counts) and _are_counts(size) and len(size) == 2)
-    return flags.RLE if counts is not ABSENT and compressible else flags.RLE | flags.BAD_SEGMENTATION
+    usable = sum(len(polygon) >= 6 and len(polygon) % 2 == 0 for polygon in segmentation)
+    return flags.SOME_BAD_POLYGON * (usable < len(segmentation)) | flags.NO_USABLE_POLYGON * (not usable)
 
 
 def _are_counts(value: Any) -> bool:
-    with suppress(TypeError, OverflowError):
-        array("I", value)  # accepts the usual list at C speed
-        return type(value) is list
-    if type(value) is not list or not values.NUMBERS.issuperset(map(type, value)):
-        return False
-    return not value or (min(value) >= 0 and max(value) < 2**32 and sum(value) >= 0)  # a NaN fails the last
+    return type(value) is list and all(isinstance(count, (int, float)) and 0 <= count < 2**32 for count in value)
 
 
-def _keypoints(table: _Rows) -> None:
-    for index, points in enumerate(table.chunk.column("keypoints") or ()):
-        if values.is_numeric_list(points):
-            table.rows["visible_keypoints"][index] = sum(visibility > 0 for visibility in points[2::3])
-        elif points:
-            table.flags[index] |= flags.BAD_KEYPOINTS
+def _is_real(value: Any) -> bool:
+    """Whether it is a number that float64 holds exactly."""
+    return type(value) is float or (type(value) is int and abs(value) <= 2**53)
 
 
-def _text(table: _Rows) -> None:
-    curves = table.chunk.column("bezier_pts")
-    if curves is None:
-        table.flags |= projects.BAD_CURVE.any_of
-    else:
-        sizes, numeric = values.lengths(curves)
-        for index in table.chunk.exact:  # only these can hold NaN, Infinity or a huge integer
-            numeric[index] = numeric[index] and np.isfinite(values.reals(curves[index])).all()
-        table.flag(projects.BAD_CURVE.any_of, (sizes != 16) | ~numeric)
-
-    # Only a `rec` of one repeated value can be blank, whatever the vocabulary.
-    recs = table.chunk.even_recs().items()
-    fills = {index: rec[0] for index, rec in recs if type(rec) is list and rec and rec.count(rec[0]) == len(rec)}
-    table.rows["rec_fill"] = -1
-    table.rows["rec_fill"][list(fills)] = values.small_counts(list(fills.values()), len(fills), 2**31 - 1)
-    table.flag_each(
-        projects.BAD_LANGUAGE.any_of, "language", lambda language: language and language not in projects.LANGUAGES
-    )
+def _small_count(value: Any) -> int:
+    return int(value) if _is_real(value) and 0 <= value < 2**31 and value == int(value) else -1

@@ -1,63 +1,68 @@
-"""Indexing one top-level array in parallel, ahead of what has been proved."""
+"""Scanning one array in parallel, ahead of what has been proved.
+
+The file is cut on a fixed grid, and a chunk is the records that start in one cell. A task guesses where the first of
+them starts. If the chunk before ends just there, the guess was right; if not, the cell is scanned again. So the chunks
+never depend on a guess, or on timing.
+"""
 
 from __future__ import annotations
 
 import os
 from concurrent.futures import Future
-from itertools import islice
-from typing import BinaryIO, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Iterator, NamedTuple
 
 from lightcoco._convert.job import Job
-from lightcoco._convert.scan import structure
-from lightcoco._convert.scan.chunk import Span
-from lightcoco._convert.scan.runs import Indexed, index_span
+from lightcoco._convert.limits import Fault
+from lightcoco._convert.scan.chunk import Chunk, Elements, guess_chunk, read_chunk
+from lightcoco._convert.scan.runs import Run, spill
+from lightcoco._kernel.layout import Ending
 
 _PROBE_BYTES = 1 << 16
 
 
-class Splitter:
-    """Guessed cuts lie on a fixed grid, so a wrong one spoils two chunks, and the chunks never depend on timing."""
+class Indexed(NamedTuple):
+    start: int
+    end: int
+    count: int  # type: ignore[assignment]
+    closed: bool
+    run: Run | None
 
-    def __init__(self, file: BinaryIO, job: Job) -> None:
-        self._file, self._job = file, job
-        self._cuts: dict[int, int | None] = {}
 
-    def index_array(self, start: int, table: str | None) -> Iterator[Indexed]:
-        """The chunks of the array whose elements begin at `start`, in order. Raises the first one's Fault."""
-        job, source = self._job, self._file.name
-        # Most arrays are short, and most wrong files show it at once: neither should wait for a worker.
-        result = index_span(source, Span(start, None, min(job.sizes.chunk, _PROBE_BYTES), True), table, job.scratch)
-        yield result
-        pending: dict[Span, Future[Indexed]] = {}
-        try:
-            while not result.closed:
-                spans = list(islice(self._spans(result.end), job.tasks_ahead))
-                for span in [span for span in pending if span.start < result.end]:
-                    pending.pop(span).cancel()
-                for span in spans:
-                    if span not in pending:
-                        pending[span] = job.executor.submit(index_span, source, span, table, job.scratch)
-                result = pending.pop(spans[0]).result()
-                yield result
-        finally:
-            for future in pending.values():
-                future.cancel()
+def index_elements(elements: Elements, start: int, job: Job) -> Iterator[Indexed]:
+    """The chunks from `start` on, in order. Raises the first one's Fault."""
+    size, file_size = job.sizes.chunk, os.path.getsize(elements.path)
+    # Most arrays are short, and most wrong files show it at once: neither should wait for a worker.
+    result = _indexed(read_chunk(elements, start, start + min(size, _PROBE_BYTES)), job.packs, job.scratch)
+    yield result
+    pending: dict[int, Future[Indexed | None]] = {}
+    submitted = result.end // size
+    try:
+        while not result.closed:
+            cell = result.end // size
+            for ahead in range(max(submitted, cell) + 1, min(cell + job.tasks_ahead, file_size // size) + 1):
+                span = ahead * size, (ahead + 1) * size
+                pending[ahead] = job.executor.submit(_index_cell, elements, *span, job.packs, job.scratch)
+                submitted = ahead
+            guessed = pending.pop(cell).result() if cell in pending else None
+            if guessed is None or guessed.start != result.end:
+                guessed = _indexed(read_chunk(elements, result.end, (cell + 1) * size), job.packs, job.scratch)
+            yield (result := guessed)
+    finally:
+        for future in pending.values():
+            future.cancel()
 
-    def _spans(self, start: int) -> Iterator[Span]:
-        size = self._job.sizes.chunk
-        while True:
-            cut = self._guess(start // size + 1)
-            yield Span(start, cut, size, False)
-            if cut is None:
-                return
-            start = cut + 1
 
-    def _guess(self, grid_point: int) -> int | None:
-        if grid_point not in self._cuts:
-            size = self._job.sizes.chunk
-            offset = grid_point * size
-            cut = structure.guess_cut(os.pread(self._file.fileno(), min(size, _PROBE_BYTES), offset))
-            if cut is None:  # records may be longer than the probe
-                cut = structure.guess_cut(os.pread(self._file.fileno(), size // 8, offset))
-            self._cuts[grid_point] = None if cut is None else offset + cut
-        return self._cuts[grid_point]
+def _index_cell(elements: Elements, low: int, stop: int, packs: bool, scratch: Path) -> Indexed | None:
+    """The first pass's task."""
+    with suppress(Fault):  # if it is a true one, scanning again finds it
+        chunk = guess_chunk(elements, low, stop)
+        return _indexed(chunk, packs, scratch) if chunk else None
+    return None
+
+
+def _indexed(chunk: Chunk, packs: bool, scratch: Path) -> Indexed:
+    start, end = chunk.offset + int(chunk.spans[0, 0]), chunk.offset + chunk.next
+    run = spill(chunk, packs, scratch) if chunk.elements.role else None
+    return Indexed(start, end, len(chunk.spans), chunk.ending == Ending.CLOSED, run)

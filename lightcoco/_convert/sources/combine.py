@@ -19,12 +19,14 @@ from lightcoco._base.findings import Finding, Tally
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
-from lightcoco._convert.limits import Sizes
-from lightcoco._convert.pool import InlineExecutor
-from lightcoco._convert.scan.document import Document, scan_document
+from lightcoco._convert.scan.document import Document
+from lightcoco._convert.scan.keys import WINDOW_BYTES, WINDOWS, key_table
 from lightcoco._convert.scan.runs import Run
+from lightcoco._convert.scan.shapes import ONE_RECORD, RESULTS, shape_of_list, shape_of_object
+from lightcoco._convert.scan.walk import scan_document
 from lightcoco._convert.sources.file import SOURCE_SUFFIXES, Source, joined_checksum, require_space
 from lightcoco._convert.sources.members import JoinedMembers
+from lightcoco._kernel import dumps
 from lightcoco._store import traits
 from lightcoco._store.manifest import TABLES, Origin
 from lightcoco._store.reader import Store
@@ -75,6 +77,8 @@ class Collection(Source):
         return self.size()
 
     def scan(self, job: Job) -> tuple[Document, list[Finding]]:
+        spread = self._files[:: len(self._files) // WINDOWS + 1]
+        job = job._replace(keys=key_table(map(_head, spread)))
         tables: dict[str, list[Run]] = {}
         members, dropped = JoinedMembers(), Tally()
         class_names: dict[str, Any] = {}
@@ -87,7 +91,7 @@ class Collection(Source):
                     raise SourceError(f"{file}: the files' other top-level values are past the limits. Remove some.")
             for table, runs in part.tables.items():
                 tables.setdefault(table, []).extend(runs)
-        header = _scan_value({**members.values, **{table: [] for table in tables}}, self.name, job.scratch, job.sizes)
+        header = _scan_value({**members.values, **{table: [] for table in tables}}, self.name, job.for_task())
         message = "top-level values differ from the first file's, which the store keeps. Move them into the records"
         return header._replace(tables=tables), [dropped.finding("dropped-top-level-value", message)] if dropped else []
 
@@ -117,7 +121,7 @@ class Collection(Source):
                 if part := _index_large(batch[0], job):
                     yield part
                     continue
-            pending.append((size, job.executor.submit(_index_small, batch, job.scratch, job.sizes)))
+            pending.append((size, job.executor.submit(_index_small, batch, job.for_task())))
             yield from finish(job.tasks_ahead)
         yield from finish(0)
 
@@ -171,14 +175,25 @@ def _checksum(paths: list[str]) -> str:
     return "".join(map(files.checksum, paths))
 
 
+def _head(file: str) -> bytes:
+    """Enough of a plain file to see its keys. Those of a compressed one are spelled out, if it alone has them."""
+    with open(file, "rb") as stream:
+        return stream.read(WINDOW_BYTES)
+
+
+def _scan_part(source: Source, job: Job) -> Document:
+    document, _ = source.scan(job)
+    if document.shape.kind != "coco" and document.shape != ONE_RECORD:
+        raise SourceError(f"{source.name}: not a COCO file, and only those combine. Join JSON Lines with cat.")
+    return document
+
+
 def _index_large(file: str, job: Job) -> _Part | None:
     """Stream one file. None if it is a single image's, whose records must be rewritten."""
     source = Source(file)
-    size = source.prepare(job.scratch)
-    document, _ = source.scan(job)
-    if "image" in document.members and "images" not in document.tables:
-        if size > limits.RECORD_BYTES:
-            raise SourceError(f"{file}: {limits.TOO_LARGE}.")
+    source.prepare(job.scratch)
+    document = _scan_part(source, job)
+    if document.shape == ONE_RECORD:
         return None
     others = [key for key in document.members if key not in TABLES]
     if sum(document.members[key][1] - document.members[key][0] for key in others) > limits.RECORD_BYTES:
@@ -186,7 +201,7 @@ def _index_large(file: str, job: Job) -> _Part | None:
     return _Part(document.tables, [(file, {key: json.loads(document.read_member(key)) for key in others})])
 
 
-def _index_small(paths: list[str], scratch: Path, sizes: Sizes) -> _Part:
+def _index_small(paths: list[str], job: Job) -> _Part:
     """A task: rewrite a batch of files as one document, and index that."""
     tables: dict[str, list[Any]] = {}
     members = []
@@ -197,24 +212,30 @@ def _index_small(paths: list[str], scratch: Path, sizes: Sizes) -> _Part:
                 if (records := content.pop(table, None)) is not None:
                     tables.setdefault(table, []).extend(records)
             members.append((path, content))
-        document = _scan_value(tables, f"{paths[0]} to {paths[-1]}", scratch, sizes)
+        document = _scan_value({"images": [], **tables}, f"{paths[0]} to {paths[-1]}", job)
     except (ValueError, RecursionError, SourceError) as error:
         culprit = path
         for path in paths:  # the streaming reader names the file and the place
             source = Source(path)
-            source.prepare(scratch)
-            source.scan(_inline(scratch, sizes))
+            source.prepare(job.scratch)
+            _scan_part(source, job)
         raise SourceError(f"{culprit}: cannot be combined: {error}") from None
-    return _Part(document.tables, members)
+    return _Part({table: document.tables[table] for table in tables}, members)
 
 
 def _as_document(text: bytes) -> dict[str, Any]:
     content = json.loads(text)
-    if isinstance(content, list) and (not content or any(isinstance(r, dict) and "image_id" in r for r in content[:1])):
+    if isinstance(content, list) and (
+        not content or (isinstance(content[0], dict) and shape_of_list(content[0]) == RESULTS)
+    ):
         content = {"annotations": content}
     tables = [content.get(table) for table in TABLES] if isinstance(content, dict) else [None]
     present = [table for table in tables if table is not None]
     if not present or not all(isinstance(table, list) and all(isinstance(r, dict) for r in table) for table in present):
+        raise ValueError("not a COCO file")
+    arrays = [key for key, value in content.items() if isinstance(value, list)]
+    shape = shape_of_object(content, arrays, next(iter(content.get("annotations") or ()), None), False)
+    if shape != ONE_RECORD and (shape is None or shape.kind != "coco"):
         raise ValueError("not a COCO file")
     image = content.get("image")
     if isinstance(image, dict) and "images" not in content and ("id" in image or "image_id" in image):
@@ -225,11 +246,7 @@ def _as_document(text: bytes) -> dict[str, Any]:
     return content
 
 
-def _scan_value(content: dict[str, Any], name: str, scratch: Path, sizes: Sizes) -> Document:
-    path = scratch / f"{uuid.uuid4().hex}.json"
-    path.write_text(json.dumps(content))
-    return scan_document(path, name, _inline(scratch, sizes))
-
-
-def _inline(scratch: Path, sizes: Sizes) -> Job:
-    return Job(InlineExecutor(), 1, scratch, sizes, lambda done: None)
+def _scan_value(content: dict[str, Any], name: str, job: Job) -> Document:
+    path = job.scratch / f"{uuid.uuid4().hex}.json"
+    path.write_bytes(dumps(content))
+    return scan_document(path, name, job)

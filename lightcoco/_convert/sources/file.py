@@ -26,7 +26,8 @@ from lightcoco._base.findings import Finding
 from lightcoco._base.paths import STORE_SUFFIX, STORES, absolute, user_cache
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
-from lightcoco._convert.scan.document import Document, scan_document
+from lightcoco._convert.scan.document import Document
+from lightcoco._convert.scan.walk import scan_document
 from lightcoco._store.manifest import Origin
 from lightcoco._store.reader import Store
 

@@ -1,0 +1,172 @@
+"""The first pass: walking a file's top level, and scanning its arrays as its shape asks."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from lightcoco._base.errors import SourceError, shown
+from lightcoco._convert import limits
+from lightcoco._convert.job import Job
+from lightcoco._convert.limits import Fault
+from lightcoco._convert.scan import shapes
+from lightcoco._convert.scan.cursor import Cursor
+from lightcoco._convert.scan.document import Document
+from lightcoco._convert.scan.keys import key_table, spread_samples
+from lightcoco._convert.scan.runs import Run
+from lightcoco._convert.scan.shapes import Shape
+from lightcoco._kernel.layout import Role
+
+_KEY_BYTES = 1 << 16
+_EXPECTED = (
+    'Expected an object with an "images", "annotations" or "data_list" list, a list of records, or JSON Lines. For '
+    "any other file, wrap the code that loads it in lightcoco.share"
+)
+
+
+def is_named_as_lines(name: str) -> bool:
+    return re.search(r"\.jsonl(\.gz|\.zst)?($|\?)", name, re.IGNORECASE) is not None
+
+
+def scan_document(path: Path, name: str, job: Job) -> Document:
+    """Check and index the UTF-8 file at `path`, which errors call `name`."""
+    with open(path, "rb") as file:
+        job = job._replace(keys=job.keys or key_table(spread_samples(file)))
+        walker = _Walker(Cursor(file, job), name)
+        try:
+            shape, tables = walker.walk()
+        except Fault as fault:
+            raise SourceError(f"{name}: {walker.place_of(fault)}: {fault.cause}.") from None
+    return Document(path, shape, job.keys, walker.members if shape.top_level == "object" else {}, tables)
+
+
+class _Walker:
+    def __init__(self, cursor: Cursor, name: str) -> None:
+        self._cursor, self._name = cursor, name
+        self.members: dict[str, tuple[int, int]] = {}
+        self._arrays: dict[str, tuple[Role, list[Run]]] = {}  # as each was scanned
+        self._first_annotation: list[str] | None = None
+        self._key, self._in_lines = "", False  # for error messages
+
+    def walk(self) -> tuple[Shape, dict[str, list[Run]]]:
+        cursor = self._cursor
+        cursor.at = len(codecs.BOM_UTF8) if cursor.read(3) == codecs.BOM_UTF8 else 0
+        opener, start = cursor.peek(), cursor.at
+        if not opener:
+            raise SourceError(f"{self._name}: the file is empty. Download or write it again.")
+        if opener != b"{" and self._looks_like_lines(start):  # whose first is wrong
+            self._in_lines = True
+            cursor.elements(Role.ITEMS, in_array=False)
+        if opener not in b"[{":
+            raise Fault(start, f"not COCO JSON: the file starts with {self._upcoming()}. {_EXPECTED}")
+        if opener == b"[":
+            shape = shapes.shape_of_list(cursor.first_keys())
+            runs = cursor.elements(Role.ANNOTATIONS if shape == shapes.RESULTS else Role.ITEMS)
+            self._require_end()
+            return shape, {"annotations" if shape == shapes.RESULTS else "images": runs}
+        try:
+            shape = self._object()
+        except (Fault, SourceError):
+            # What is wrong for a document, such as "images" that are file names, is fine in a line.
+            if not self._looks_like_lines(start):
+                raise
+            shape = shapes.LINES
+        if shape.top_level == "object":
+            return shape, self._tables(shape)
+        cursor.at, self._key, self._in_lines = start, "", shape == shapes.LINES
+        return shape, {"images": cursor.elements(Role.ITEMS, in_array=False)}
+
+    def place_of(self, fault: Fault) -> str:
+        cursor, place = self._cursor, f"byte {fault.offset:,}"
+        if self._in_lines:
+            # A line that is cut short shows its fault only on a later line, so name the one on which it starts.
+            return f"line {cursor.line_of(fault.offset if fault.record else cursor.at):,} ({place})"
+        record = "" if cursor.records is None or fault.record is None else f"[{cursor.records + fault.record}]"
+        return f"{place}, in {self._key}{record}" if self._key or record else place
+
+    def _object(self) -> Shape:
+        cursor = self._cursor
+        cursor.take(b"{")
+        closer = cursor.take(b"}") if cursor.peek() == b"}" else b","
+        for _ in range(limits.TOP_LEVEL_KEYS):
+            if closer == b",":
+                self._member()
+                closer = cursor.take(b",}")
+        if closer == b",":
+            raise self._unknown(f"it has more than the limit of {limits.TOP_LEVEL_KEYS:,} top-level keys")
+        if cursor.peek() == b"{":
+            return shapes.LINES
+        self._require_end()
+        if shape := self._shape():
+            return shape
+        raise self._unknown(f"its keys are {shown(list(self.members))}")
+
+    def _member(self) -> None:
+        cursor = self._cursor
+        cursor.require(b'"', "a key in double quotes, as after a trailing comma")
+        start, text = cursor.at, cursor.value()
+        if len(text) > _KEY_BYTES:
+            raise Fault(start, f"a top-level key is longer than the limit of {_KEY_BYTES:,} bytes. Shorten it")
+        key = json.loads(text.decode())
+        self._key = key if key.isidentifier() and len(key) < 80 else shown(key)
+        cursor.take(b":")
+        is_array, start = cursor.peek() == b"[", cursor.at
+        self._arrays.pop(key, None)  # a repeated key keeps its last value
+        if key == "annotations":
+            self._first_annotation = cursor.first_keys() if is_array else None
+        if is_array:
+            # The keys so far suggest what the array is. If later ones say otherwise, it is scanned again.
+            self._arrays[key] = Role.NONE, []
+            likely = self._shape()
+            role = likely.roles.get(key, Role.NONE) if likely and key != "videos" else Role.NONE
+            self._arrays[key] = role, cursor.elements(role)
+        else:
+            cursor.value()
+        if key == "categories" and cursor.at - start > limits.RECORD_BYTES:
+            raise Fault(start, limits.TOO_LARGE)
+        self.members[key], self._key = (start, cursor.at), ""
+
+    def _shape(self) -> Shape | None:
+        return shapes.shape_of_object(self.members, self._arrays, self._first_annotation, is_named_as_lines(self._name))
+
+    def _tables(self, shape: Shape) -> dict[str, list[Run]]:
+        tables = {}
+        for key, role in shape.roles.items():
+            if key not in self.members:
+                continue
+            self._cursor.at, self._key = self.members[key][0], key
+            if key in self._arrays:
+                scanned_as, runs = self._arrays[key]
+                table = "images" if role in (Role.ITEMS, Role.IMAGES) else "annotations"
+                tables[table] = runs if scanned_as == role else self._cursor.elements(role)
+            elif self._cursor.read(4) != b"null":
+                raise self._unknown(f'"{key}" at byte {self._cursor.at:,} is not a list')
+        return tables
+
+    def _looks_like_lines(self, start: int) -> bool:
+        """Whether an object follows the first value, or the name says so and the first line could be a record."""
+        at, self._cursor.at = self._cursor.at, start
+        try:
+            named = is_named_as_lines(self._name)
+            if named and re.match(rb"(?!\[\s*\n|\[\{)[^\n]*(\n\s*\n|\n)\{", self._cursor.read(limits.MIB)):
+                return True
+            with suppress(Fault):
+                if self._cursor.peek() == b"{" and (text := self._cursor.value()):
+                    return self._cursor.peek() == b"{" or (named and b"\n" not in text)
+            return False
+        finally:
+            self._cursor.at = at
+
+    def _require_end(self) -> None:
+        if self._cursor.peek():
+            line = self._cursor.line_of(self._cursor.at)
+            raise Fault(self._cursor.at, f"the stray text {self._upcoming()} follows on line {line:,}. Remove it")
+
+    def _upcoming(self) -> str:
+        return shown(self._cursor.read(40).decode(errors="replace"))
+
+    def _unknown(self, reason: str) -> SourceError:
+        return SourceError(f"{self._name}: not a COCO file: {reason}. {_EXPECTED}.")

@@ -1,0 +1,29 @@
+"""The few loops that decide the speed: compiled from c/, or else the plain Python that they must equal."""
+
+from __future__ import annotations
+
+import json
+from importlib import import_module
+from typing import Any
+
+import orjson
+
+from lightcoco._kernel import plain
+
+try:
+    backend: Any = import_module("lightcoco._kernel._native")
+except ImportError:  # installed without a compiler
+    backend = plain
+
+_AS_JSON_DOES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+
+
+def dumps(value: Any) -> bytes:
+    """ASCII JSON that `json.loads` reads back equal. pycocotools reads files in the locale's encoding."""
+    try:
+        text = orjson.dumps(value, option=_AS_JSON_DOES)
+        if text.isascii() and b"null" not in text:  # orjson writes NaN as null
+            return bytes(memoryview(text))  # its own result holds on to kilobytes of spare room
+    except orjson.JSONEncodeError:
+        pass
+    return json.dumps(value).encode()

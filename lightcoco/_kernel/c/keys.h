@@ -1,0 +1,50 @@
+/* The table that turns a key into its number. */
+#ifndef KEYS_H
+#define KEYS_H
+
+#include "packed.h"
+
+/* Every table starts with the keys that the index is derived from, in this order: see INDEXED_KEYS in layout.py. */
+enum {
+    KEY_ID,
+    KEY_IMAGE_ID,
+    KEY_VIDEO_ID,
+    KEY_CATEGORY_ID,
+    KEY_AREA,
+    KEY_BBOX,
+    KEY_ISCROWD,
+    KEY_IGNORE,
+    KEY_SEGMENTATION,
+    KEY_COUNTS,
+    KEY_SIZE,
+    KEY_KEYPOINTS,
+    KEY_FILE_NAME,
+    KEY_WIDTH,
+    KEY_HEIGHT,
+    KEY_COCO_URL,
+    KEY_BEZIER_PTS,
+    KEY_REC,
+    KEY_LANGUAGE,
+    INDEXED_KEYS,
+};
+
+enum { KEY_SLOTS = 1024 };
+
+typedef struct {
+    const uint8_t *spellings[SPELLED_KEY];
+    size_t sizes[SPELLED_KEY];
+    uint8_t slots[KEY_SLOTS]; /* a hash table of key numbers, in which SPELLED_KEY is free */
+} Keys;
+
+/* The slot that holds the key, or the free one where it belongs. */
+static inline size_t key_slot(const Keys *keys, const uint8_t *spelling, size_t size) {
+    size_t slot = size ? size * 131 + spelling[0] * 31u + spelling[size / 2] * 7u + spelling[size - 1] : 0;
+    for (;; slot++) {
+        int key = keys->slots[slot %= KEY_SLOTS];
+        if (key == SPELLED_KEY || (keys->sizes[key] == size && !memcmp(keys->spellings[key], spelling, size))) {
+            return slot;
+        }
+    }
+}
+
+#endif

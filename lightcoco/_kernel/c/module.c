@@ -1,0 +1,159 @@
+/* The functions that Python calls. plain.py says what each does. */
+#include "values.h" /* first, since Python.h sets what the system's headers declare */
+
+#include "scan.h"
+
+static PyObject *parse_text;
+
+static PyObject *bytes_of(const Buffer *buffer) {
+    return PyBytes_FromStringAndSize((const char *)buffer->data, (Py_ssize_t)buffer->size);
+}
+
+static bool fill_keys(Keys *keys, PyObject *names) {
+    memset(keys->slots, SPELLED_KEY, sizeof keys->slots);
+    for (Py_ssize_t key = 0, size; key < PyTuple_GET_SIZE(names) && key < SPELLED_KEY; key++) {
+        if (!(keys->spellings[key] = (const uint8_t *)PyUnicode_AsUTF8AndSize(PyTuple_GET_ITEM(names, key), &size))) {
+            return false;
+        }
+        keys->sizes[key] = (size_t)size;
+        keys->slots[key_slot(keys, keys->spellings[key], (size_t)size)] = (uint8_t)key;
+    }
+    return true;
+}
+
+static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *text, *names, *result;
+    Py_ssize_t start, stop;
+    int in_array, is_last_text, role;
+    Keys keys;
+    /* Only bytes are sure to end in the NUL that the packer relies on. */
+    if (!PyArg_ParseTuple(arguments, "SnnppiO!", &text, &start, &stop, &in_array, &is_last_text, &role, &PyTuple_Type,
+                          &names) ||
+        !fill_keys(&keys, names)) {
+        return NULL;
+    }
+    Py_ssize_t size = PyBytes_GET_SIZE(text);
+    if (start < 0 || start > size || stop < 0 || size > INT32_MAX / 4) return PyErr_Format(PyExc_ValueError, "bad span");
+
+    Scan state = {.text = (const uint8_t *)PyBytes_AS_STRING(text), .indexer.role = (Role)role};
+    state.packer = (Packer){.at = state.text + start, .end = state.text + size, .keys = &keys};
+    Ending ending;
+    Py_BEGIN_ALLOW_THREADS;
+    ending = scan_elements(&state, (size_t)stop, in_array, is_last_text);
+    Py_END_ALLOW_THREADS;
+
+    Buffer *buffers[] = {&state.spans, &state.rows, &state.packer.out, &state.indexer.spelled_keys, &state.packer.numbers};
+    bool exhausted = false;
+    for (int index = 0; index < 5; index++) exhausted |= buffers[index]->exhausted;
+    result = exhausted ? PyErr_NoMemory()
+                       : Py_BuildValue("innNNNNy#", ending, (Py_ssize_t)state.next,
+                                       (Py_ssize_t)(state.packer.at - state.text), bytes_of(buffers[0]),
+                                       bytes_of(buffers[1]), bytes_of(buffers[2]), bytes_of(buffers[3]),
+                                       (const char *)state.indexer.key_counts, (Py_ssize_t)sizeof state.indexer.key_counts);
+    for (int index = 0; index < 5; index++) free(buffers[index]->data);
+    return result;
+}
+
+/* Point a cursor at data[start:end], which a damaged index may put anywhere. */
+static bool place_cursor(Cursor *cursor, const Py_buffer *data, int64_t start, int64_t end) {
+    if (start < 0 || start > end || end > data->len) return raise_damaged();
+    *cursor = (Cursor){(const uint8_t *)data->buf + start, (const uint8_t *)data->buf + end};
+    return true;
+}
+
+static bool append_new(PyObject *list, PyObject *item) {
+    bool done = item && PyList_Append(list, item) == 0;
+    Py_XDECREF(item);
+    return done;
+}
+
+/* The hot path of training, so it reads its arguments by hand. */
+static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 5 || !PyTuple_Check(arguments[3]) ||
+        (arguments[4] != Py_None && !(PyBytes_Check(arguments[4]) && PyBytes_GET_SIZE(arguments[4]) == 256))) {
+        return PyErr_Format(PyExc_TypeError, "unpack(data, start, end, keys, choice)");
+    }
+    const uint8_t *choice = arguments[4] == Py_None ? NULL : (const uint8_t *)PyBytes_AS_STRING(arguments[4]);
+    Unpacker unpacker = {.keys = arguments[3], .parse_text = parse_text};
+    Py_ssize_t start = PyLong_AsSsize_t(arguments[1]), end = PyLong_AsSsize_t(arguments[2]);
+    Py_buffer data;
+    if (PyErr_Occurred() || PyObject_GetBuffer(arguments[0], &data, PyBUF_SIMPLE) < 0) return NULL;
+    PyObject *records = place_cursor(&unpacker.cursor, &data, start, end) ? PyList_New(0) : NULL;
+    while (records && unpacker.cursor.at < unpacker.cursor.end) {
+        if (!append_new(records, unpack_record(&unpacker, choice))) Py_CLEAR(records);
+    }
+    PyBuffer_Release(&data);
+    return records;
+}
+
+static PyObject *json_of(Unpacker *unpacker, Buffer *out) {
+    out->size = 0;
+    if (write_json(unpacker, out, 0)) return bytes_of(out);
+    return PyErr_Occurred() ? NULL : out->exhausted ? PyErr_NoMemory() : raise_damaged();
+}
+
+static int64_t int64_at(const Py_buffer *values, Py_ssize_t index) {
+    int64_t value;
+    memcpy(&value, (const char *)values->buf + 8 * index, 8);
+    return value;
+}
+
+static PyObject *unpack_each(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Unpacker unpacker = {.parse_text = parse_text};
+    Py_buffer data, starts;
+    int as_json;
+    if (!PyArg_ParseTuple(arguments, "y*y*O!p", &data, &starts, &PyTuple_Type, &unpacker.keys, &as_json)) return NULL;
+    Buffer out = {0};
+    PyObject *results = PyList_New(0);
+    for (Py_ssize_t index = 0; results && index < starts.len / 8; index++) {
+        if (!place_cursor(&unpacker.cursor, &data, int64_at(&starts, index), data.len) ||
+            !append_new(results, as_json ? json_of(&unpacker, &out) : unpack_record(&unpacker, NULL))) {
+            Py_CLEAR(results);
+        }
+    }
+    free(out.data);
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&starts);
+    return results;
+}
+
+static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer data, starts, sizes;
+    if (!PyArg_ParseTuple(arguments, "y*y*y*", &data, &starts, &sizes)) return NULL;
+    Py_ssize_t count = starts.len / 8, total = 0;
+    bool valid = starts.len == sizes.len;
+    for (Py_ssize_t index = 0; valid && index < count; index++) {
+        int64_t start = int64_at(&starts, index), size = int64_at(&sizes, index);
+        valid = start >= 0 && size >= 0 && size <= data.len - start && !__builtin_add_overflow(total, size, &total);
+    }
+    PyObject *joined = valid ? PyBytes_FromStringAndSize(NULL, total) : PyErr_Format(PyExc_ValueError, "bad span");
+    if (joined) {
+        char *at = PyBytes_AS_STRING(joined);
+        Py_BEGIN_ALLOW_THREADS;
+        for (Py_ssize_t index = 0; index < count; at += int64_at(&sizes, index++)) {
+            memcpy(at, (const char *)data.buf + int64_at(&starts, index), (size_t)int64_at(&sizes, index));
+        }
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&starts);
+    PyBuffer_Release(&sizes);
+    return joined;
+}
+
+static PyMethodDef functions[] = {
+    {"scan", scan, METH_VARARGS, NULL},
+    {"unpack", (PyCFunction)(void (*)(void))unpack, METH_FASTCALL, NULL},
+    {"unpack_each", unpack_each, METH_VARARGS, NULL},
+    {"gather", gather, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *json = PyImport_ImportModule("json");
+    parse_text = json ? PyObject_GetAttrString(json, "loads") : NULL;
+    Py_XDECREF(json);
+    return parse_text ? PyModule_Create(&definition) : NULL;
+}

@@ -1,0 +1,165 @@
+#include "numbers.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
+enum {
+    EXACT_DIGITS = 19,    /* always fit in 64 bits */
+    TELLING_DIGITS = 800, /* later ones affect the rounding only by being zero or not */
+    PYTHON_DIGITS = 4300, /* Python refuses a longer integer */
+    MAX_FIVES = 27,       /* 5^27 is below 2^63 */
+};
+
+/* digits / 10^places, correctly rounded. The integer quotient has ten bits to spare, and the last says "and more". */
+static double divide_exactly(uint64_t digits, int places) {
+    uint64_t fives = 1;
+    for (int count = 0; count < places; count++) fives *= 5;
+    int up = __builtin_clzll(digits), down = __builtin_clzll(fives);
+    __uint128_t dividend = (__uint128_t)(digits << up) << 63;
+    uint64_t divisor = fives << down, quotient = (uint64_t)(dividend / divisor);
+    quotient |= (__uint128_t)quotient * divisor != dividend;
+    return ldexp((double)quotient, down - up - 63 - places);
+}
+
+/* The digits from `first` to `end`, less any point, times 10^exponent. Without a point, strtod ignores the locale. */
+static double by_the_c_library(const uint8_t *first, const uint8_t *end, int64_t exponent) {
+    char text[TELLING_DIGITS + 32];
+    size_t size = 0;
+    for (; first < end; first++) {
+        if (*first == '.' || (*first == '0' && !size)) continue;
+        if (size < TELLING_DIGITS) {
+            text[size++] = (char)*first;
+            continue;
+        }
+        exponent++;
+        if (*first != '0') text[size - 1] = '1'; /* stands for all the rest */
+    }
+    snprintf(text + size, sizeof text - size, "e%lld", (long long)exponent);
+    return strtod(text, NULL);
+}
+
+static const uint8_t *read_exponent(const uint8_t *at, int64_t *exponent) {
+    bool negative = *at == '-';
+    int64_t value = 0;
+    at += negative || *at == '+';
+    if (!is_digit(*at)) return NULL;
+    for (; is_digit(*at); at++) {
+        if (value < INT32_MAX) value = value * 10 + (*at - '0');
+    }
+    *exponent += negative ? -value : value;
+    return at;
+}
+
+/* read_number has checked the part before any exponent. */
+const uint8_t *read_any_number(const uint8_t *text, Number *number) {
+    bool negative = *text == '-', is_float = false;
+    const uint8_t *first = text + negative, *at = first;
+    uint64_t digits = 0;
+    int64_t significant = 0, exponent = 0;
+    for (; is_digit(*at) || (*at == '.' && !is_float); at++) {
+        if (*at == '.') {
+            is_float = true;
+            continue;
+        }
+        significant += significant || *at != '0';
+        digits = digits * 10 + (*at - '0');
+        exponent -= is_float;
+    }
+    const uint8_t *digits_end = at;
+    if ((*at | 32) == 'e') {
+        is_float = true;
+        if (!(at = read_exponent(at + 1, &exponent))) return NULL;
+    }
+
+    number->places = 0;
+    if (!is_float) {
+        bool fits = significant <= EXACT_DIGITS && digits <= (uint64_t)INT64_MAX + negative;
+        number->kind = fits ? NUMBER_INT : NUMBER_ODD;
+        number->digits = (int64_t)(negative ? 0 - digits : digits);
+        return significant > PYTHON_DIGITS ? NULL : at;
+    }
+    if (significant && significant <= 15 && exponent <= 0 && exponent >= -MAX_PLACES) {
+        number->kind = NUMBER_DECIMAL;
+        number->digits = negative ? -(int64_t)digits : (int64_t)digits;
+        number->places = (int)-exponent;
+        return at;
+    }
+    double real = 0;
+    if (significant && significant <= EXACT_DIGITS && exponent <= 0 && exponent >= -MAX_FIVES) {
+        real = divide_exactly(digits, (int)-exponent);
+    } else if (significant) {
+        real = by_the_c_library(first, digits_end, exponent);
+    }
+    number->kind = isfinite(real) ? NUMBER_REAL : NUMBER_ODD;
+    number->real = negative ? -real : real;
+    return at;
+}
+
+bool pack_number(Buffer *out, const Number *number) {
+    if (!reserve(out, 1 + MAX_VARINT)) return false;
+    if (number->kind == NUMBER_INT && number->digits >= 0 && number->digits < 256 - TAG_SMALL_INT) {
+        put_byte(out, (uint8_t)(TAG_SMALL_INT + number->digits));
+    } else if (number->kind != NUMBER_REAL) {
+        put_byte(out, (uint8_t)(number->kind == NUMBER_DECIMAL ? TAG_DECIMAL + number->places : TAG_INT));
+        put_signed(out, number->digits);
+    } else if (fabs(number->real) <= FLT_MAX && (float)number->real == number->real) {
+        float narrow = (float)number->real;
+        put_byte(out, TAG_FLOAT32);
+        put_bytes(out, &narrow, 4);
+    } else {
+        put_byte(out, TAG_FLOAT64);
+        put_bytes(out, &number->real, 8);
+    }
+    return true;
+}
+
+static void put_differences(Buffer *out, const Number *numbers, size_t count, int64_t least, int width) {
+    uint8_t *at = out->data + out->size;
+    uint64_t word = 0;
+    int filled = 0;
+    for (size_t index = 0; index < count; index++) {
+        word |= (uint64_t)(numbers[index].digits - least) << filled;
+        filled += width;
+        memcpy(at, &word, 8);
+        at += filled / 8;
+        word >>= filled / 8 * 8;
+        filled %= 8;
+    }
+    out->size += (count * (size_t)width + 7) / 8;
+}
+
+bool pack_numbers(Buffer *out, Number *numbers, size_t count) {
+    int places = 0;
+    size_t ints = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (numbers[index].kind > NUMBER_DECIMAL) return false;
+        ints += numbers[index].kind == NUMBER_INT;
+        places = numbers[index].places > places ? numbers[index].places : places;
+    }
+    /* Below 2^53 these products are exact. */
+    double least = INFINITY, greatest = -INFINITY;
+    for (size_t index = 0; index < count; index++) {
+        double scaled = (double)numbers[index].digits * POWERS_OF_TEN[places - numbers[index].places];
+        least = scaled < least ? scaled : least;
+        greatest = scaled > greatest ? scaled : greatest;
+    }
+    if (least <= -0x1p53 || greatest >= 0x1p53 || !reserve(out, 8 * count + 4 * MAX_VARINT)) return false;
+    for (size_t index = 0; places && index < count; index++) {
+        numbers[index].digits = (int64_t)((double)numbers[index].digits * POWERS_OF_TEN[places - numbers[index].places]);
+    }
+
+    int tag = ints == count ? TAG_INTS : ints ? TAG_MIXED : TAG_DECIMALS;
+    int width = 64 - __builtin_clzll((uint64_t)((int64_t)greatest - (int64_t)least) | 1);
+    put_byte(out, (uint8_t)tag);
+    put_varint(out, count);
+    if (tag != TAG_INTS) put_byte(out, (uint8_t)places);
+    put_signed(out, (int64_t)least);
+    put_byte(out, (uint8_t)width);
+    for (size_t index = 0; tag == TAG_MIXED && index < count; index++) {
+        if (index % 8 == 0) put_byte(out, 0);
+        out->data[out->size - 1] |= (uint8_t)((numbers[index].kind == NUMBER_INT) << index % 8);
+    }
+    put_differences(out, numbers, count, (int64_t)least, width);
+    return true;
+}

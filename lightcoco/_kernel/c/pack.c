@@ -1,0 +1,201 @@
+#include "pack.h"
+
+#include "numbers.h"
+
+enum { NUMBERS_AT_ONCE = 1 << 20 }; /* a longer list is packed item by item, which bounds the memory */
+
+/* A count is known only after what it counts. It gets one byte, and the rest moves up if it needs more. */
+static bool begin_counted(Buffer *out, uint8_t tag, size_t *count_at) {
+    if (!reserve(out, 2)) return false;
+    put_byte(out, tag);
+    *count_at = out->size++;
+    return true;
+}
+
+static bool end_counted(Buffer *out, size_t count_at, size_t count) {
+    if (count < 128) {
+        out->data[count_at] = (uint8_t)count;
+        return true;
+    }
+    uint8_t bytes[MAX_VARINT];
+    Buffer varint = {.data = bytes};
+    put_varint(&varint, count);
+    if (!reserve(out, varint.size)) return false;
+    memmove(out->data + count_at + varint.size, out->data + count_at + 1, out->size - count_at - 1);
+    memcpy(out->data + count_at, bytes, varint.size);
+    out->size += varint.size - 1;
+    return true;
+}
+
+/* The length of the UTF-8 sequence at `at`, or 0 if it is cut short, overlong, a surrogate or past U+10FFFF. */
+static int utf8_length(const uint8_t *at) {
+    int length = at[0] < 0xC2 ? 0 : at[0] < 0xE0 ? 2 : at[0] < 0xF0 ? 3 : at[0] < 0xF5 ? 4 : 0;
+    for (int index = 1; index < length; index++) {
+        if ((at[index] & 0xC0) != 0x80) return 0;
+    }
+    if ((at[0] == 0xE0 && at[1] < 0xA0) || (at[0] == 0xED && at[1] >= 0xA0)) return 0;
+    if ((at[0] == 0xF0 && at[1] < 0x90) || (at[0] == 0xF4 && at[1] >= 0x90)) return 0;
+    return length;
+}
+
+/* The code of a \uXXXX at `at`, or -1. */
+static int escaped_code(const uint8_t *at) {
+    if (at[0] != '\\' || at[1] != 'u') return -1;
+    int code = 0;
+    for (int index = 2; index < 6; index++) {
+        int letter = (at[index] | 32) - 'a';
+        if (!is_digit(at[index]) && (letter < 0 || letter > 5)) return -1;
+        code = code * 16 + (is_digit(at[index]) ? at[index] - '0' : letter + 10);
+    }
+    return code;
+}
+
+static void put_utf8(Buffer *out, int code) {
+    static const uint8_t leads[] = {0x00, 0xC0, 0xE0, 0xF0};
+    int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    put_byte(out, (uint8_t)(leads[following] | code >> 6 * following));
+    while (following--) put_byte(out, (uint8_t)(0x80 | (code >> 6 * following & 0x3F)));
+}
+
+static bool pack_escape(Packer *packer) {
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    const char *letter = memchr(letters, packer->at[1], sizeof letters - 1);
+    int code = letter ? meanings[letter - letters] : escaped_code(packer->at);
+    if (code < 0 || !reserve(&packer->out, 4)) return false;
+    packer->at += letter ? 2 : 6;
+    if ((code & 0xFC00) == 0xD800 && (escaped_code(packer->at) & ~0x3FF) == 0xDC00) {
+        code = 0x10000 + ((code & 0x3FF) << 10) + (escaped_code(packer->at) & 0x3FF);
+        packer->at += 6;
+    }
+    packer->is_odd |= code >= 0xD800 && code < 0xE000;
+    put_utf8(&packer->out, code);
+    return true;
+}
+
+/* The end of the run of characters that need no unescaping. */
+static const uint8_t *plain_characters(const uint8_t *at) {
+    for (int length = 0;; at += length) {
+        while ((uint8_t)(*at - ' ') < 0x60 && *at != '"' && *at != '\\') at++;
+        if (*at < 0x80 || !(length = utf8_length(at))) return at;
+    }
+}
+
+static bool pack_string(Packer *packer, uint8_t tag) {
+    size_t count_at;
+    if (!begin_counted(&packer->out, tag, &count_at)) return false;
+    packer->at++;
+    do {
+        const uint8_t *first = packer->at;
+        packer->at = plain_characters(first);
+        if (!append(&packer->out, first, (size_t)(packer->at - first))) return false;
+    } while (*packer->at == '\\' && pack_escape(packer));
+    if (*packer->at != '"') return false;
+    packer->at++;
+    return end_counted(&packer->out, count_at, packer->out.size - count_at - 1);
+}
+
+static bool pack_key(Packer *packer) {
+    Buffer *out = &packer->out;
+    size_t start = out->size;
+    if (*packer->at != '"' || !pack_string(packer, SPELLED_KEY)) return false;
+    size_t size = out->size - start - 2;
+    if (size < 128) { /* so its count took one byte. No key of the table is longer. */
+        uint8_t key = packer->keys->slots[key_slot(packer->keys, out->data + start + 2, size)];
+        out->data[start] = key;
+        if (key != SPELLED_KEY) out->size = start + 1;
+    }
+    return true;
+}
+
+/* If `byte` comes next, pass it and the space after it. */
+static bool take(Packer *packer, uint8_t byte) {
+    packer->at = skip_space(packer->at);
+    if (*packer->at != byte) return false;
+    packer->at = skip_space(packer->at + 1);
+    return true;
+}
+
+static bool close_with(Packer *packer, uint8_t bracket) {
+    if (*packer->at != bracket) return false;
+    packer->at++;
+    return true;
+}
+
+static bool pack_object(Packer *packer, int depth) {
+    size_t count_at, count = 0;
+    if (!begin_counted(&packer->out, TAG_OBJECT, &count_at)) return false;
+    packer->at = skip_space(packer->at + 1);
+    for (bool more = *packer->at != '}'; more; more = take(packer, ',')) {
+        if (!pack_key(packer) || !take(packer, ':') || !pack_value(packer, depth + 1)) return false;
+        count++;
+    }
+    return close_with(packer, '}') && end_counted(&packer->out, count_at, count);
+}
+
+/* Read the numbers that a list starts with, and return how many. `more` tells whether another item follows them. */
+static size_t read_leading_numbers(Packer *packer, bool *more) {
+    const uint8_t *at = packer->at, *end;
+    size_t count = 0;
+    bool follows = *at != ']';
+    for (; follows && count < NUMBERS_AT_ONCE; count++) {
+        if (!reserve(&packer->numbers, (count + 1) * sizeof(Number))) break;
+        Number *number = (Number *)packer->numbers.data + count;
+        if (!(end = read_number(at, number)) || number->kind == NUMBER_ODD) break;
+        at = skip_space(end);
+        if ((follows = *at == ',')) at = skip_space(at + 1);
+    }
+    packer->at = at;
+    *more = follows;
+    return count;
+}
+
+static bool pack_list(Packer *packer, int depth) {
+    bool more;
+    packer->at = skip_space(packer->at + 1);
+    size_t count_at, count = read_leading_numbers(packer, &more);
+    Number *numbers = (Number *)packer->numbers.data;
+    if (!more && count && pack_numbers(&packer->out, numbers, count)) return close_with(packer, ']');
+
+    if (!begin_counted(&packer->out, TAG_LIST, &count_at)) return false;
+    for (size_t index = 0; index < count; index++) {
+        if (!pack_number(&packer->out, numbers + index)) return false;
+    }
+    for (; more; more = take(packer, ',')) {
+        if (!pack_value(packer, depth + 1)) return false;
+        count++;
+    }
+    return close_with(packer, ']') && end_counted(&packer->out, count_at, count);
+}
+
+static bool pack_word(Packer *packer, const char *word, uint8_t tag) {
+    if (strncmp((const char *)packer->at, word, strlen(word))) return false;
+    packer->at += strlen(word);
+    return append(&packer->out, &tag, 1);
+}
+
+static bool pack_odd_word(Packer *packer, const char *word) {
+    packer->is_odd = true;
+    return pack_word(packer, word, TAG_NULL);
+}
+
+bool pack_value(Packer *packer, int depth) {
+    switch (*packer->at) {
+    case '{':
+    case '[':
+        if ((packer->is_too_deep = depth >= MAX_DEPTH)) return false;
+        return *packer->at == '{' ? pack_object(packer, depth) : pack_list(packer, depth);
+    case '"': return pack_string(packer, TAG_STRING);
+    case 'n': return pack_word(packer, "null", TAG_NULL);
+    case 'f': return pack_word(packer, "false", TAG_FALSE);
+    case 't': return pack_word(packer, "true", TAG_TRUE);
+    case 'N': return pack_odd_word(packer, "NaN");
+    case 'I': return pack_odd_word(packer, "Infinity");
+    }
+    if (packer->at[0] == '-' && packer->at[1] == 'I') return pack_odd_word(packer, "-Infinity");
+    Number number;
+    const uint8_t *end = read_number(packer->at, &number);
+    if (!end) return false;
+    packer->at = end;
+    packer->is_odd |= number.kind == NUMBER_ODD;
+    return pack_number(&packer->out, &number);
+}

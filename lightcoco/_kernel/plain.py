@@ -1,0 +1,128 @@
+"""The kernel's functions in plain Python: what they mean, and what runs where nothing could be compiled.
+
+Its `scan` packs nothing, and leaves every row to the converter's Python.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from io import BytesIO
+from typing import Any, Sequence
+
+import numpy as np
+
+from lightcoco._kernel.layout import KEEP, MAX_DEPTH, MAX_PLACED, ROW, SKIP, SPELLED_KEY, Ending, Pending
+from lightcoco._kernel.reference import read_value
+
+_SPACE: Any = re.compile(r"[ \t\r\n]*")
+_NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"?|[^"\[\]{}]+', re.DOTALL)
+_DECODER = json.JSONDecoder()
+
+
+def scan(
+    text: bytes, start: int, stop: int, in_array: bool, is_last_text: bool, role: int, keys: tuple[str, ...]
+) -> tuple[int, int, int, bytes, bytes, bytes, bytes, bytes]:
+    """Take the element at `start`, and those after it that start before `stop`.
+
+    Returns an Ending; where the next element starts, or where the array ends; about where a fault is; each element's
+    start and end as int64; its ROW; the packed records; the keys of each that `keys` lacks, as packed objects; and how
+    many records have each of `keys`, as int64. Rows that are Pending.ALL count in neither of the last two.
+    """
+    letters = text.decode("latin-1")  # a letter for each byte, so that positions are offsets
+    spans: list[tuple[int, int]] = []
+    at, ending = start, None
+    while ending is None:
+        start = at = _SPACE.match(letters, at).end()
+        if spans and start >= stop:
+            ending = Ending.MORE
+            break
+        end, is_whole = _value_end(text, letters, start)
+        at = _SPACE.match(letters, end).end() if is_whole else end
+        closes = letters[at : at + 1] == ("]" if in_array else "")
+        is_whole &= (closes or letters[at : at + 1] == ",") if in_array else (not closes or is_last_text)
+        if _is_too_deep(letters, start, end):
+            ending = Ending.TOO_DEEP
+        elif not is_whole:
+            ending = Ending.STUCK
+        else:
+            spans.append((start, end))
+            start = at = at + in_array
+            ending = Ending.CLOSED if closes else None
+    rows = np.zeros(len(spans) if role else 0, ROW)
+    rows["pending"] = Pending.ALL
+    return ending, start, at, np.array(spans, np.int64).tobytes(), rows.tobytes(), b"", b"", bytes(8 * SPELLED_KEY)
+
+
+def _value_end(text: bytes, letters: str, start: int) -> tuple[int, bool]:
+    """Where a value ends and True, or where it stops being valid and False."""
+    try:
+        end = _DECODER.raw_decode(letters, start)[1]
+        text[start:end].decode()
+    except json.JSONDecodeError as error:
+        return len(text) if error.msg.startswith("Unterminated") else error.pos, False
+    except UnicodeDecodeError as error:
+        return start + error.start, False
+    except RecursionError:
+        return len(text), False
+    except ValueError:  # an integer with more digits than Python reads
+        return start, False
+    return end, True
+
+
+def _is_too_deep(letters: str, start: int, end: int) -> bool:
+    if letters.count("[", start, end) + letters.count("{", start, end) <= MAX_DEPTH:
+        return False
+    brackets = _NOT_BRACKETS.sub("", letters[start:end])
+    return bool(np.cumsum([0, *(1 if bracket in "[{" else -1 for bracket in brackets)]).max() > MAX_DEPTH)
+
+
+def unpack(data: Any, start: int, end: int, keys: tuple[str, ...], choice: bytes | None) -> list[dict[str, Any]]:
+    """The records in `data[start:end]`. `choice` has a byte for each key's number: see SKIP and KEEP."""
+    stream, records = BytesIO(data[start:end]), []
+    while stream.tell() < end - start:
+        records.append(_record(stream, keys))
+    if choice is None:
+        return records
+    places = dict(zip(keys, choice))
+    placed = sorted((key for key in keys if SKIP < places[key] <= MAX_PLACED), key=places.__getitem__)
+    return [
+        {
+            key: record[key]
+            for key in [*(k for k in record if places.get(k, choice[-1]) == KEEP), *placed]
+            if key in record
+        }
+        for record in records
+    ]
+
+
+def unpack_each(data: Any, starts: np.ndarray, keys: tuple[str, ...], as_json: bool) -> list[Any]:
+    """The record at each of the int64 `starts`, or its JSON."""
+    records = [_record(_Window(data, start), keys) for start in starts.tolist()]
+    return [json.dumps(record).encode() for record in records] if as_json else records
+
+
+def gather(data: Any, starts: np.ndarray, sizes: np.ndarray) -> bytes:
+    """Pieces of `data`, joined."""
+    return b"".join(data[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist()))
+
+
+def _record(stream: Any, keys: Sequence[str]) -> dict[str, Any]:
+    try:
+        record = read_value(stream, keys)
+    except (IndexError, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a packed record: {error}") from None
+    if not isinstance(record, dict):
+        raise ValueError("not a packed record")
+    return record
+
+
+class _Window:
+    """Reads from a position on. BytesIO would copy all the rest."""
+
+    def __init__(self, data: Any, at: int) -> None:
+        self._data, self._at = data, at
+
+    def read(self, size: int) -> bytes:
+        self._at += size
+        return bytes(self._data[self._at - size : self._at])

@@ -1,0 +1,176 @@
+"""Decoding a block's records, which are packed or JSON text."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Dict, NamedTuple
+
+import numpy as np
+import orjson
+
+from lightcoco import _kernel
+from lightcoco._base.lazy import cached_property
+from lightcoco._kernel.layout import KEEP, MAX_PLACED, SKIP
+from lightcoco._store import compression, flags
+from lightcoco._store.batch import DAMAGE, Columns
+from lightcoco._store.manifest import Contents, damaged
+
+Record = Dict[str, Any]
+
+
+class Choice(NamedTuple):
+    """The keys of annotations that a reader wants. The kernel does not even build the values of the others."""
+
+    only: tuple[str, ...] | None  # in this order
+    without: tuple[str, ...]
+    by_number: bytes | None  # for the kernel, unless a key in question has no number
+
+    @classmethod
+    def of(cls, contents: Contents, only: tuple[str, ...] | None = None, without: tuple[str, ...] = ()) -> Choice:
+        named = list(dict.fromkeys(without if only is None else only))
+        if len(named) > MAX_PLACED or not set(named) <= set(contents.keys):
+            return cls(only, without, None)
+        by_number = bytearray([KEEP if only is None else SKIP] * 256)
+        for place, key in enumerate(named, 1):
+            by_number[contents.keys.index(key)] = SKIP if only is None else place
+        return cls(only, without, bytes(by_number))
+
+    def apply(self, records: list[Record]) -> list[Record]:
+        if self.only is not None:
+            return [{key: record[key] for key in self.only if key in record} for record in records]
+        for record in records:
+            for key in self.without:
+                record.pop(key, None)
+        return records
+
+
+class Payload:
+    """Rows count from the block's start. Whatever damage a method notices, it raises as StoreError."""
+
+    def __init__(self, records: Columns, annotations: Columns, contents: Contents) -> None:
+        self._records, self._annotations, self._contents = records, annotations, contents
+
+    @cached_property
+    def _views(self) -> tuple[memoryview, ...]:
+        """Offsets and bytes of the images, then of the annotations; then the flags of both."""
+        bits = [self._records[name].data for name in ("flags", "annotation_flags")]
+        return (*self._records.text("image"), *self._records.text("annotations"), *bits)
+
+    def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
+        """An image, its annotations, and whether any has other than usable polygons. The hot path of training."""
+        raise NotImplementedError
+
+    def annotations_of(self, row: int) -> list[Record]:
+        raise NotImplementedError
+
+    def images(self, rows: np.ndarray, as_json: bool) -> list[Any]:
+        raise NotImplementedError
+
+    def annotations(self, rows: np.ndarray, as_json: bool) -> list[Any]:
+        raise NotImplementedError
+
+    def image(self, row: int) -> Record:
+        return self.images(np.array([row]), False)[0]
+
+    def _owners(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._records["annotation_end"], rows, side="right")
+
+    def _damaged(self, error: Exception) -> Exception:
+        return damaged(self._records.file.path, f"batch {self._records.index} has an unreadable record ({error})")
+
+
+class PackedPayload(Payload):
+    def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
+        image_offsets, images, offsets, packed, _, unions = self._views
+        unpack, keys, union = _kernel.backend.unpack, self._contents.keys, unions[row]
+        try:
+            (image,) = unpack(images, image_offsets[row], image_offsets[row + 1], keys, None)
+            if choice is None or (choice.by_number and not union & flags.EXACT):
+                annotations = unpack(packed, offsets[row], offsets[row + 1], keys, choice and choice.by_number)
+            else:
+                annotations = choice.apply(unpack(packed, offsets[row], offsets[row + 1], keys, None))
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+        return image, annotations, union & flags.NOT_PLAIN_POLYGONS != 0
+
+    def annotations_of(self, row: int) -> list[Record]:
+        _, _, offsets, packed, _, _ = self._views
+        try:
+            return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def image(self, row: int) -> Record:
+        offsets, packed, _, _, _, _ = self._views
+        try:
+            return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)[0]
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def images(self, rows: np.ndarray, as_json: bool) -> list[Any]:
+        offsets, packed = self._views[:2]
+        try:
+            return _kernel.backend.unpack_each(packed, np.asarray(offsets)[rows], self._contents.keys, as_json)
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def annotations(self, rows: np.ndarray, as_json: bool) -> list[Any]:
+        offsets, packed = self._views[2:4]
+        try:
+            starts = np.asarray(offsets)[self._owners(rows)] + self._annotations["packed_start"][rows]
+            return _kernel.backend.unpack_each(packed, starts, self._contents.keys, as_json)
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+
+class TextPayload(Payload):
+    def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
+        annotations, union = self.annotations_of(row), self._views[5][row]
+        return (
+            self.image(row),
+            choice.apply(annotations) if choice else annotations,
+            union & flags.NOT_PLAIN_POLYGONS != 0,
+        )
+
+    def annotations_of(self, row: int) -> list[Record]:
+        try:
+            return _parse(self._array_text(row), self._views[5][row])
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def image(self, row: int) -> Record:
+        try:
+            return _parse(self._image_text(row), self._views[4][row])
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def images(self, rows: np.ndarray, as_json: bool) -> list[Any]:
+        try:
+            return [bytes(self._image_text(row)) if as_json else self.image(row) for row in rows.tolist()]
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def annotations(self, rows: np.ndarray, as_json: bool) -> list[Any]:
+        columns = [self._annotations[name][rows].tolist() for name in ("json_start", "json_length", "flags")]
+        results = []
+        try:
+            for owner, start, length, bits in zip(self._owners(rows).tolist(), *columns):
+                text = bytes(self._array_text(owner)[start : start + length])
+                results.append(text if as_json else _parse(text, bits))
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+        return results
+
+    def _image_text(self, row: int) -> bytes | memoryview:
+        offsets, texts, _, _, _, _ = self._views
+        text = texts[offsets[row] : offsets[row + 1]]
+        return compression.decompress(text, self, -1 - row) if self._contents.compresses_images else text
+
+    def _array_text(self, row: int) -> bytes | memoryview:
+        _, _, offsets, texts, _, _ = self._views
+        text = texts[offsets[row] : offsets[row + 1]]
+        return compression.decompress(text, self, row) if self._contents.compression == "zstd" else text
+
+
+def _parse(text: Any, bits: int) -> Any:
+    return json.loads(bytes(text)) if bits & flags.EXACT else orjson.loads(text)

@@ -1,0 +1,170 @@
+"""The compiled kernel against plain Python and `json`, and the package without it."""
+
+import json
+import random
+import struct
+import sys
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from helpers import (
+    VALID_CORPUS,
+    annotation,
+    assert_exports_equal,
+    assert_same,
+    convert_in_pieces,
+    document,
+    image,
+    joined,
+    load,
+    many,
+    write,
+)
+
+import lightcoco
+from lightcoco import LightCocoDataset, StoreError, _kernel
+from lightcoco._convert import job
+from lightcoco._kernel import plain
+from lightcoco._kernel.layout import INDEXED_KEYS, Role
+from lightcoco._store import compression
+from lightcoco._store.reader import Store
+from tools import fuzz_kernel
+
+compiled = pytest.mark.skipif(_kernel.backend is plain, reason="the kernel is not compiled")
+
+
+def packed(text):
+    return _kernel.backend.scan(text, 0, len(text), False, True, Role.ITEMS, INDEXED_KEYS)[5]
+
+
+@compiled
+@pytest.mark.parametrize("check", [fuzz_kernel.check_scanner, fuzz_kernel.check_unpacker])
+def test_the_kernel_equals_plain_python(check):
+    assert 100 < sum(check(random.Random(seed)) for seed in range(600)) < 550
+
+
+@compiled
+def test_floats_are_correctly_rounded():
+    rng, texts = random.Random(0), ["-0.0", "0e0", "5e-324", "2e-324", "1.7976931348623157e308", "9007199254740993.0"]
+    for _ in range(4000):
+        low = rng.choice(
+            [
+                rng.uniform(0, 1000),
+                rng.random() / 1e6,
+                struct.unpack("d", rng.getrandbits(62).to_bytes(8, sys.byteorder))[0],
+            ]
+        )
+        halfway = (Decimal(low) + Decimal(float(np.nextafter(low, np.inf)))) / 2
+        texts += [repr(low), *(f"{halfway:.{digits}e}" for digits in (14, 16, 18, 19, 27)), f"{halfway:.19f}"]
+    # Exactly between two doubles, and then a digit far away.
+    texts += [f"9007199254740993.{'0' * zeros}{last}" for zeros in (1, 900) for last in (0, 1)]
+    text = ('{"x": [%s]}' % ", ".join(texts)).encode()  # noqa: UP031
+    data = packed(text)
+    assert len(data) < 10 * len(texts)  # so it was not kept as text
+    assert_same(_kernel.backend.unpack(data, 0, len(data), INDEXED_KEYS, None), [json.loads(text)])
+
+
+@compiled
+def test_unpacking_leaks_nothing():
+    data = packed(b'{"id": 1000, "bbox": [1.5, 2000], "other": {"a": ["text", null]}, "id": 2000} {"x": NaN}')
+
+    def read():
+        for end in range(len(data) + 1):
+            for choice in (None, bytes([2] + [1] * 255)):
+                try:
+                    _kernel.backend.unpack(data, 0, end, INDEXED_KEYS, choice)
+                    _kernel.backend.unpack_each(data[:end], np.zeros(1, np.int64), INDEXED_KEYS, choice is None)
+                except ValueError:
+                    continue
+
+    tracemalloc.start()
+    try:
+        read()
+        before, references = tracemalloc.get_traced_memory()[0], sys.getrefcount(INDEXED_KEYS[5])
+        for _ in range(300):
+            read()
+        after = tracemalloc.get_traced_memory()[0], sys.getrefcount(INDEXED_KEYS[5])
+    finally:
+        tracemalloc.stop()
+    assert after[0] - before < 5000 and after[1] == references
+
+
+@compiled
+@pytest.mark.parametrize("name", VALID_CORPUS)
+def test_real_files_give_one_store_with_and_without_the_kernel(corpus_file, monkeypatch, name):
+    path = corpus_file(name)
+    text, small = (Store.open(lightcoco.convert(path, path.with_name(c), compression=c)) for c in ("none", "packed"))
+    assert small.size < text.size or path.stat().st_size < 100_000
+    monkeypatch.setattr(_kernel, "backend", plain)
+    assert Store.open(lightcoco.convert(path)).contents == text.contents
+
+
+@compiled
+def test_without_the_kernel_version_1_is_written_and_version_2_is_read(tmp_path, monkeypatch, caplog):
+    content = many(30)
+    content["annotations"][3].update(odd=float("inf"), bbox=[0.1, 2, 3e-3, 1 / 3])
+    store = lightcoco.convert(path := write(tmp_path / "a.json", content))
+    expected = [list(LightCocoDataset(store, extra_annotation_keys=keys)) for keys in (None, ["tag"])]
+    monkeypatch.setattr(_kernel, "backend", plain)
+    job._warn_of_plain_python.cache_clear()
+    assert lightcoco.info(path)["format_version"] == 2
+    assert_exports_equal(store, content)
+    assert_same(
+        [list(LightCocoDataset(path, extra_annotation_keys=k)) for k in (None, ["tag"])], expected, key_order=True
+    )
+    for name in ("b.json", "c.json"):
+        assert lightcoco.info(write(tmp_path / name, content))["format_version"] == 1
+    assert caplog.text.count("without a C compiler") == 1
+
+
+@compiled
+def test_versions_follow_the_compression_and_nothing_is_converted_unasked(tmp_path):
+    path = write(tmp_path / "a.json", many(9))
+    for name, version in [("zstd", 1), ("none", 1), ("packed", 2)]:
+        manifest = (lightcoco.convert(path, compression=name) / "manifest.json").read_bytes()
+        assert json.loads(manifest)["version"] == lightcoco.info(path)["format_version"] == version
+        assert (lightcoco.convert(path) / "manifest.json").read_bytes() == manifest
+
+
+@compiled
+def test_keys_that_are_data_leave_the_table_bounded(tmp_path):
+    annotations = [annotation(n, 1, votes={f"user {n // 2}": n}, **{f"é{n // 2}": 0}) for n in range(2000)]
+    store = convert_in_pieces(write(tmp_path / "a.json", content := document([image(1)], annotations)), chunk=50_000)
+    assert len(Store.open(store).contents.keys) == 255
+    assert_same(list(LightCocoDataset(store, format="coco")), joined(content), key_order=True)
+    assert LightCocoDataset(store, extra_annotation_keys=["é999"])[0]["annotations"][-1]["é999"] == 0
+
+
+@compiled
+def test_a_damaged_store_raises_or_fails_to_verify(tmp_path):
+    store = lightcoco.convert(write(tmp_path / "a.json", many(40)))
+    (shard,) = store.glob("g-*/records-*")
+    whole, rng, noticed = shard.read_bytes(), random.Random(0), 0
+    for _ in range(150):
+        data = bytearray(whole)
+        data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
+        shard.unlink()
+        shard.write_bytes(data)
+        try:
+            for block in Store.open(store).blocks:
+                for row in range(block.records.count):
+                    block.read(row)
+                block.annotation_texts(np.arange(block.annotations.count))
+        except StoreError:
+            noticed += 1
+        with pytest.raises(StoreError, match="does not match its checksum"):
+            lightcoco.verify(store)
+    assert noticed > 15
+
+
+def test_one_images_annotations_are_unpacked_once(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.json", document([image(1)], [annotation(n, 1) for n in range(50)]))
+    coco, frames, decompress = (
+        lightcoco.COCO(lightcoco.convert(path, compression="zstd")),
+        [],
+        compression._latest.decompress,
+    )
+    monkeypatch.setattr(compression._latest, "decompress", lambda frame: frames.append(frame) or decompress(frame))
+    assert coco.loadAnns(list(range(1, 50))) == load(path)["annotations"][1:] and len(frames) == 1

@@ -1,0 +1,147 @@
+"""Fuzz the compiled kernel against its plain Python twin, and so against `json`.
+
+    bash tools/sanitized.sh -m tools.fuzz_kernel scanner --seconds 1200
+    bash tools/sanitized.sh -m tools.fuzz_kernel unpacker --seconds 1200
+
+`scanner` feeds it valid and damaged JSON, and `unpacker` valid and damaged packed records.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+import time
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from lightcoco import _kernel
+from lightcoco._convert.limits import Fault
+from lightcoco._convert.scan.chunk import Chunk, Elements
+from lightcoco._convert.scan.facts import complete_rows
+from lightcoco._kernel import plain
+from lightcoco._kernel.layout import INDEXED_KEYS, ROW, Ending, Role
+from tools.fuzz import DAMAGE, Writer
+
+KEYS = (*INDEXED_KEYS, "extra", "é")
+native = _kernel.backend
+
+
+def _records(rng: random.Random) -> bytes:
+    """An array's text after its opening bracket."""
+    writer = Writer(rng)
+    text = writer.table(rng.choice([["id", "file_name", "width", "height"], ["id", "image_id", "bbox", "area"], []]))
+    if rng.random() < 0.02:
+        depth = rng.choice([98, 99, 100, 3000])
+        text = '[{"x": ' + "[" * depth + "]" * depth + "}]"
+    return text[1:].encode()
+
+
+def _damaged(rng: random.Random, data: bytes, pieces: Any) -> bytes:
+    text = bytearray(data)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at = rng.randrange(len(text) + 1)
+        text[at : at + rng.choice([0, 1, 1, 1, 9, len(text)])] = rng.choice(pieces)
+    return bytes(text)
+
+
+def _indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
+    _kernel.backend = backend
+    try:
+        chunk = Chunk(*arguments)
+        fields = complete_rows(chunk)
+        return chunk, (fields, [repr(chunk.rows[n].tolist()) for n in ROW.names if n not in ("size", "pending")])
+    except Fault as fault:
+        return chunk, fault.args
+    finally:
+        _kernel.backend = native
+
+
+def check_scanner(rng: random.Random) -> bool:
+    """Whether the text was valid. Raises AssertionError where the two disagree."""
+    text, in_array = _records(rng), rng.random() < 0.8
+    text = text if in_array else text[:-1].replace(b"}, {", b"}\n{")
+    text = _damaged(rng, text, DAMAGE) if rng.random() < 0.4 else text
+    elements = Elements("", in_array, rng.choice([Role.ITEMS, Role.IMAGES, *[Role.ANNOTATIONS] * 3, Role.TRACKS]), KEYS)
+    arguments = elements, text, 0, 0, rng.choice([len(text), rng.randrange(len(text) + 1)]), rng.random() < 0.8
+    (ours, our_index), (theirs, their_index) = _indexed(native, *arguments), _indexed(plain, *arguments)
+    stopped = {Ending.STUCK, Ending.TOO_DEEP}  # which of two faults is met first may differ
+    assert ours.ending == theirs.ending or {ours.ending, theirs.ending} == stopped, (ours.ending, theirs.ending, text)
+    assert (ours.next, ours.spans.tolist()) == (theirs.next, theirs.spans.tolist()), text
+    assert our_index == their_index, (our_index, their_index, text)
+
+    expected = [json.loads(ours.record_text(index).decode()) for index in range(len(ours.spans))]
+    if all(isinstance(record, dict) for record in expected):
+        starts = np.cumsum(ours.rows["size"], dtype=np.int64) - ours.rows["size"]
+        for backend in (native, plain):
+            assert repr(backend.unpack(ours.packed, 0, len(ours.packed), KEYS, None)) == repr(expected), text
+        assert repr(list(map(json.loads, native.unpack_each(ours.packed, starts, KEYS, True)))) == repr(expected), text
+    return ours.ending not in stopped
+
+
+def check_unpacker(rng: random.Random) -> bool:
+    """Whether the bytes were readable. Whatever the kernel reads, plain Python must read alike."""
+    text = _records(rng)
+    data = native.scan(text, 0, len(text), True, True, Role.ITEMS, KEYS)[5]
+    pieces = [
+        b"",
+        b"\xff" * 11,
+        b"\x07\x01" * 200,
+        *(bytes([rng.choice([rng.randrange(13), rng.randrange(256)])]),) * 9,
+    ]
+    data = _damaged(rng, data, pieces) if rng.random() < 0.8 else data
+    exact = np.frombuffer(data, np.uint8).copy()  # unlike bytes, it has no spare byte to hide an overrun
+    starts = np.array([rng.choice([0, 0, rng.randrange(-2, len(data) + 3)])], np.int64)
+    choice = bytes(rng.choice([0, 255, 1, 2, 64, 65]) for _ in range(32)) * 8
+    for read in (
+        lambda: native.unpack(exact, int(starts[0]), len(data) + rng.choice([0, 0, 1, -1]), KEYS[:9], choice),
+        lambda: native.unpack_each(exact, starts, KEYS, True),
+        lambda: native.unpack_each(exact, starts, KEYS, False),
+    ):
+        with suppress(ValueError, RecursionError):
+            read()
+    try:
+        ours = native.unpack(exact, 0, len(data), KEYS, None)
+    except (ValueError, RecursionError):
+        return False
+    with suppress(ValueError):  # damage that only one of them notices
+        assert _alike(ours, plain.unpack(data, 0, len(data), KEYS, None)), data
+    return True
+
+
+def _alike(ours: Any, theirs: Any) -> bool:
+    """Equal, but for numbers that no scanner packs: past 2**53, or an int that does not divide by its scale."""
+    if type(ours) is not type(theirs):
+        return False
+    if isinstance(ours, dict):
+        return _alike(list(ours.items()), list(theirs.items()))
+    if isinstance(ours, (list, tuple)):
+        return len(ours) == len(theirs) and all(map(_alike, ours, theirs))
+    if isinstance(ours, (int, float)) and repr(ours) != repr(theirs):
+        return abs(theirs) > 2**53 / 1e22 if isinstance(ours, float) else abs(theirs) > 2**53 or abs(ours - theirs) == 1
+    return repr(ours) == repr(theirs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("target", choices=["scanner", "unpacker"])
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seed", type=int, default=0, help="of the first round")
+    options = parser.parse_args()
+    assert native is not plain, "the kernel is not compiled"
+    check = check_scanner if options.target == "scanner" else check_unpacker
+    deadline, seed, valid = time.monotonic() + options.seconds, options.seed, 0
+    while time.monotonic() < deadline:
+        try:
+            valid += check(random.Random(seed))
+        except Exception:
+            print(f"seed {seed} fails")
+            raise
+        seed += 1
+    print(f"{seed - options.seed:,} rounds agree in {time.process_time():.0f} CPU seconds; {valid:,} were valid")
+
+
+if __name__ == "__main__":
+    main()
