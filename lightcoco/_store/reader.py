@@ -103,6 +103,11 @@ class Store:
         """Whether each record is whole in itself, as in JSON Lines. They are the "images" table, and have no ids."""
         return self.contents.kind == "items"
 
+    @property
+    def suffix(self) -> str:
+        """What a file of this shape is called."""
+        return ".jsonl" if self.contents.top_level == "lines" else ".json"
+
     def key_of(self, table: str) -> str:
         """The top-level key whose array the table is, such as "videos" for "images"."""
         return self.contents.images_key if table == "images" else table

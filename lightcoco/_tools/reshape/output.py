@@ -34,7 +34,8 @@ class Writer(NamedTuple):
                 write_document(file, members, like)
             return
         with naming(output), scratch_in(output.parent) as scratch:
-            source = _Scratch(scratch / f"{output.stem}.json", made_by)
+            # The name tells a single line from a document.
+            source = _Scratch(scratch / f"{output.stem}{like.suffix}", made_by)
             with open(source.path, "wb") as file:
                 write_document(file, members, like)
             stage_store(source, absolute(output), Options(_WORKERS), self.outputs, self.claims)
