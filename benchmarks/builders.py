@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
+from collections import defaultdict
+from math import comb
 from typing import Any, Callable
 
-import baselines
 import numpy as np
 from pycocotools.coco import COCO
 
-BLANK_RECORDS = 100_000  # of the empty run: about as many as the workloads have
+POINTS = 25
 
 
 class Boxes:
@@ -34,8 +36,28 @@ class Boxes:
 
 
 class Words:
+    """Each word has three arrays, as DeepSolo derives them. This works an image at a time, and so is much quicker."""
+
     def __init__(self, path: str) -> None:
-        self.records = baselines.record_loader("deepsolo")(path)
+        with open(path) as file:
+            content = json.load(file)
+        steps = np.linspace(0, 1, POINTS)[:, None]
+        basis = np.hstack([comb(3, k) * steps**k * (1 - steps) ** (3 - k) for k in range(4)])
+        words = defaultdict(list)
+        for word in content["annotations"]:
+            words[word["image_id"]].append(word)
+        self.records = [{**image, "annotations": _derived(words[image["id"]], basis)} for image in content["images"]]
+
+
+def _derived(words: list[dict[str, Any]], basis: np.ndarray) -> list[dict[str, Any]]:
+    controls = np.reshape([word["bezier_pts"] for word in words], (len(words), 2, 4, 2))
+    top, bottom = controls[:, 0], controls[:, 1, ::-1]
+    sides = np.stack([basis @ top, basis @ bottom], axis=2)
+    curves = zip(words, (top + bottom) / 2, sides.reshape(len(words), 2 * POINTS, 2), sides.mean(2))
+    return [
+        {"bbox": word["bbox"], "text": word["rec"], "beziers": a.copy(), "boundary": b.copy(), "polyline": c.copy()}
+        for word, a, b, c in curves
+    ]
 
 
 BUILDERS: dict[str, Callable[[str], Any]] = {"coco": Boxes, "syntext": Words}

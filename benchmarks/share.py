@@ -34,6 +34,7 @@ def generated(kind: str, scale: float, folder: str) -> Path:
 
 def compare(kind: str, file: Path, options: argparse.Namespace, empty: dict[int, Any]) -> dict[str, Any]:
     settings = {"workers": options.workers, "builder": kind, "file": str(file), "script": "share_ranks.py"}
+    settings["images"] = round(options.scale * min(IMAGES.values()))  # of the empty run, whose sampler lists them
     results = {}
     for name in (ALONE, BUILDING, KEPT, *(OTHERS if options.all else ())):
         ranks = 1 if name == ALONE else options.ranks
@@ -88,7 +89,7 @@ def main() -> None:
     for kind in IMAGES:
         parser.add_argument(f"--{kind}", type=Path, metavar="FILE")
     parser.add_argument("--only", choices=IMAGES, help="one of the two workloads")
-    parser.add_argument("--scale", type=float, default=1.0, help="of the generated files (default: full size)")
+    parser.add_argument("--scale", type=float, default=1.0, help="the files' size (default: 1, the full size)")
     parser.add_argument("--all", action="store_true", help=f"add the slow contenders: {'; '.join(OTHERS)}")
     parser.add_argument("--ranks", type=int, default=4)
     parser.add_argument("--workers", type=int, default=2)

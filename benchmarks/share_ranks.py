@@ -35,7 +35,7 @@ class Counted:
 def opener(settings: dict[str, Any]) -> Callable[[], Any]:
     name, path, build = settings["contender"], settings["file"], builders.BUILDERS[settings["builder"]]
     if name == "empty":
-        return lambda: ranks.Blank(builders.BLANK_RECORDS)
+        return lambda: ranks.Blank(settings["images"])
     if "pickled list" in name:
         return lambda: Counted(ranks.in_shared_memory(lambda path: build(path).records, path))
     if name.startswith("share"):

@@ -1,0 +1,81 @@
+"""Real pycocotools, detectron2 and mmengine on top of shared results."""
+
+import copy
+import pickle
+import tracemalloc
+
+import pytest
+from helpers import assert_same, many, python, write
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from lightcoco import share
+from lightcoco._share import SharedDict, SharedList
+
+
+def test_pycocotools_records_are_stored_once_and_evaluate_equally(tmp_path, private_cache):
+    path = str(write(tmp_path / "a.json", {**many(400, tag="one of a kind"), "info": {}}))
+    ours, real = share(COCO)(path), COCO(path)
+    assert (type(ours), type(ours.anns), type(ours.dataset["annotations"])) == (COCO, SharedDict, SharedList)
+    assert next(private_cache.rglob("result")).read_bytes().count(b"one of a kind") == 1200
+    scores = []
+    for api in (ours, real):
+        for annotation in api.loadAnns(api.getAnnIds(imgIds=list(range(100)))):
+            annotation["bbox"][0] += 4
+        found = [{"image_id": n, "category_id": 1, "bbox": [2, 3, 10, 12], "score": n / 400} for n in range(400)]
+        evaluation = COCOeval(copy.deepcopy(api), api.loadRes(found), "bbox")
+        evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+        scores.append(evaluation.stats)
+    assert_same(*scores)
+    assert_same(list(ours.dataset["annotations"]), real.dataset["annotations"])
+    assert ours.imgToAnns[0][0] is ours.anns[0] is ours.dataset["annotations"][0]
+
+
+def records():
+    return [{"id": n, "tags": [], "text": str(n) * 300} for n in range(3000)]
+
+
+def check_fresh_reads_and_no_private_copy(make, read):
+    listed = share(records)()
+    listed[3]["tags"].append("before")
+    tracemalloc.start()
+    dataset = make(listed)
+    heap = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert heap < len(pickle.dumps(records())) / 10
+    read(dataset, 3)["tags"].append("lost")
+    assert (len(dataset), read(dataset, 3)["tags"], read(dataset, -1)["id"]) == (3000, ["before"], 2999)
+    return dataset
+
+
+def test_behind_dataset_from_list():
+    data = pytest.importorskip("detectron2.data")
+    dataset = check_fresh_reads_and_no_private_copy(data.DatasetFromList, lambda dataset, index: dataset[index])
+    assert len(pickle.dumps(dataset)) < 5000
+    imported_later = (
+        "import lightcoco, pickle; listed = lightcoco.share(lambda: [[n] for n in range(9000)])()\n"
+        "from detectron2.data import DatasetFromList; assert len(pickle.dumps(DatasetFromList(listed))) < 5000"
+    )
+    python("-c", imported_later)
+
+
+def test_behind_mmengines_serialised_list():
+    base = pytest.importorskip("mmengine.dataset").BaseDataset
+
+    def make(listed):
+        return type("Listed", (base,), {"load_data_list": lambda self: listed})()
+
+    dataset = check_fresh_reads_and_no_private_copy(make, base.get_data_info)
+    assert dataset.get_subset([5, 3]).get_data_info(1)["tags"] == ["before"]
+
+
+def test_mmdets_class_and_its_full_init(tmp_path):
+    kind = pytest.importorskip("mmdet.datasets").CocoDataset
+    content = many(2000)
+    named = {"ann_file": str(write(tmp_path / "a.json", content)), "metainfo": {"classes": ("thing",)}}
+    named.update(data_prefix={"img": ""}, pipeline=[lambda record: record])
+    real, late = kind(**named), kind(**named, lazy_init=True)
+    share(late.full_init)()
+    for ours in (share(kind)(**named), late):
+        assert type(ours) is kind and not ours.data_bytes.flags.owndata and vars(ours).keys() == vars(real).keys()
+        assert_same([ours[n] for n in range(len(ours))], [real[n] for n in range(len(real))])
