@@ -108,6 +108,9 @@ def test_a_generator_is_written_in_bounded_memory():
     ours = lines(10_000)
     assert (len(ours), ours[123], lines(0)[:-1]) == (10_001, {"text": "123" * 500}, [])
     assert ours[-1] < 300_000
+    given = [[], lambda: 1]
+    held = share(lambda them: (yield from [{"n": 1}, *({"it": each} for each in them)]))(given)
+    assert held[0] == {"n": 1} and held[1]["it"] is given[0] and held[2]["it"] is given[1]
 
 
 class Dataset:

@@ -113,8 +113,7 @@ def _meet(call: Call) -> tuple[Path, Outcome]:
         call.compare()
     except Exception as error:
         return Path(), Outcome(reason=f"its arguments cannot be compared between ranks ({error})")
-    options = call.options
-    identity = Fingerprint([call.digest, call.code, os.getcwd(), options.unasked, not options.effects]).digest
+    identity = Fingerprint([call.digest, call.code, os.getcwd()]).digest
     _calls[identity] += 1
     try:
         folder = meeting.join(Fingerprint([job_name(), identity, _calls[identity]]).digest)

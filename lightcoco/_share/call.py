@@ -58,9 +58,9 @@ class Call:
         attributes = [(name, each.digest) for name, each in self._attributes.items()]
         constants = _constants_named_by(function) if is_plain and self.options.unasked else None
         code = self.code if self.name.endswith("<lambda>") else None  # a lambda has nothing else to be known by
-        self.digest = Fingerprint(
-            [self.name, getattr(function, "__qualname__", None), code, self._inputs.digest, attributes, constants]
-        ).digest
+        names = [self.name, getattr(function, "__qualname__", None), code]
+        manner = [self.options.unasked, not self.options.effects]
+        self.digest = Fingerprint([names, manner, self._inputs.digest, attributes, constants]).digest
 
     def _fingerprint_inputs(self) -> Fingerprint:
         function = self.function

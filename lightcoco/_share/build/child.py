@@ -19,7 +19,8 @@ from lightcoco._share.build import draws, inputs, outcome, tripwires
 from lightcoco._share.build.outcome import RESULT, Outcome
 from lightcoco._share.call import Call
 from lightcoco._share.owner import attributes_of
-from lightcoco._share.result.writer import Unshareable, Writer
+from lightcoco._share.result.refusals import Unshareable
+from lightcoco._share.result.writer import Writer
 
 _PR_SET_PDEATHSIG = 1
 _building = False

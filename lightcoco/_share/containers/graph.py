@@ -97,14 +97,12 @@ def are_private(items: list[Any], depth: int) -> bool:
     return depth < ANY_DEPTH and kinds <= PLAIN and bases <= {bytearray, bytes}
 
 
-def depth_of(item: Any) -> int:
-    """How many levels of mutable parts lie below the item."""
-    level = mutable_among([item])
-    for depth in range(ANY_DEPTH):
-        level = list({id(each): each for each in below(level)}.values())
-        if not level:
-            return depth
-    return ANY_DEPTH
+def levels_of(item: Any) -> list[list[Any]]:
+    """The item, if it is mutable, then each level of its mutable parts, down to `ANY_DEPTH`."""
+    levels = [mutable_among([item])]
+    while len(levels) <= ANY_DEPTH and (level := below(levels[-1])):
+        levels.append(list({id(each): each for each in level}.values()))
+    return levels
 
 
 def private_parts(box: list[Any], owners: int, apart: Container[int] = ()) -> list[Any] | None:

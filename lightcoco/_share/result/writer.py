@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import mmap
 import pickle
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO, Iterator
 
 import numpy as np
@@ -15,29 +14,12 @@ from lightcoco._share.containers.keys import index_of
 from lightcoco._share.containers.slots import MASK
 from lightcoco._share.result.layout import Column, Output
 from lightcoco._share.result.plan import Plan, is_large_array, values_of
+from lightcoco._share.result.refusals import Unshareable, careful_reducers
 
 _CHUNK = 256
 _DEEPEST = 40  # of records that link to records, since loading them recurses
+_NEEDS_A_LINK = (pickle.PicklingError, AttributeError)  # raised for a lambda, which may be an argument
 _TANGLED = "its records refer to one another in a circle, or in a long chain"
-
-
-class Unshareable(Exception):
-    """The result cannot be written so that it comes back the same."""
-
-
-def _refuse(value: Any) -> Any:
-    raise Unshareable(f"a copy of its {type(value).__name__} would not be the same thing")
-
-
-def _reopen(array: Any) -> Any:
-    if not isinstance(array.base, mmap.mmap) or array.filename is None or array.mode == "c":
-        return _refuse(array)
-    mode, order = "r" if array.mode == "r" else "r+", "F" if array.flags.fnc else "C"
-    return np.memmap, (array.filename, array.dtype, mode, array.offset, array.shape, order)
-
-
-def _reducers() -> dict[type, Any]:
-    return {**codec.reducers(), object: _refuse, np.memmap: _reopen}
 
 
 class Writer:
@@ -52,18 +34,25 @@ class Writer:
 
     def stream(self, items: Iterator[Any], given: dict[int, Any]) -> Any:
         """Write a generator's items as they come. Returns what stands for them in the result."""
-        output, reducers = self._output, _reducers()
+        output, reducers = self._output, careful_reducers()
 
         def link(part: Any) -> Any:
             if id(part) in given:
                 output.inner_links.add(given[id(part)])
             return given.get(id(part))
 
+        def write(item: Any) -> None:
+            levels = graph.levels_of(item)
+            output.depth = max(output.depth, len(levels) - 1)
+            if len(levels) <= graph.ANY_DEPTH and given.keys().isdisjoint(map(id, chain.from_iterable(levels))):
+                with suppress(*_NEEDS_A_LINK):
+                    output.add_records(codec.dump_each([item], reducers))
+                    return
+            output.add_records([codec.dump_linked(item, link, reducers)], is_linked=True)
+
         for item in items:
             try:
-                pickles = [codec.dump_linked(item, link, reducers)] if given else codec.dump_each([item], reducers)
-                output.add_records(pickles, is_linked=bool(given))
-                output.depth = max(output.depth, 0 if given else graph.depth_of(item))
+                write(item)
             except Exception as error:
                 raise Unshareable(str(error)) from error
         marker = graph.Opaque()
@@ -76,7 +65,7 @@ class Writer:
         if not output.inner_links <= set(given.values()):
             raise Unshareable("it edits an object that it has yielded")
         self._plan = plan = Plan(root, given)
-        self._plain_reducers = _reducers()
+        self._plain_reducers = careful_reducers()
         self._reducers = {
             kind: plan.reduce_tensor if reducer is codec.reduce_tensor else reducer
             for kind, reducer in self._plain_reducers.items()
@@ -125,7 +114,7 @@ class Writer:
         """With no `codes` to fill, only the items that will be found again by their ids. Says if `codes` is filled."""
         shared = self._plan.shared
         items = [item for item in items if id(item) in shared] if codes is None else items
-        with suppress(pickle.PicklingError, AttributeError):  # a function that is an argument needs a link
+        with suppress(*_NEEDS_A_LINK):
             numbers = self._output.add_records(codec.dump_each(items, self._plain_reducers))
             self._numbers.update(pair for pair in zip(map(id, items), numbers) if pair[0] in shared)
             if codes is not None:
