@@ -33,9 +33,9 @@ import lightcoco
 from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._tools.watch.sampler import sample_process
 
-RECORDS = "LightCocoDataset"
 RIVALS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}
-MODULES = {"lightcoco": "lightcoco", RECORDS: "lightcoco", **RIVALS}
+MODULES = {"lightcoco": "lightcoco", **RIVALS}
+SLOW = ("pycocotools", "faster-coco-eval")  # half a minute each on train2017, so they run once
 
 Figures = Dict[str, float]
 
@@ -57,21 +57,18 @@ def in_worker(work: Callable[[], Figures]) -> Figures:
 
 
 def measure(name: str, path: str) -> Figures:
-    opener = getattr(import_module(MODULES[name]), RECORDS if name == RECORDS else "COCO")
+    opener = import_module(MODULES[name]).COCO
     before, started = sample_process(psutil.Process()).anonymous, time.perf_counter()
     opened: Any = opener(path)
     seconds = time.perf_counter() - started
     held = sample_process(psutil.Process()).anonymous - before
     share_heap_with_forks()  # lightcoco does this itself, so every contender gets it
-    keys = np.arange(len(opened)) if name == RECORDS else np.sort(opened.getImgIds())
+    keys = np.sort(opened.getImgIds())
     np.random.default_rng(0).shuffle(keys)
-
-    def annotations(key: int) -> list[Any]:
-        return opened[key]["annotations"] if name == RECORDS else opened.loadAnns(opened.getAnnIds(imgIds=key))
 
     def epoch() -> Figures:
         started = time.perf_counter()
-        count = sum(len(annotations(key)) for key in map(int, keys))
+        count = sum(len(opened.loadAnns(opened.getAnnIds(imgIds=key))) for key in map(int, keys))
         each = (time.perf_counter() - started) / len(keys)
         return {
             "query_us": each * 1e6,
@@ -85,17 +82,21 @@ def measure(name: str, path: str) -> Figures:
 def targets(figures: dict[str, Figures]) -> list[Target]:
     ours, loads = figures["lightcoco"], {name: figures[name]["open_s"] for name in RIVALS if name in figures}
     fastest = min(loads, key=loads.__getitem__)
-    return [
+    found = [
         Target(f"The fastest load ({fastest}) / open", loads[fastest] / ours["open_s"], 100, at_least=True),
         Target("Private MiB of a worker", ours["worker_mib"], 10),
-        Target(f"A query / a {RECORDS} record", ours["query_us"] / figures[RECORDS]["query_us"], 2),
     ]
+    if "hotcoco" in figures:
+        found.append(Target("A query / hotcoco's", ours["query_us"] / figures["hotcoco"]["query_us"], 0.7))
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", help="a COCO file with integer image ids")
-    parser.add_argument("--repeats", type=int, default=3, help="the median is reported (default: 3)")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="of lightcoco and hotcoco; the median counts (default: 3)"
+    )
     parser.add_argument("--json", type=Path, metavar="OUT", help="also write every run's figures here")
     parser.add_argument("--contender", choices=MODULES, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -105,16 +106,18 @@ def main() -> None:
         print(json.dumps(result))
         return
 
-    len(lightcoco.COCO(options.file).anns)  # converts, and builds the index of ids
+    coco = lightcoco.COCO(options.file)
+    len(coco.anns), coco.getImgIds()  # builds the indexes of ids
     names = [name for name, module in MODULES.items() if find_spec(module)]
     for name in MODULES.keys() - names:
         print(f"{name} is not installed, so it is left out.", file=sys.stderr)
     runs: dict[str, list[Figures]] = {name: [] for name in names}
-    for _ in range(options.repeats):
+    for repeat in range(options.repeats):
         for name in names:
-            runs[name].append(in_fresh_process("coco_api.py", options.file, "--contender", name))
+            if not (repeat and name in SLOW):
+                runs[name].append(in_fresh_process("coco_api.py", options.file, "--contender", name))
     figures = {name: {key: median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
-    counts = {name: row["annotations"] for name, row in figures.items() if name != RECORDS}
+    counts = {name: row["annotations"] for name, row in figures.items()}
     if len(set(counts.values())) > 1:
         sys.exit(f"The contenders served different numbers of annotations: {counts}")
     header = ["", "Open (s)", "Memory after opening (MiB)", "Private memory of a worker (MiB)", "One image (µs)"]

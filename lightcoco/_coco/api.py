@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 from copy import deepcopy
 from functools import lru_cache
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 from pycocotools.coco import COCO as InMemoryCOCO
@@ -29,6 +29,7 @@ from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 
+_NONE = ()
 _logger = logging.getLogger("lightcoco")
 
 
@@ -112,15 +113,21 @@ class COCO(InMemoryCOCO, FasterNames):
                 records[:] = map(editable, records)
         super().createIndex()
 
-    def getAnnIds(self, imgIds: Any = (), catIds: Any = (), areaRng: Any = (), iscrowd: Any = None) -> list[Any]:
+    def getAnnIds(self, imgIds: Any = (), catIds: Any = _NONE, areaRng: Any = _NONE, iscrowd: Any = None) -> list[Any]:
         """The ids of the annotations that pass every filter given."""
+        one = imgIds[0] if type(imgIds) is list and len(imgIds) == 1 else imgIds
+        # What a dataset asks for each sample.
+        if type(one) is int and catIds is areaRng is _NONE and iscrowd is None:
+            source = self.imgToAnns
+            if type(source) is views.AnnotationsByImage:
+                return source._index.annotation_ids_of_image(one, ())
         imgIds, catIds = _several(imgIds), _several(catIds)
         source = self.imgToAnns if len(imgIds) else self.dataset["annotations"]
         if type(source) not in (views.AnnotationsByImage, views.AnnotationList):
             return super().getAnnIds(imgIds, catIds, areaRng, iscrowd)
         tests: list[Test] = []
         if len(catIds):
-            tests.append(("category_id", lru_cache(maxsize=None)(lambda category: category in catIds)))
+            tests.append(("category_id", _member_of(catIds)))
         if len(areaRng):
             tests.append(("area", lambda area: areaRng[0] < area < areaRng[1]))
         if iscrowd is not None:
@@ -150,7 +157,7 @@ class COCO(InMemoryCOCO, FasterNames):
         """Annotations by id, as new dicts that belong to the caller."""
         if type(self.anns) is not views.Annotations:
             return super().loadAnns(_several(ids))
-        return self.anns._index.annotations(list(_several(ids)))
+        return self.anns._index.annotations(ids if type(ids) is list else list(_several(ids)))
 
     def loadImgs(self, ids: Any = ()) -> list[Record]:
         """Images by id, as new dicts that belong to the caller."""
@@ -190,6 +197,16 @@ class COCO(InMemoryCOCO, FasterNames):
 
 def _several(ids: Any) -> Any:
     """One id or several, as several. pycocotools would take a string for a list of letters."""
+    if type(ids) in (list, tuple):
+        return ids
+    if type(ids) is int:
+        return [ids]
     if isinstance(ids, np.ndarray) and not ids.ndim:
         return [ids.item()]
     return ids if hasattr(ids, "__len__") and hasattr(ids, "__iter__") and not isinstance(ids, str) else [ids]
+
+
+def _member_of(ids: Any) -> Callable[[Any], bool]:
+    if set(map(type, ids)) <= {int, str}:
+        return set(ids).__contains__
+    return lru_cache(maxsize=None)(lambda value: value in ids)  # a set would compare tensors by identity

@@ -22,6 +22,10 @@ Test = Tuple[str, Callable[[Any], Any]]
 class Index:
     """Pickles as its store."""
 
+    # The annotation ids last given for one image, its block and row, and their rows unless they are all of its own.
+    # The next call usually loads them.
+    _listed: tuple[list[Any] | None, Any, int, list[int] | None] = (None, None, 0, None)
+
     def __init__(self, store: Store) -> None:
         self.store = store
 
@@ -119,7 +123,11 @@ class Index:
         return None
 
     def annotations(self, ids: list[Any]) -> list[Record]:
-        loaded: list[Record] = []
+        listed, block, owner, rows = self._listed
+        if ids == listed and self.ids_are_unique:
+            return block.annotations_of(owner) if rows is None else block.annotations_at(np.array(rows, np.int64))
+        loaded: list[Any] = []
+        scattered: dict[Block, list[tuple[int, int]]] = {}  # rows, with their places in `loaded`
         while (done := len(loaded)) < len(ids):
             found = self.find_annotation(ids[done])
             if found is None:
@@ -127,7 +135,7 @@ class Index:
             block, row = found
             owner = bisect_right(block.records["annotation_end"].data, row)
             span = block.span(owner)
-            # The usual request is for all annotations of an image, which is one parse.
+            # All annotations of an image take one look-up.
             if (
                 row == span.start
                 and self.ids_are_unique
@@ -135,20 +143,28 @@ class Index:
             ):
                 loaded += block.annotations_of(owner)
             else:
-                loaded.append(block.annotation(row))
+                scattered.setdefault(block, []).append((row, done))
+                loaded.append(None)
+        for block, pairs in scattered.items():
+            ascending, places = zip(*sorted(pairs))  # so that a compressed image is unpacked once
+            for place, annotation in zip(places, block.annotations_at(np.array(ascending))):
+                loaded[place] = annotation
         return loaded
 
     def annotation_ids_of(self, image_ids: Iterable[Any], tests: Sequence[Test] = ()) -> list[Any]:
-        ids: list[Any] = []
-        for image_id in image_ids:
-            if found := self.find(image_id):
-                block, row = found
-                if tests:
-                    span = block.span(row)
-                    ids += block.values("id", _passing(block, np.arange(span.start, span.stop), tests))
-                else:
-                    ids += block.annotation_ids(row)
-        return ids
+        return [id for image_id in image_ids for id in self.annotation_ids_of_image(image_id, tests)]
+
+    def annotation_ids_of_image(self, image_id: object, tests: Sequence[Test]) -> list[Any]:
+        found = self.find(image_id)
+        if found is None:
+            return []
+        block, owner = found
+        ids, rows = block.annotation_ids(owner), None
+        if tests and len(passing := _passing_of(block, owner, tests)) < len(ids):
+            start = block.span(owner).start
+            ids, rows = [ids[row - start] for row in passing], passing
+        self._listed = ids, block, owner, rows
+        return ids.copy()
 
     def annotation_ids(self, tests: Sequence[Test]) -> list[Any]:
         rows = [np.empty(0, np.int64)]
@@ -164,4 +180,16 @@ def _passing(block: Block, rows: np.ndarray, tests: Sequence[Test]) -> np.ndarra
     # Python makes the comparisons: numpy would round a bound to a narrow column's type.
     for field, test in tests:
         rows = rows[np.fromiter(map(test, block.values(field, rows)), bool, len(rows))]
+    return rows
+
+
+def _passing_of(block: Block, owner: int, tests: Sequence[Test]) -> list[int]:
+    """As `_passing`, for one image: with so few rows, lists are faster than arrays."""
+    span = block.span(owner)
+    rows: Any = range(span.start, span.stop)
+    for field, test in tests:
+        values = block.exact_values(field, owner)
+        if values is None:
+            return _passing(block, np.arange(span.start, span.stop), tests).tolist()
+        rows = [row for row in rows if test(values[row - span.start])]
     return rows

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_left
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ _NULL = {
     "category_id": flags.NO_CATEGORY | flags.HASHED_CATEGORY,
     "iscrowd": flags.ODD_CROWD,
 }
+_UNFINDABLE = flags.SUPERSEDED | flags.NO_ID
 _ALL: Any = slice(None)
 
 
@@ -35,9 +38,22 @@ class Block:
         self._payload = kind(records, annotations, contents)
         self.read, self.annotations_of = self._payload.read, self._payload.annotations_of
 
+    # Look-ups read single values, which a memoryview gives several times faster than an array.
     @cached_property
     def _annotation_ends(self) -> memoryview:
         return self.records["annotation_end"].data
+
+    @cached_property
+    def _keys_and_flags(self) -> tuple[memoryview, memoryview]:
+        return self.records["key"].data, self.records["flags"].data
+
+    @cached_property
+    def _unions(self) -> memoryview:
+        return self.records["annotation_flags"].data
+
+    @cached_property
+    def _annotation_ids(self) -> memoryview:
+        return self.annotations["id"].data
 
     def image(self, row: int) -> Record:
         return self._payload.image(row)
@@ -56,6 +72,19 @@ class Block:
 
     def annotation_texts(self, rows: np.ndarray) -> list[bytes]:
         return self._payload.annotations(rows, as_json=True)
+
+    def find(self, pair: tuple[int, int]) -> int | None:
+        """The row that holds the annotations of the id with this identity."""
+        (keys, bits), key = self._keys_and_flags, pair[0]
+        row = bisect_left(keys, key)
+        while row < len(keys) and keys[row] == key:
+            own = bits[row]
+            if not own & _UNFINDABLE and (
+                identity(self.image_id(row)) == pair if own & flags.HASHED_ID else not pair[1]
+            ):
+                return row
+            row += 1
+        return None
 
     def span(self, row: int) -> slice:
         """Where a record's annotations lie in the annotation columns."""
@@ -79,7 +108,7 @@ class Block:
         return self.records["flags"] & flags.NO_IMAGE == 0
 
     def has_image(self, row: int) -> bool:
-        return not self.records["flags"].data[row] & flags.NO_IMAGE
+        return not self._keys_and_flags[1][row] & flags.NO_IMAGE
 
     def is_live(self) -> np.ndarray:
         """Which records training sees: the last image with each id."""
@@ -133,9 +162,16 @@ class Block:
 
     def annotation_ids(self, row: int) -> list[Any]:
         """The ids of a record's annotations."""
-        if self.records["annotation_flags"].data[row] & flags.ID_NOT_INT:
+        if self._unions[row] & flags.ID_NOT_INT:
             return [annotation["id"] for annotation in self.annotations_of(row)]
-        return self.annotations["id"][self.span(row)].tolist()
+        ends = self._annotation_ends
+        return self._annotation_ids[ends[row - 1] if row else 0 : ends[row]].tolist()
+
+    def exact_values(self, field: str, row: int) -> list[Any] | None:
+        """An indexed field of a record's annotations; None unless its column is exact for them all."""
+        values = self.annotations[field][self.span(row)].tolist()
+        is_inexact = any(map(math.isnan, values)) if field == "area" else self._unions[row] & _NULL[field]
+        return None if is_inexact else values
 
     def values(self, field: str, rows: np.ndarray) -> list[Any]:
         """An indexed field of annotations: from its column where that is exact. Raises KeyError where it is absent."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
@@ -11,16 +11,16 @@ import numpy as np
 
 from lightcoco._base.findings import EXAMPLES, Tally
 from lightcoco._base.lazy import cached_property
-from lightcoco._store import flags
 from lightcoco._store.batch import Columns, MappedFile
 from lightcoco._store.block import Block, Record
-from lightcoco._store.ids import identity
+from lightcoco._store.ids import INT64, identity
 from lightcoco._store.manifest import TABLES, Contents, Table, damaged, read_contents, read_manifest
 from lightcoco._store.payloads import Choice
 from lightcoco._store.traits import Trait
 
 Selector = Callable[[Block], np.ndarray]  # marks some rows of one of a block's tables
 
+_LEAST, _MOST = INT64[0], INT64[-1]
 _NO_TABLE = Table(count=0, fields={}, flags=0, in_file_order=True)
 
 
@@ -173,19 +173,12 @@ class Store:
 
     def find(self, image_id: object) -> tuple[Block, int] | None:
         """The record that holds an id's annotations: its last image, or its orphans."""
-        pair = identity(image_id)
+        pair = (image_id, 0) if type(image_id) is int and _LEAST <= image_id <= _MOST else identity(image_id)
         if pair is None or not self.blocks:
             return None
-        block = self.blocks[max(bisect_right(self._first_keys, pair[0]) - 1, 0)]
-        keys, bits = block.records["key"].data, block.records["flags"].data
-        row = bisect_left(keys, pair[0])
-        while row < len(keys) and keys[row] == pair[0]:
-            if not bits[row] & (flags.SUPERSEDED | flags.NO_ID):
-                found = identity(block.image_id(row)) if bits[row] & flags.HASHED_ID else (keys[row], 0)
-                if found == pair:
-                    return block, row
-            row += 1
-        return None
+        block = self.blocks[bisect_right(self._first_keys, pair[0], 1) - 1]
+        row = block.find(pair)
+        return None if row is None else (block, row)
 
     def scan(self) -> Iterator[Block]:
         """Every block, without keeping the ones that are done resident."""
