@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from typing import Any, Callable, Iterable, Iterator, Sequence, Tuple
 
 import numpy as np
@@ -125,7 +124,7 @@ class Index:
     def annotations(self, ids: list[Any]) -> list[Record]:
         listed, block, owner, rows = self._listed
         if ids == listed and self.ids_are_unique:
-            return block.annotations_of(owner) if rows is None else block.annotations_at(np.array(rows, np.int64))
+            return block.annotations_of(owner) if rows is None else block.some_of(owner, rows)
         loaded: list[Any] = []
         scattered: dict[Block, list[tuple[int, int]]] = {}  # rows, with their places in `loaded`
         while (done := len(loaded)) < len(ids):
@@ -133,7 +132,9 @@ class Index:
             if found is None:
                 raise KeyError(ids[done])
             block, row = found
-            owner = bisect_right(block.records["annotation_end"].data, row)
+            if len(ids) == 1:
+                return [block.annotation(row)]
+            owner = block.owner(row)
             span = block.span(owner)
             # All annotations of an image take one look-up.
             if (
@@ -155,8 +156,9 @@ class Index:
         return [id for image_id in image_ids for id in self.annotation_ids_of_image(image_id, tests)]
 
     def annotation_ids_of_image(self, image_id: object, tests: Sequence[Test]) -> list[Any]:
-        found = self.find(image_id)
+        found = self.store.find(image_id)
         if found is None:
+            hash(image_id)  # a dict raises TypeError for a list
             return []
         block, owner = found
         ids, rows = block.annotation_ids(owner), None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,11 @@ class Block:
         return self._payload.images(rows, as_json=True)
 
     def annotation(self, row: int) -> Record:
-        return self.annotations_at(np.array([row]))[0]
+        return self._payload.some_of(self.owner(row), [row])[0]
+
+    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
+        """Some of one record's annotations."""
+        return self._payload.some_of(row, annotation_rows)
 
     def annotations_at(self, rows: np.ndarray) -> list[Record]:
         return self._payload.annotations(rows, as_json=False)
@@ -90,6 +94,10 @@ class Block:
         """Where a record's annotations lie in the annotation columns."""
         ends = self._annotation_ends
         return slice(ends[row - 1] if row else 0, ends[row])
+
+    def owner(self, row: int) -> int:
+        """The record row of an annotation."""
+        return bisect_right(self._annotation_ends, row)
 
     def owners(self) -> np.ndarray:
         """The record row of each annotation."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from array import array
 from typing import Any, Dict, NamedTuple
 
 import numpy as np
@@ -72,8 +73,13 @@ class Payload:
     def image(self, row: int) -> Record:
         return self.images(np.array([row]), False)[0]
 
+    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
+        """Some of one record's annotations."""
+        return self.annotations(np.array(annotation_rows, np.int64), False)
+
     def _owners(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._records["annotation_end"], rows, side="right")
+        ends = self._records["annotation_end"]
+        return ends.searchsorted(rows.astype(ends.dtype), side="right")  # or numpy would widen all of `ends`
 
     def _damaged(self, error: Exception) -> Exception:
         return damaged(self._records.file.path, f"batch {self._records.index} has an unreadable record ({error})")
@@ -98,6 +104,15 @@ class PackedPayload(Payload):
         try:
             return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)
         except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
+        _, _, offsets, packed, _, _ = self._views
+        try:
+            base, within = offsets[row], self._annotations["packed_start"].data
+            starts = array("q", [base + within[each] for each in annotation_rows])
+            return _kernel.backend.unpack_each(packed, starts, self._contents.keys, False)
+        except (*DAMAGE, OverflowError) as error:
             raise self._damaged(error) from None
 
     def image(self, row: int) -> Record:
