@@ -14,7 +14,7 @@ from mmengine.fileio import load
 
 from lightcoco._base.errors import RecordError
 from lightcoco._base.lazy import cached_property
-from lightcoco._base.urls import is_url, without_secrets
+from lightcoco._base.urls import is_url
 from lightcoco._coco.api import COCO
 from lightcoco._coco.data_list import DataList, parse_odd_records, refuse_repeated_ids
 from lightcoco._coco.image_filter import ImageFilter
@@ -55,9 +55,7 @@ class CocoDataset(datasets.CocoDataset):
             return self._load_as_mmdet("its image ids are rewritten on loading")
         self._index: Index = coco.imgs._index
         if "categories" not in coco.dataset:
-            raise RecordError(
-                f'{without_secrets(self.ann_file)}: there is no "categories" list, so there are no classes. Add one.'
-            )
+            raise RecordError(f'{self.ann_file}: there is no "categories" list, so there are no classes. Add one.')
         self.cat_ids = coco.getCatIds(catNms=self.metainfo["classes"])
         self.cat2label = {category: label for label, category in enumerate(self.cat_ids)}
         self.serialize_data = False  # it would build the list, to share what the store already shares
@@ -103,8 +101,8 @@ class CocoDataset(datasets.CocoDataset):
         self._proposals = load(self.proposal_file, backend_args=self.backend_args)
         if len(self._proposals) != len(self.data_list):
             raise RecordError(
-                f"{without_secrets(self.proposal_file)}: it has proposals for {len(self._proposals):,} images, and "
-                f"{without_secrets(self.ann_file)} has {len(self.data_list):,}. Use proposals made from that file."
+                f"{self.proposal_file}: it has proposals for {len(self._proposals):,} images, and "
+                f"{self.ann_file} has {len(self.data_list):,}. Use proposals made from that file."
             )
 
     def filter_data(self) -> Sequence[Record]:

@@ -79,6 +79,16 @@ def test_loaded_records_and_copies_belong_to_the_caller(small):
     assert small.anns[5]["area"] == 120
 
 
+def test_what_the_caller_does_to_a_list_of_ids_counts(small):
+    ids = small.getAnnIds(imgIds=1)
+    ids.reverse()
+    assert small.loadAnns(ids) == [annotation(6, 1), annotation(5, 1)]
+    first, second = small.loadAnns([6, 6])
+    assert first == second
+    assert first["bbox"] is not second["bbox"]
+    assert small.getAnnIds(imgIds=1) == [5, 6]
+
+
 def roundtrip(value):
     return pickle.loads(pickle.dumps(value))
 

@@ -39,6 +39,12 @@ def queries(reference, chance):
             "iscrowd": chance.choice([0, 1, True, False, 2]),
         }
         yield "getAnnIds", {name: value for name, value in filters.items() if chance.random() < 0.5}
+        # Loading what was just listed takes a way of its own.
+        listing = {name: value for name, value in filters.items() if chance.random() < 0.3}
+        listing["imgIds"] = [chance.choice(images)] if images else []
+        yield "getAnnIds", listing
+        if isinstance(listed := outcome(reference, "getAnnIds", listing), list):
+            yield "loadAnns", {"ids": listed}
         yield "getImgIds", {"imgIds": some(images), "catIds": some(categories)}
         yield "getCatIds", {"catNms": some(names), "catIds": some(categories)}
         yield "getCatIds", {"supNms": chance.choice(["animal", ["food"]])}

@@ -8,7 +8,6 @@ import numpy as np
 
 from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.lazy import cached_property
-from lightcoco._base.urls import without_secrets
 from lightcoco._coco.containers import LazyList
 from lightcoco._coco.image_filter import ImageFilter
 from lightcoco._coco.keys import id_keys
@@ -83,7 +82,7 @@ def parse_odd_records(dataset: Any) -> None:
                 if error.args == ("img",):  # data_prefix lacks it, which is no fault of the record
                     raise
                 raise RecordError(
-                    f"{without_secrets(dataset.ann_file)}: mmdet cannot parse images[{records['position'][row]}] "
+                    f"{dataset.ann_file}: mmdet cannot parse images[{records['position'][row]}] "
                     f"(id {shown(block.image(row)['id'])}) or its annotations: {error!r}. An image needs a string as "
                     "file_name and numbers as width and height. An annotation needs a number as area and four as bbox."
                 ) from error
@@ -96,6 +95,5 @@ def refuse_repeated_ids(dataset: Any) -> None:
     if len(repeated := distinct[counts > 1]):
         tally = store.tally("annotations", "id", lambda block: np.isin(id_keys(block), repeated))
         raise RecordError(
-            f"{without_secrets(dataset.ann_file)}: annotation ids are not unique: {tally}. "
-            "Give each annotation its own id."
+            f"{dataset.ann_file}: annotation ids are not unique: {tally}. Give each annotation its own id."
         )
