@@ -13,8 +13,9 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from lightcoco._base.paths import PathLike
 from lightcoco._records.detection import Detectron2Format
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
-from lightcoco._run import ground_truth
 from lightcoco._run.detectron2 import downloads, hooks, loaders
+from lightcoco._run.detectron2.lists import StoreList
+from lightcoco._run.pycocotools.hook import serve_to_evaluators
 
 __all__ = ["register_coco_instances", "register_coco_panoptic", "register_lvis_instances", "register_text_instances"]
 
@@ -76,7 +77,7 @@ def register_coco_panoptic(
         "label_divisor": 1000,
     }
 
-    downloads.fetch_with_lightcoco(os.fspath(panoptic_json), ground_truth.serve_to_evaluators)
+    downloads.fetch_with_lightcoco(os.fspath(panoptic_json), serve_to_evaluators)
 
     def load() -> Any:
         return loaders.panoptic(panoptic_json, image_root, panoptic_root, metadata)
@@ -92,8 +93,10 @@ def _register(
     evaluator_type: str,
     metadata: Mapping[str, Any],
 ) -> None:
-    DatasetCatalog.register(name, load)
+    # As on detectron2's main branch, a COCO name may be registered again, if its metadata agrees.
+    if evaluator_type != "coco" or name not in DatasetCatalog:
+        DatasetCatalog.register(name, lambda: StoreList.over(load()))
     MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type=evaluator_type, **metadata)
     if json_file is not None:
-        ground_truth.serve_to_evaluators(os.fspath(json_file))
-        downloads.fetch_with_lightcoco(os.fspath(json_file), ground_truth.serve_to_evaluators)
+        serve_to_evaluators(os.fspath(json_file))
+        downloads.fetch_with_lightcoco(os.fspath(json_file), serve_to_evaluators)

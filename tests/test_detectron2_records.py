@@ -15,8 +15,17 @@ from scenes import write_scenes
 import lightcoco.detectron2 as ours
 from lightcoco import LightCocoDataset, RecordError
 
-# detectron2 stops at these for a reason that does not touch the records: annotation ids that repeat or are missing.
-ONLY_OURS = {"taco-unofficial-infinity.json", "repeated-annotation-ids.json", "no-annotation-ids.json"}
+# The real files that detectron2 cannot load, and what lightcoco's refusal names.
+REFUSED = {
+    **{name: 'no "images" list' for name in VALID_CORPUS if "results" in name},
+    "tube-video-tracks.json": "holds videos",
+    "cocomini-captions.json": "category_id is absent",
+    "panopticapi-panoptic.json": "category_id is absent",
+    "icevision-ochuman-nested.json": "id is absent",
+    "mmdet-coco-sample-missing-keys.json": "ignore = 1",
+    "supervisely-categories-not-list.json": "Add the category",
+    "tables-no-file-name.json": "file_name is absent",
+}
 
 
 def fresh(prefix="set"):
@@ -28,23 +37,27 @@ def assert_registered_alike(function, *arguments, prefix="set", metadata=None, *
     getattr(original, function)(names[0], metadata or {}, *arguments)
     getattr(ours, function)(names[1], metadata or {}, *arguments, **keywords)
     expected, actual = map(DatasetCatalog.get, names)
-    assert isinstance(actual, LightCocoDataset) and len(expected)
+    assert isinstance(actual.origin()[0], LightCocoDataset) and len(expected)
     assert_same(list(actual), expected)
     theirs, mine = ({**MetadataCatalog.get(name).as_dict(), "name": ""} for name in names)
     assert_same(mine, theirs)
 
 
-@pytest.mark.parametrize("name", VALID_CORPUS)
-def test_real_files_give_detectron2s_records_or_are_refused_as_it_refuses_them(name, corpus_file):
+@pytest.mark.parametrize("name", sorted(set(VALID_CORPUS) - set(REFUSED)))
+def test_real_files_give_detectron2s_records(name, corpus_file):
     path = corpus_file(name)
-    try:
-        expected = load_coco_json(str(path), "root", fresh())
-    except (AssertionError, KeyError, TypeError, ValueError):
-        if name not in ONLY_OURS:
-            with pytest.raises(RecordError):
-                LightCocoDataset(path)
-    else:
-        assert_same(list(LightCocoDataset(path, "root", extra_annotation_keys=[])), expected)
+    expected = load_coco_json(str(path), "root", fresh())
+    assert expected
+    assert_same(list(LightCocoDataset(path, "root", extra_annotation_keys=[])), expected, key_order=True)
+
+
+@pytest.mark.parametrize("name", sorted(REFUSED))
+def test_real_files_that_detectron2_cannot_load_are_refused(name, corpus_file):
+    path = corpus_file(name)
+    with pytest.raises((AssertionError, KeyError, TypeError, ValueError)):
+        load_coco_json(str(path), "root", fresh())
+    with pytest.raises(RecordError, match=REFUSED[name]):
+        LightCocoDataset(path)
 
 
 @pytest.mark.parametrize("keys", [[], ["area", "tag"], ["segmentation", "id", "image_id"]])
@@ -138,3 +151,15 @@ def test_register_text_instances_takes_each_projects_arguments(tmp_path, format,
 def test_another_projects_arguments_without_its_format_are_refused():
     with pytest.raises(TypeError, match="deepsolo\\+\\+"):
         ours.register_text_instances(fresh(), {}, "a.json", "root", 25)
+
+
+def test_a_coco_name_may_be_registered_again_with_the_same_metadata(tmp_path):
+    path, name = str(write_scenes(tmp_path)), fresh()
+    for _ in range(2):
+        ours.register_coco_instances(name, {}, path, "root")
+    records = DatasetCatalog.get(name)
+    assert len(records) == 24 and records.class_names == ["common", "middling", "rare"]
+    assert records.path == tmp_path / "scenes.lightcoco"
+    assert_same(records.arrays(3), LightCocoDataset(path).arrays(3))
+    with pytest.raises(AssertionError, match="json_file"):
+        ours.register_coco_instances(name, {}, "another.json", "root")

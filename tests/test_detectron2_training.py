@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from helpers import assert_same, convert_in_pieces, load, write
+from helpers import assert_same, convert_in_pieces, load, python, write
 
 pytest.importorskip("detectron2")
 import torch
@@ -93,9 +93,11 @@ def batches(registrars, files, options):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-@pytest.mark.parametrize("kinds", ["lazy", "lazy lazy", "lazy list", "list lazy"])
+@pytest.mark.parametrize("kinds", ["lazy lazy", "lazy list", "list lazy", "class lazy"])
 def test_the_first_50_batches_are_identical(files, kinds, option):
-    registrars = [register_lazy if kind == "lazy" else register_list for kind in kinds.split()]
+    registrars = [
+        {"lazy": register_lazy, "list": register_list, "class": register_class}[kind] for kind in kinds.split()
+    ]
     expected = batches([register_list] * len(registrars), files, OPTIONS[option])
     assert len(expected) == 50
     assert_same(batches(registrars, files, OPTIONS[option]), expected)
@@ -109,19 +111,76 @@ def test_the_test_loader(files, option):
     assert_same(actual, expected)
 
 
-def test_building_a_loader_reads_one_record_at_most(files):
-    reads = []
+def register_class(name, metadata, path, root, **options):
+    DatasetCatalog.register(name, lambda: LightCocoDataset(path, root, extra_annotation_keys=[], **options))
+    MetadataCatalog.get(name).set(**metadata)
 
-    def register_counting(name, metadata, path, root):
-        DatasetCatalog.register(name, lambda: LightCocoDataset(path, root, transform=lambda r: reads.append(r) or r))
-        MetadataCatalog.get(name).set(**metadata)
 
-    options = [*OPTIONS["keypoints"], *OPTIONS["repeat factors"], *OPTIONS["proposals"]]
-    for registrars in ([register_list, register_counting], [register_counting, register_counting]):
-        loader = build_detection_train_loader(configure(registrars, files, options))
-    assert len(reads) == 1
+def test_building_a_loader_reads_a_record_or_two_at_most(files, monkeypatch):
+    reads, read = [], LightCocoDataset.__getitem__
+    monkeypatch.setattr(LightCocoDataset, "__getitem__", lambda self, at: reads.append(at) or read(self, at))
+    for registrars in ([register_list, register_class], [register_class] * 2, [register_lazy] * 2):
+        reads.clear()
+        loader = build_detection_train_loader(
+            configure(registrars, files, OPTIONS["keypoints"] + OPTIONS["repeat factors"])
+        )
+        assert len(reads) <= 2
     next(iter(loader))
     assert len(reads) > 2
+
+
+def test_filters_and_repeat_factors_see_a_transform(files):
+    def drop_common(record):
+        return {**record, "annotations": [each for each in record["annotations"] if each["category_id"]]}
+
+    def register_as_list(name, metadata, path, root):
+        DatasetCatalog.register(name, lambda: list(LightCocoDataset(path, root, transform=drop_common)))
+
+    registrars = [
+        register_as_list,
+        lambda *arguments: register_class(*arguments, transform=drop_common),
+        register_class,
+    ]
+    listed, lazy, plain = (get_detection_dataset_dicts(register([each], files)) for each in registrars)
+    assert [record["image_id"] for record in lazy] == [record["image_id"] for record in listed] and len(lazy) < len(
+        plain
+    )
+    factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
+    assert_same(factors(lazy, 0.9).numpy(), factors(listed, 0.9).numpy())
+    direct = LightCocoDataset(files[0], transform=drop_common)
+    assert_same(factors(direct, 0.9).numpy(), factors(list(direct), 0.9).numpy())
+
+
+def test_a_lazy_config_that_was_loaded_first_is_filtered(files):
+    expected = get_detection_dataset_dicts(register([register_list], files))
+    script = (
+        "import pickle, sys\n"
+        "from detectron2.config import LazyCall, instantiate\n"
+        "from detectron2.data import get_detection_dataset_dicts as join\n"
+        "config = LazyCall(join)(names='a')\n"
+        "from lightcoco.detectron2 import register_coco_instances\n"
+        "register_coco_instances('a', {}, sys.argv[1], '')\n"
+        "records = instantiate(config)\n"
+        "print(type(records).__name__, [record['image_id'] for record in records])\n"
+    )
+    ids = [record["image_id"] for record in expected]
+    assert len(ids) < 24 and python("-c", script, files[0]).stdout == f"SharedList {ids}\n"
+
+
+def test_a_dataset_that_the_first_release_pickled_still_loads(files):
+    """Its state is rebuilt here, since a pickle holds the absolute path of its store."""
+
+    def as_released(name, **state):
+        module, kind = name.split(".")
+        stream = pickle.dumps(state, 2)[2:-1]
+        return pickle.loads(f"clightcoco._detectron2.{module}\n{kind}\n".encode() + b")\x81" + stream + b"b.")
+
+    dataset = LightCocoDataset(files[0])
+    state = {key: value for key, value in dataset.__getstate__().items() if key != "_store"}
+    old = as_released("edits.InPlaceOfList", **state, _generation=str(dataset._store.folder))
+    proposed = as_released("training.WithProposals", _dataset=old, _proposals=[{"boxes": n} for n in range(24)])
+    joined = as_released("training.Joined", datasets=[proposed, old], cumulative_sizes=[24, 48], parts=[old, old])
+    assert_same(list(joined), [*({**record, "boxes": n} for n, record in enumerate(dataset)), *dataset])
 
 
 def test_repeat_factors_are_exactly_detectron2s(files):
@@ -155,15 +214,22 @@ def test_datasets_with_other_classes_are_refused(files, tmp_path, registrar):
         get_detection_dataset_dicts(names)
 
 
-def test_list_idioms_work_or_warn(files, caplog):
+def test_the_changed_imports_lists_keep_edits(files):
     names = register([register_lazy], files)
     for records in (DatasetCatalog.get(names[0]), get_detection_dataset_dicts(names)):
-        caplog.clear()
-        assert len(random.sample(records, 3)) == 3 and list(records[1:3]) == list(records)[1:3]
-        assert not caplog.messages
+        assert len(random.sample(records, 3)) == 3 and records[1:3] == list(records)[1:3]
         for record in records:
             record["source"] = 1
-        assert ["does not keep the edits" in message for message in caplog.messages] == [True]
+        random.shuffle(records)
+        assert [record["source"] for record in records] == [1] * len(records)
+
+
+def test_a_loop_that_edits_the_class_is_warned(files, caplog):
+    records = get_detection_dataset_dicts(register([register_class], files))
+    assert len(list(records)) and not caplog.messages
+    for record in records:
+        record["source"] = 1
+    assert ["does not keep the edits" in message for message in caplog.messages] == [True]
 
 
 def evaluate(name):

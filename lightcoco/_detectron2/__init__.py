@@ -1,1 +1,1 @@
-"""The names by which pickles from lightcoco 0.2 find their classes."""
+"""The names by which pickles from lightcoco 0.1 find their classes."""

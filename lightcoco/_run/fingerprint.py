@@ -40,12 +40,12 @@ def _function(function: Any, without: Collection[str], callers: tuple[Any, ...])
     linecache.checkcache(code.co_filename)
     syntax = _syntax(code, "".join(linecache.getlines(code.co_filename, namespace)))
     named = {
-        step.argval for each in _codes(code) for step in dis.get_instructions(each) if step.opname == "LOAD_GLOBAL"
+        step.argval for each in codes_in(code) for step in dis.get_instructions(each) if step.opname == "LOAD_GLOBAL"
     }
     values = {}
     for name in sorted(named.intersection(namespace).difference(without)):
         value = namespace[name]
-        is_projects = type(value) is FunctionType and _package(value) == _package(function)
+        is_projects = type(value) is FunctionType and package_of(value) == package_of(function)
         is_new = is_projects and value is not function and value not in callers
         values[name] = _function(value, without, (*callers, function)) if is_new else _value(value)
     return syntax, values
@@ -57,10 +57,10 @@ def _value(value: Any) -> Any:
     if isinstance(value, ModuleType):
         return value.__name__
     named = value if hasattr(value, "__qualname__") else type(value)
-    return _package(named), named.__qualname__
+    return package_of(named), named.__qualname__
 
 
-def _package(value: Any) -> str:
+def package_of(value: Any) -> str:
     # A wrapper may have copied `__module__` from what it wraps.
     module = value.__globals__.get("__name__") if type(value) is FunctionType else value.__module__
     return str(module).partition(".")[0]
@@ -76,7 +76,7 @@ def _syntax(code: CodeType, source: str) -> Any:
     except (SyntaxError, ValueError):
         raise _NoSource from None
     # The file may have been edited since it was imported.
-    if code in _codes(compiled):
+    if code in codes_in(compiled):
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef):
                 first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
@@ -85,11 +85,11 @@ def _syntax(code: CodeType, source: str) -> Any:
     raise _NoSource
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from codes_in(constant)
 
 
 def _plain(node: Any) -> Any:
@@ -116,10 +116,10 @@ def _is_remark(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-def is_unpatched(cls: type, module: ModuleType) -> bool:
-    """Whether a library's class still has only the methods that its file gives it, or lightcoco's."""
-    methods = [value for value in (getattr(cls, name) for name in vars(cls)) if callable(value)]
+def is_unpatched(cls: type, module: ModuleType, *names: str) -> bool:
+    """Whether these methods of a library's class, or else all, are those that its file gives it, or lightcoco's."""
+    methods = [value for value in (getattr(cls, name) for name in names or vars(cls)) if callable(value)]
     return cls.__module__ == module.__name__ and all(
-        type(method) is FunctionType and (method.__globals__ is vars(module) or _package(method) == "lightcoco")
+        type(method) is FunctionType and (method.__globals__ is vars(module) or package_of(method) == "lightcoco")
         for method in methods
     )

@@ -8,13 +8,14 @@ from importlib import import_module
 from types import ModuleType
 from typing import Callable
 
-from lightcoco._run import job, parsing
+from lightcoco._run import job, named, parsing, stand_ins
 from lightcoco._run.imports import after_import
 
 # A library's module, and ours that hooks it.
 _HOOKS = {
     "detectron2.data": "detectron2.catalog",
-    "pycocotools.coco": "ground_truth",
+    "pycocotools.coco": "pycocotools.hook",
+    "mmengine.dataset.base_dataset": "mmengine",
 }
 
 
@@ -24,9 +25,11 @@ def install() -> None:
     job.logger.propagate = False
     atexit.register(job.say_what_is_unmet)
     parsing.install()
+    stand_ins.install()
     for library, hooks in _HOOKS.items():
         after_import(library, _installer(hooks))
+    named.install()
 
 
 def _installer(hooks: str) -> Callable[[ModuleType], None]:
-    return lambda library: import_module(f"lightcoco._run.{hooks}").install()
+    return lambda library: import_module(f"lightcoco._run.{hooks}").install(library)

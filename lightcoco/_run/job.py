@@ -7,14 +7,16 @@ import json
 import logging
 import os
 import sys
-from contextlib import suppress
-from typing import Any, NamedTuple, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 VARIABLE = "_LIGHTCOCO_RUN"
 SERVED = "served"
 
 logger = logging.getLogger("lightcoco")
+files_of_dataset: list[Callable[[str], list[Any]]] = []  # by name, in each framework that has a catalog
 _said: set[str] = set()
+_leaving: list[str] = []
 
 
 class Options(NamedTuple):
@@ -61,12 +63,34 @@ def met(expectation: str) -> None:
             os.remove(os.path.join(options.folder, "unmet", file_name(expectation)))
 
 
-def leaves(*names_or_files: Any) -> bool:
-    """Whether --leave names one of these."""
-    if not options.leave:
-        return False
-    texts = [os.fspath(each) for each in names_or_files if isinstance(each, (str, os.PathLike))]
-    return any(text in options.leave or os.path.realpath(text) in options.leave for text in texts)
+def is_running() -> bool:
+    return bool(options.folder)
+
+
+def leaves_file(file: Any) -> bool:
+    """Whether --leave names this file."""
+    return bool(options.leave) and isinstance(file, (str, os.PathLike)) and os.path.realpath(file) in options.leave
+
+
+def leaves_ground_truth(file: Any) -> bool:
+    """Whether --leave names this file, or a dataset that has it."""
+    others = (each for name in options.leave for files_of in files_of_dataset for each in files_of(name) if each)
+    return leaves_file(file) or os.path.realpath(file) in map(os.path.realpath, others)
+
+
+@contextmanager
+def leaving(what: str) -> Iterator[None]:
+    """For code that --leave names. Nothing below it is served or shared either."""
+    left_alone(what, "--leave names it")
+    _leaving.append(what)
+    try:
+        yield
+    finally:
+        _leaving.pop()
+
+
+def is_leaving() -> bool:
+    return bool(_leaving)
 
 
 def say_what_is_unmet() -> None:

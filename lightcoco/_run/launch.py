@@ -20,6 +20,7 @@ _NOTHING_SERVED = (
     "nothing was served or shared on this machine, so the command saved no memory. Name what builds its data with "
     "--share MODULE:NAME, or pass --pycocotools. The hooks reach a Python that has lightcoco and keeps PYTHONPATH."
 )
+_NOT_CALLED = "--share {} had no effect: nothing called it. For what the script itself defines, MODULE is __main__."
 # Reading ends when the command, and all that inherited the pipe from it, have exited.
 _WATCHER = 'exec 3<&0; trap "" HUP INT TERM; { read -r _ <&3; cat "$1"/unmet/* >&2 2>/dev/null; rm -rf "$1"; } &'
 
@@ -82,7 +83,7 @@ def _watched_folder(options: job.Options) -> str:
     folder = Path(tempfile.mkdtemp(prefix="lightcoco-run-"))
     (folder / "said").mkdir()
     (folder / "unmet").mkdir()
-    notices = {target: f"--share {target} had no effect: nothing called it." for target in options.share}
+    notices = {target: _NOT_CALLED.format(target) for target in options.share}
     for expectation, notice in {job.SERVED: _NOTHING_SERVED, **notices}.items():
         (folder / "unmet" / job.file_name(expectation)).write_text(f"lightcoco: {notice}\n", encoding="utf-8")
     read_end, write_end = os.pipe()

@@ -18,8 +18,8 @@ LARGE = 16 << 20
 
 _PYCOCOTOOLS = "pycocotools"
 _READERS = ("json", _PYCOCOTOOLS, "faster_coco_eval", "xtcocotools", "lvis", "mmengine.fileio")
-# Below these, a file is parsed on purpose, or has had its notice.
-_ACCOUNTED_FOR = ("lightcoco._share", "lightcoco._convert", "lightcoco._store", "lightcoco._run.sharing")
+# Below these, a file is parsed once for all ranks, or --share has named the code already.
+_ACCOUNTED_FOR = ("lightcoco._share.build", "lightcoco._convert", "lightcoco._store", "lightcoco._run.named")
 
 
 def install() -> None:
@@ -38,7 +38,7 @@ def _notice(size: int, frames: list[FrameType]) -> None:
     if any(_within(frame, _ACCOUNTED_FOR) or frame.f_code.co_name in ("loadRes", "load_res") for frame in frames):
         return
     file = getattr(frames[0].f_locals.get("fp"), "name", None) if _within(frames[0], ("json",)) else None
-    if job.leaves(file):
+    if job.is_leaving() or job.leaves_file(file):
         return
     outside = [frame for frame in frames if not _within(frame, (*_READERS, "lightcoco"))]
     target = _builder(outside)

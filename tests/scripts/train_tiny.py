@@ -52,7 +52,7 @@ def train(rank, rendezvous):
             losses.append(loss.item())
     evaluator = COCOEvaluator("scenes")
     scores = inference_on_dataset(model.module, build_detection_test_loader(cfg, "scenes"), evaluator)
-    kinds = [type(DatasetCatalog.get("scenes")).__name__, type(evaluator._coco_api).__module__.split(".")[0]]
+    kinds = [type(DatasetCatalog.get("scenes")).__name__, type(evaluator._coco_api.anns).__name__]
     (FOLDER / f"rank{rank}.json").write_text(json.dumps({"losses": losses, "scores": scores, "kinds": kinds}))
     torch.distributed.destroy_process_group()
 

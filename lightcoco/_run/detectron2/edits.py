@@ -1,12 +1,10 @@
-"""Code written for detectron2's lists may edit records in a loop. A lazy dataset cannot keep that, so it says so."""
+"""Code written for detectron2's lists may edit records in a loop. A LightCocoDataset keeps none, so it says so."""
 
 from __future__ import annotations
 
 import logging
 import pickle
 from typing import Any, Iterator
-
-from lightcoco._records.dataset import LightCocoDataset
 
 logger = logging.getLogger("lightcoco")
 
@@ -19,8 +17,8 @@ def warning_of_edits(records: Iterator[Any]) -> Iterator[Any]:
         yield record
         if not _is_unchanged(record, before):
             logger.warning(
-                "lightcoco: a loop edits the records of a lazy dataset, and the dataset does not keep the edits. "
-                "Make them in the mapper, or pass --leave NAME to `lightcoco run`."
+                "lightcoco: a loop edits the records of a LightCocoDataset, which does not keep the edits. "
+                "Make them in the mapper, or register the file with lightcoco.detectron2, whose lists keep them."
             )
             break
     yield from records
@@ -32,8 +30,3 @@ def _is_unchanged(record: Any, before: bytes) -> bool:
         return pickle.dumps(record) == before or repr(record) == repr(pickle.loads(before))
     except (pickle.PicklingError, TypeError, AttributeError):
         return False
-
-
-class InPlaceOfList(LightCocoDataset):
-    def __iter__(self) -> Iterator[Any]:
-        return warning_of_edits(super().__iter__())

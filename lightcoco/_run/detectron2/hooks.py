@@ -1,69 +1,99 @@
-"""Everything that lightcoco replaces in detectron2. With no lightcoco dataset in play, each calls the original.
+"""What lightcoco replaces in detectron2, with or without `lightcoco run`. Given only lists, each calls the original.
 
 `get_detection_dataset_dicts`
-    Given a torch Dataset, the original skips its filters, checks and proposals, or turns it into a list.
+    The original makes one list of all records, and given a torch Dataset it skips its filters, checks and proposals.
 `RepeatFactorTrainingSampler.repeat_factors_from_category_frequency`
     The original decodes every record twice.
-`DatasetCatalog.get`
-    Only under `lightcoco run`, to serve datasets that the script registered with its own loaders.
+`DatasetFromList`, by way of `share`
+    The original pickles every record into each rank's memory.
+
+The first two are diverted, not rebound, because a LazyConfig may hold them from before this module was imported.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import sys
-from typing import Any, Callable
-from unittest.mock import patch
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator
 
 from detectron2.data import DatasetCatalog, build
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 
-from lightcoco._run.detectron2 import training
+from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._run import job
+from lightcoco._run.detectron2 import sampling, training
+from lightcoco._run.detectron2.known import counterpart_of
+from lightcoco._run.detectron2.lists import readable
+from lightcoco._run.diverting import can_divert, divert
+from lightcoco._run.imports import rebind
+from lightcoco._share import SharedList, frameworks
 
 
 @functools.lru_cache(maxsize=None)  # once a process
 def install() -> None:
-    original = build.get_detection_dataset_dicts
-    replacement = _joining_lazily(original)
-    # Scripts import the function by name, possibly before they import lightcoco.
-    for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get("get_detection_dataset_dicts") is original:
-            vars(module)["get_detection_dataset_dicts"] = replacement
-    factors = _from_the_index(RepeatFactorTrainingSampler.repeat_factors_from_category_frequency)
-    RepeatFactorTrainingSampler.repeat_factors_from_category_frequency = staticmethod(factors)
-
-
-class _Loaded:
-    """Hands the original function datasets that are loaded already."""
-
-    def __init__(self, datasets: list[Any]) -> None:
-        self._datasets = iter(datasets)
-
-    def __call__(self) -> Any:
-        return next(self._datasets)
+    frameworks.adapt()
+    join = build.get_detection_dataset_dicts
+    if can_divert(join):
+        divert(join, _joining_lazily)
+    else:  # another library has wrapped it
+        rebind("get_detection_dataset_dicts", join, functools.wraps(join)(_joining_lazily(join)))
+    factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
+    if can_divert(factors):
+        divert(factors, _from_the_index)
 
 
 def _joining_lazily(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
     def get_detection_dataset_dicts(*arguments: Any, **keywords: Any) -> Any:
-        names, *_ = (bound := inspect.signature(original).bind(*arguments, **keywords).arguments).values()
-        names = [names] if isinstance(names, str) else list(names)
+        if counterpart_of(original) != "join":
+            with _catalog_giving(functools.partial(_as_list, DatasetCatalog.get)):
+                return original(*arguments, **keywords)
+        options = dict(inspect.signature(original).bind(*arguments, **keywords).arguments)
+        names = options.pop("names")
+        names = [names] if isinstance(names, str) else names
         datasets = [DatasetCatalog.get(name) for name in names]
         if training.should_join(datasets):
-            return training.join(names, datasets, **dict(list(bound.items())[1:]))
-        with patch.dict(DatasetCatalog.data, dict.fromkeys(names, _Loaded(datasets))):
+            return training.join(names, datasets, **options)
+        with _catalog_giving(lambda name: datasets.pop(0)):
             return original(*arguments, **keywords)
 
     return get_detection_dataset_dicts
 
 
+def _as_list(get: Callable[[str], Any], name: str) -> Any:
+    """For a version that lightcoco does not know, which then treats the records as it does any others."""
+    dataset = get(name)
+    if isinstance(dataset, (LightCocoDataset, SharedList)):
+        job.left_alone(
+            "get_detection_dataset_dicts",
+            "it, or a filter that it calls, is not a version that lightcoco knows, so each rank lists all records. "
+            "`lightcoco run --share detectron2.data.build:get_detection_dataset_dicts` would share its result",
+        )
+    return SharedList.over(dataset) if isinstance(dataset, LightCocoDataset) else dataset
+
+
+@contextmanager
+def _catalog_giving(get: Callable[[str], Any]) -> Iterator[None]:
+    attributes = vars(DatasetCatalog)
+    before = attributes.get("get")
+    attributes["get"] = get
+    try:
+        yield
+    finally:
+        del attributes["get"]
+        if before:
+            attributes["get"] = before
+
+
 def _from_the_index(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def repeat_factors(dataset_dicts: Any, *arguments: Any, **keywords: Any) -> Any:
-        parts = training.parts_of(dataset_dicts)
-        if parts is None:
-            return original(dataset_dicts, *arguments, **keywords)
-        return training.repeat_factors(parts, *arguments, **keywords)
+    def repeat_factors(*arguments: Any, **keywords: Any) -> Any:
+        bound = inspect.signature(original).bind(*arguments, **keywords)
+        if counterpart_of(original) != "repeat factors":
+            return original(*arguments, **keywords)
+        records, *options = bound.args
+        parts = sampling.parts_of(records)
+        if any(isinstance(part, LightCocoDataset) and part._transform is None for part in parts):
+            return sampling.repeat_factors(parts, *options)
+        return original(readable(records), *options)
 
     return repeat_factors

@@ -17,11 +17,10 @@ from lightcoco._records.detection import contiguous_ids
 from lightcoco._records.formats import Format
 from lightcoco._records.lvis import LvisFormat
 from lightcoco._records.panoptic import PanopticFormat
-from lightcoco._run.detectron2.edits import InPlaceOfList
 
 
 def open_as(format: Format, json_file: PathLike) -> LightCocoDataset:
-    return InPlaceOfList._in_format(format, open_store(PathManager.get_local_path(os.fspath(json_file))))
+    return LightCocoDataset._in_format(format, open_store(PathManager.get_local_path(os.fspath(json_file))))
 
 
 def instances(format: Format, json_file: PathLike, name: str) -> LightCocoDataset:

@@ -8,7 +8,7 @@ import locale
 import os
 import sys
 from importlib import import_module
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, Callable, Mapping, NamedTuple
 
 from lightcoco._base.errors import LightCocoError
@@ -17,16 +17,26 @@ from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._open import open_store
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import Detectron2Format, contiguous_ids, sorted_categories
-from lightcoco._records.formats import Format
+from lightcoco._records.formats import Builder, Format
 from lightcoco._records.lvis import LvisFormat
 from lightcoco._records.panoptic import PanopticFormat
 from lightcoco._records.text import TextFormat
 from lightcoco._run import job
 from lightcoco._run.detectron2.known import LOADER_NAMES, counterpart_of
-from lightcoco._run.detectron2.trial import diverted, only_call
+from lightcoco._run.detectron2.trial import only_call
+from lightcoco._run.diverting import can_divert, diverted
 from lightcoco._run.fingerprint import is_unpatched
 from lightcoco._run.imports import namespaces
+from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
+
+# What a loader imports, from where, and where that is defined.
+_COCO = ("COCO", "pycocotools.coco", "pycocotools.coco")
+_LVIS = ("LVIS", "lvis", "lvis.lvis")
+
+_ADELAIDET_KEYS = ("iscrowd", "bbox", "rec", "category_id", "segmentation", "beziers", "text", "bbox_mode")
+_CURVE_KEYS = ("beziers", "boundary", "polyline")
+_DEEPSOLO_KEYS = ("iscrowd", "category_id", "segmentation", "bbox", "bbox_mode", *_CURVE_KEYS, "text", "language")
 
 
 class NoCounterpart(Exception):
@@ -36,6 +46,20 @@ class NoCounterpart(Exception):
 class _Served(NamedTuple):
     records: LightCocoDataset
     metadata: Mapping[str, Any]  # what the loader would set
+
+
+class _InOrder(TextFormat):
+    """Each instance's keys in its loader's order, which shows when a record is printed or saved."""
+
+    def builder(self, store: Store) -> Builder:
+        build, order = super().builder(store), _ADELAIDET_KEYS if self.name == "adelaidet" else _DEEPSOLO_KEYS
+
+        def in_order(block: Block, row: int) -> Record:
+            record = build(block, row)
+            record["annotations"] = [{key: each[key] for key in order if key in each} for each in record["annotations"]]
+            return record
+
+        return in_order
 
 
 def from_store(name: str, registered: Callable[[], Any], as_list: Callable[[LightCocoDataset], Any]) -> Any:
@@ -71,14 +95,14 @@ def from_store(name: str, registered: Callable[[], Any], as_list: Callable[[Ligh
         return registered()
 
 
-def _loaders() -> list[FunctionType]:
+def _loaders() -> list[Any]:
     found = (namespace.get(name) for namespace in namespaces() for name in LOADER_NAMES)
-    return list({each: None for each in found if type(each) is FunctionType and not each.__closure__})
+    return list({each: None for each in found if can_divert(each)})
 
 
 def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]) -> _Served:
     """`project` is the loader's globals, and `given` its arguments."""
-    if job.leaves(given["json_file"]):
+    if job.leaves_file(given["json_file"]):
         raise NoCounterpart("--leave names its file")
     if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
         raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
@@ -90,7 +114,7 @@ def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]
         raise NoCounterpart("its loader is given no dataset_name, so it keeps the file's category ids")
     if type(keys) is not list or (keys and kind != "coco"):
         raise NoCounterpart("its loader is given extra_annotation_keys")
-    _require_stock(*(("lvis", "lvis.lvis", "LVIS") if kind == "lvis" else ("pycocotools.coco",) * 2 + ("COCO",)))
+    _require_stock(*(_LVIS if kind == "lvis" else _COCO))
     store = open_store(path)
     _require_indexable(store, may_repeat_ids=kind != "lvis" and "minival" in path)
     format: Format
@@ -101,7 +125,7 @@ def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]
         names = [category["name"] for category in sorted_categories(store)]
         metadata = {"thing_classes": names, "thing_dataset_id_to_contiguous_id": contiguous_ids(store)}
         text = given.get("voc_size_cfg", 0), given.get("num_pts_cfg", 0), name
-        format = Detectron2Format(root, tuple(keys)) if kind == "coco" else TextFormat(kind, root, (), *text)
+        format = Detectron2Format(root, tuple(keys)) if kind == "coco" else _InOrder(kind, root, (), *text)
     return _Served(LightCocoDataset._in_format(format, store), metadata)
 
 
@@ -113,7 +137,7 @@ def _panoptic(store: Store, paths: Any, given: Mapping[str, Any]) -> _Served:
     return _Served(records, {})
 
 
-def _require_stock(imported: str, home: str, name: str) -> None:
+def _require_stock(name: str, imported: str, home: str) -> None:
     """The fingerprint covers the loader's `from imported import name`, but not what that finds."""
     cls = getattr(import_module(imported), name)
     module: ModuleType | None = sys.modules.get(home)

@@ -12,9 +12,11 @@ import pickle
 import signal
 import sys
 import warnings
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from types import FrameType, FunctionType
-from typing import Any, Callable, Iterator, NamedTuple, NoReturn, Sequence
+from typing import Any, Callable, NamedTuple, NoReturn, Sequence
+
+from lightcoco._run.diverting import diverted
 
 # A function that only names its file needs a small part of either.
 _MOST_STEPS = 20_000
@@ -50,21 +52,6 @@ def only_call(registered: Callable[[], Any], loaders: Sequence[FunctionType]) ->
         return None
     place, arguments, keywords = pickle.loads(report)
     return Call(loaders[place], arguments, keywords)
-
-
-@contextmanager
-def diverted(function: FunctionType, instead: Callable[..., Any]) -> Iterator[None]:
-    """Changes the function itself, so it holds for each name, closure and partial that refers to it."""
-
-    def divert(*arguments: Any, _instead: Any, **keywords: Any) -> Any:
-        return _instead(*arguments, **keywords)
-
-    before = function.__code__, function.__defaults__, function.__kwdefaults__
-    function.__code__, function.__defaults__, function.__kwdefaults__ = divert.__code__, None, {"_instead": instead}
-    try:
-        yield
-    finally:
-        function.__code__, function.__defaults__, function.__kwdefaults__ = before
 
 
 def _give_up(*_: Any, **__: Any) -> NoReturn:

@@ -1,0 +1,96 @@
+"""The lists and dicts of a COCO object, read from a store and keeping edits.
+
+The object keeps its class and its methods, so each query answers as it does in pycocotools.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections import defaultdict
+from types import ModuleType
+from typing import Any
+
+from lightcoco._coco.index import Index
+from lightcoco._coco.refusals import require_ids, require_object
+from lightcoco._open import open_store
+from lightcoco._records.forking import share_heap_with_forks
+from lightcoco._run import job, sharing
+from lightcoco._run.fingerprint import is_unpatched
+from lightcoco._run.pycocotools import records
+from lightcoco._share import SharedList, is_building
+from lightcoco._share.containers.keeper import Keeper
+from lightcoco._share.containers.mappings import SharedDict
+from lightcoco._share.containers.slots import Slots
+from lightcoco._share.containers.variants import SharedDefaultDict
+
+
+class _Indexed(SharedDict):
+    """Finds its first keys through the store's index, where its base would hold a table of them."""
+
+    def _find(self, key: Any) -> int | None:
+        position = self._keys.position_of(key) if len(self._keys) else None
+        return None if position in self._removed else position
+
+
+class _IndexedDefault(_Indexed, SharedDefaultDict):
+    pass
+
+
+def fill(coco: Any, file: str, library: ModuleType) -> None:
+    """What `COCO.__init__` does with a file. Raises a LightCocoError, with `coco` unchanged, if it cannot."""
+    store = open_store(file)
+    require_object(store)
+    dataset: dict[str, Any] = {key: None if key in store.tables else store.member(key) for key in store.member_keys}
+    require_ids(store, dataset)
+    index = Index(store)
+    source = records.Records(index, {})
+    keeper = Keeper(source)  # one for all containers, so that an edit shows through each
+    if is_building():
+        sharing.to_be_mapped.append(functools.partial(_edits_to_map, weakref.ref(keeper), index))
+
+    def part(numbers: range) -> Any:
+        return SharedList.of(Slots([keeper], numbers))
+
+    if reason := _needs_real_records(coco, index, library):
+        job.left_alone(f"the index of COCO({file!r})", reason)
+        dataset.update({table: [source[number] for number in getattr(source, table)] for table in store.tables})
+        coco.dataset = dataset
+        coco.createIndex()
+        return
+    share_heap_with_forks()
+    dataset.update({table: part(getattr(source, table)) for table in store.tables})
+    coco.dataset = dataset
+    coco.cats = {category["id"]: category for category in dataset.get("categories", ())}
+    coco.imgs = _filled(_Indexed(), records.ImageIds(index), part(source.images))
+    coco.anns = _filled(_Indexed(), records.AnnotationIds(index), part(source.annotations))
+    coco.imgToAnns = _filled(_IndexedDefault(list), records.AnnotatedImageIds(index), part(source.groups))
+    coco.catToImgs = defaultdict(list)
+    if "categories" in dataset:
+        image_ids = SharedList.over(records.ImageIdsByCategory(index))
+        coco.catToImgs = _filled(_IndexedDefault(list), records.CategoryIds(index), image_ids)
+    job.serving(f"serving COCO({file!r}) from {store.path}")
+
+
+def _edits_to_map(reference: weakref.ref[Keeper], index: Index) -> dict[int, bytes] | None:
+    """Makes a builder's edits a part of the source, or each rank would hold them all."""
+    keeper = reference()
+    if keeper is None:
+        return None
+    keeper.sweep()
+    edits, keeper.edits = keeper.edits, {}
+    keeper.source = records.Records(index, edits)
+    return edits
+
+
+def _needs_real_records(coco: Any, index: Index, library: ModuleType) -> str | None:
+    if type(coco).createIndex is not library.COCO.createIndex or not is_unpatched(library.COCO, library, "createIndex"):
+        return "its class has a createIndex of its own"
+    if not index.ids_are_unique or len(index.distinct_images) != index.store.images.count:
+        return "the file repeats ids"
+    return None
+
+
+def _filled(mapping: SharedDict, keys: Any, values: SharedList) -> SharedDict:
+    mapping.fill(keys, values, Slots(), Slots())
+    return mapping

@@ -1,0 +1,44 @@
+"""mmdet's and mmpose's datasets give the same with and without `lightcoco run`."""
+
+import json
+from importlib.util import find_spec
+
+import pytest
+from helpers import ROOT, annotation, document, image, python, write
+
+pytestmark = pytest.mark.skipif(
+    not all(map(find_spec, ["mmdet", "mmpose", "lvis"])), reason="needs mmdet, mmpose, lvis"
+)
+
+SHARED = ["CocoDataset('a.json')", "Objects365V2Dataset('a.json')", "LVISV1Dataset('a.json')", "ODVGDataset('a.jsonl')"]
+
+
+def test_every_dataset_is_shared_and_the_same(tmp_path):
+    fields = {"neg_category_ids": [], "not_exhaustive_category_ids": [], "coco_url": "http://example.org/train/a.jpg"}
+    images = [image(n, file_name=f"images/v1/patch{n % 3}/{n}.jpg", **fields) for n in range(1200, 0, -1)]
+    pose = {"keypoints": [3, 4, 2] * 17, "num_keypoints": 17, "segmentation": [[1.5, 1, 9, 1, 9, 9] * 6]}
+    annotations = [annotation(n, 1 + n % 1100, category_id=1 + n % 7 % 3, **pose) for n in range(1, 1400)]
+    content = document(images, annotations, [{"id": n, "name": f"c{n}"} for n in (2, 1, 3)])
+    write(tmp_path / "a.json", content)
+    write(tmp_path / "left.json", document(images[-9:], annotations[:8], content["categories"]))
+    write(tmp_path / "labels.json", {"0": "thing"})
+    found = {"instances": [{"bbox": [1, 2, 30, 40], "label": 0, "category": "thing"}]}
+    lines = [{"filename": f"{n}.jpg", "height": 48, "width": 64, "detection": found} for n in range(500)]
+    (tmp_path / "a.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+
+    def ran(*command):
+        result = python(*command, ROOT / "tests/scripts/mmengine_datasets.py", tmp_path, cwd=tmp_path)
+        return [(tmp_path / f"rank{rank}").read_text().splitlines() for rank in range(2)], result
+
+    expected, result = ran()
+    assert expected[0][0].startswith("CocoDataset 1100 ") and expected[0][-1] != expected[1][-1]
+    assert result.stdout.count("owns its bytes: True") == 2
+    for options in ([], ["--pycocotools"]):
+        actual, result = ran("-m", "lightcoco", "run", "--leave", "left.json", *options)
+        assert actual == expected and result.stdout.count("owns its bytes: False") == 2
+        assert all(result.stderr.count(f"sharing {name}") == 1 for name in SHARED)
+        assert ("serving COCO('a.json')" in result.stderr) == bool(options)
+        assert sorted(line for line in result.stderr.splitlines() if "lightcoco: left" in line) == [
+            "lightcoco: left CocoDataset('left.json') alone: --leave names it",
+            "lightcoco: left Sampled('') alone: it draws random numbers",
+        ]
