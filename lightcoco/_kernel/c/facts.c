@@ -61,7 +61,9 @@ static bool next_real(Field *list, size_t index, double *real) {
     return true;
 }
 
-static int32_t small_count(double real) { return real >= 0 && real <= INT32_MAX && real == floor(real) ? (int32_t)real : -1; }
+static int32_t small_count(double real) {
+    return real >= 0 && real <= INT32_MAX && real == floor(real) ? (int32_t)real : -1;
+}
 
 static void read_id(const Field *field, int64_t *id, Row *row, int flags_if_absent) {
     if (is(field, TAG_INT)) *id = field->head.integer;
@@ -233,6 +235,7 @@ void index_record(Indexer *indexer, Cursor record, Row *row) {
         return;
     }
     for (int word = 0; word < 4; word++) {
-        for (uint64_t bits = numbered[word]; bits; bits &= bits - 1) indexer->key_counts[64 * word + __builtin_ctzll(bits)]++;
+        for (uint64_t bits = numbered[word]; bits; bits &= bits - 1)
+            indexer->key_counts[64 * word + __builtin_ctzll(bits)]++;
     }
 }

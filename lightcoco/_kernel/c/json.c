@@ -28,7 +28,7 @@ static bool write_real(Buffer *out, double real) {
 
 static void put_escape(Buffer *out, uint32_t code) {
     put_bytes(out, "\\u", 2);
-    for (int shift = 12; shift >= 0; shift -= 4) put_byte(out, (uint8_t) "0123456789abcdef"[code >> shift & 15]);
+    for (int shift = 12; shift >= 0; shift -= 4) put_byte(out, (uint8_t)"0123456789abcdef"[code >> shift & 15]);
 }
 
 static bool write_string(Buffer *out, const uint8_t *at, size_t size) {

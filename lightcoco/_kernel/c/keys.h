@@ -47,4 +47,8 @@ static inline size_t key_slot(const Keys *keys, const uint8_t *spelling, size_t 
     }
 }
 
+static inline uint8_t key_number(const Keys *keys, const uint8_t *spelling, size_t size) {
+    return keys->slots[key_slot(keys, spelling, size)];
+}
+
 #endif

@@ -33,7 +33,8 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     }
     Py_ssize_t size = PyBytes_GET_SIZE(text);
-    if (start < 0 || start > size || stop < 0 || size > INT32_MAX / 4) return PyErr_Format(PyExc_ValueError, "bad span");
+    if (start < 0 || start > size || stop < 0 || size > INT32_MAX / 4)
+        return PyErr_Format(PyExc_ValueError, "bad span");
 
     Scan state = {.text = (const uint8_t *)PyBytes_AS_STRING(text), .indexer.role = (Role)role};
     state.packer = (Packer){.at = state.text + start, .end = state.text + size, .keys = &keys};
@@ -42,14 +43,16 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ending = scan_elements(&state, (size_t)stop, in_array, is_last_text);
     Py_END_ALLOW_THREADS;
 
-    Buffer *buffers[] = {&state.spans, &state.rows, &state.packer.out, &state.indexer.spelled_keys, &state.packer.numbers};
+    Buffer *buffers[] = {&state.spans, &state.rows, &state.packer.out, &state.indexer.spelled_keys,
+                         &state.packer.numbers};
     bool exhausted = false;
     for (int index = 0; index < 5; index++) exhausted |= buffers[index]->exhausted;
-    result = exhausted ? PyErr_NoMemory()
-                       : Py_BuildValue("innNNNNy#", ending, (Py_ssize_t)state.next,
-                                       (Py_ssize_t)(state.packer.at - state.text), bytes_of(buffers[0]),
-                                       bytes_of(buffers[1]), bytes_of(buffers[2]), bytes_of(buffers[3]),
-                                       (const char *)state.indexer.key_counts, (Py_ssize_t)sizeof state.indexer.key_counts);
+    result =
+        exhausted
+            ? PyErr_NoMemory()
+            : Py_BuildValue("innNNNNy#", ending, (Py_ssize_t)state.next, (Py_ssize_t)(state.packer.at - state.text),
+                            bytes_of(buffers[0]), bytes_of(buffers[1]), bytes_of(buffers[2]), bytes_of(buffers[3]),
+                            (const char *)state.indexer.key_counts, (Py_ssize_t)sizeof state.indexer.key_counts);
     for (int index = 0; index < 5; index++) free(buffers[index]->data);
     return result;
 }
@@ -155,5 +158,5 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *json = PyImport_ImportModule("json");
     parse_text = json ? PyObject_GetAttrString(json, "loads") : NULL;
     Py_XDECREF(json);
-    return parse_text ? PyModule_Create(&definition) : NULL;
+    return parse_text && prepare_unpacking() ? PyModule_Create(&definition) : NULL;
 }

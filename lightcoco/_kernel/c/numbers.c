@@ -13,8 +13,8 @@ enum {
 
 /* digits / 10^places, correctly rounded. The integer quotient has ten bits to spare, and the last says "and more". */
 static double divide_exactly(uint64_t digits, int places) {
-    uint64_t fives = 1;
-    for (int count = 0; count < places; count++) fives *= 5;
+    uint64_t fives = 1, square = 5;
+    for (int bits = places; bits; bits >>= 1, square *= square) fives *= bits & 1 ? square : 1;
     int up = __builtin_clzll(digits), down = __builtin_clzll(fives);
     __uint128_t dividend = (__uint128_t)(digits << up) << 63;
     uint64_t divisor = fives << down, quotient = (uint64_t)(dividend / divisor);
@@ -51,21 +51,23 @@ static const uint8_t *read_exponent(const uint8_t *at, int64_t *exponent) {
     return at;
 }
 
-/* read_number has checked the part before any exponent. */
+/* Too many digits wrap around, which the caller tells by their number. */
+static const uint8_t *read_digits(const uint8_t *at, uint64_t *digits) {
+    uint64_t value = *digits;
+    for (; is_digit(*at); at++) value = value * 10 + (*at - '0');
+    *digits = value;
+    return at;
+}
+
 const uint8_t *read_any_number(const uint8_t *text, Number *number) {
-    bool negative = *text == '-', is_float = false;
-    const uint8_t *first = text + negative, *at = first;
+    bool negative = *text == '-';
     uint64_t digits = 0;
-    int64_t significant = 0, exponent = 0;
-    for (; is_digit(*at) || (*at == '.' && !is_float); at++) {
-        if (*at == '.') {
-            is_float = true;
-            continue;
-        }
-        significant += significant || *at != '0';
-        digits = digits * 10 + (*at - '0');
-        exponent -= is_float;
-    }
+    const uint8_t *first = text + negative, *at = read_digits(first, &digits), *point = at;
+    if (at == first || (*first == '0' && at > first + 1)) return NULL;
+    bool is_float = *point == '.';
+    if (is_float && (at = read_digits(point + 1, &digits)) == point + 1) return NULL;
+    int64_t exponent = is_float ? point + 1 - at : 0, significant = at - first - is_float;
+    for (const uint8_t *zero = first; zero < at && (*zero == '0' || *zero == '.'); zero++) significant -= *zero == '0';
     const uint8_t *digits_end = at;
     if ((*at | 32) == 'e') {
         is_float = true;
@@ -117,10 +119,10 @@ bool pack_number(Buffer *out, const Number *number) {
 static void put_differences(Buffer *out, const Number *numbers, size_t count, int64_t least, int width) {
     uint8_t *at = out->data + out->size;
     uint64_t word = 0;
-    int filled = 0;
+    unsigned filled = 0;
     for (size_t index = 0; index < count; index++) {
-        word |= (uint64_t)(numbers[index].digits - least) << filled;
-        filled += width;
+        word |= (uint64_t)((int64_t)numbers[index].scaled - least) << filled;
+        filled += (unsigned)width;
         memcpy(at, &word, 8);
         at += filled / 8;
         word >>= filled / 8 * 8;
@@ -130,26 +132,23 @@ static void put_differences(Buffer *out, const Number *numbers, size_t count, in
 }
 
 bool pack_numbers(Buffer *out, Number *numbers, size_t count) {
-    int places = 0;
-    size_t ints = 0;
+    int places = 0, kinds = 0;
     for (size_t index = 0; index < count; index++) {
-        if (numbers[index].kind > NUMBER_DECIMAL) return false;
-        ints += numbers[index].kind == NUMBER_INT;
+        kinds |= numbers[index].kind;
         places = numbers[index].places > places ? numbers[index].places : places;
     }
+    if (kinds & ~(NUMBER_INT | NUMBER_DECIMAL)) return false;
     /* Below 2^53 these products are exact. */
     double least = INFINITY, greatest = -INFINITY;
     for (size_t index = 0; index < count; index++) {
         double scaled = (double)numbers[index].digits * POWERS_OF_TEN[places - numbers[index].places];
+        numbers[index].scaled = scaled;
         least = scaled < least ? scaled : least;
         greatest = scaled > greatest ? scaled : greatest;
     }
     if (least <= -0x1p53 || greatest >= 0x1p53 || !reserve(out, 8 * count + 4 * MAX_VARINT)) return false;
-    for (size_t index = 0; places && index < count; index++) {
-        numbers[index].digits = (int64_t)((double)numbers[index].digits * POWERS_OF_TEN[places - numbers[index].places]);
-    }
 
-    int tag = ints == count ? TAG_INTS : ints ? TAG_MIXED : TAG_DECIMALS;
+    int tag = kinds == NUMBER_INT ? TAG_INTS : kinds == NUMBER_DECIMAL ? TAG_DECIMALS : TAG_MIXED;
     int width = 64 - __builtin_clzll((uint64_t)((int64_t)greatest - (int64_t)least) | 1);
     put_byte(out, (uint8_t)tag);
     put_varint(out, count);

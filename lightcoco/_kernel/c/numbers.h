@@ -5,10 +5,10 @@
 #include "packed.h"
 
 typedef enum {
-    NUMBER_INT,
-    NUMBER_DECIMAL, /* digits / 10^places */
-    NUMBER_REAL,    /* any other finite double */
-    NUMBER_ODD,     /* valid, but past int64 or float64 */
+    NUMBER_INT = 1,
+    NUMBER_DECIMAL = 2, /* digits / 10^places */
+    NUMBER_REAL = 4,    /* any other finite double */
+    NUMBER_ODD = 8,     /* valid, but past int64 or float64 */
 } NumberKind;
 
 typedef struct {
@@ -16,6 +16,7 @@ typedef struct {
         int64_t digits;
         double real;
     };
+    double scaled; /* room for pack_numbers to work in */
     int places;
     NumberKind kind;
 } Number;
@@ -25,35 +26,44 @@ static inline bool is_digit(uint8_t byte) { return (uint8_t)(byte - '0') < 10; }
 /* As read_number, for any spelling. */
 const uint8_t *read_any_number(const uint8_t *text, Number *number);
 
-/* Returns where the number ends, or NULL if it is invalid. The text must end in a NUL. */
-static inline const uint8_t *read_number(const uint8_t *text, Number *number) {
-    bool negative = *text == '-';
-    const uint8_t *first = text + negative, *at = first;
-    uint64_t digits = 0;
-    int places = 0;
-    for (; is_digit(*at); at++) digits = digits * 10 + (*at - '0');
-    if (at == first || (*first == '0' && at > first + 1)) return NULL;
+/* The value of eight digits, a byte each and the first in the lowest. Each step joins neighbouring groups. */
+static inline uint64_t eight_digits(uint64_t bytes) {
+    bytes = (bytes * 10 + (bytes >> 8)) & 0x00FF00FF00FF00FF;
+    bytes = (bytes * 100 + (bytes >> 16)) & 0x0000FFFF0000FFFF;
+    return (bytes * 10000 + (bytes >> 32)) & 0xFFFFFFFF;
+}
+
+/* Returns where the number ends, or NULL if it is invalid. A NUL must stand at `end`.
+ * Most numbers are short and have no sign. Those are read as one word, since a loop's exit is hard to predict. */
+static inline const uint8_t *read_number(const uint8_t *text, const uint8_t *end, Number *number) {
+    uint64_t word;
+    if (end - text < 8) return read_any_number(text, number);
+    memcpy(&word, text, 8);
+    word ^= 0x3030303030303030;                                                  /* a digit becomes its value */
+    uint64_t others = ((word + 0x7676767676767676) | word) & 0x8080808080808080; /* a bit for each byte above 9 */
+    unsigned whole = others ? (unsigned)__builtin_ctzll(others) / 8 : 0, size = whole, used = whole;
     number->kind = NUMBER_INT;
-    if (*at == '.') {
-        const uint8_t *fraction = ++at;
-        for (; is_digit(*at); at++) digits = digits * 10 + (*at - '0');
-        if (at == fraction) return NULL;
+    number->places = 0;
+    if (text[whole] == '.') {
+        others &= others - 1;
+        size = others ? (unsigned)__builtin_ctzll(others) / 8 : 0;
+        if (size <= whole + 1) return read_any_number(text, number);
         number->kind = NUMBER_DECIMAL;
-        places = (int)(at - fraction);
+        if ((size > whole + 2) | (text[whole + 1] != '0')) { /* "12.0" is common, and needs no place */
+            uint64_t before_point = (1ULL << 8 * whole) - 1;
+            word = (word & before_point) << 8 | (word & ~before_point << 8);
+            number->places = (int)(size - whole - 1);
+            used = size;
+        }
     }
-    if (at - first > 15 || (*at | 32) == 'e' || (negative && !digits)) return read_any_number(text, number);
-    if (places == 1 && at[-1] == '0') { /* "12.0" is common, and needs no place */
-        digits /= 10;
-        places = 0;
-    }
-    number->digits = negative ? -(int64_t)digits : (int64_t)digits;
-    number->places = places;
-    return at;
+    if (!whole || (text[0] == '0' && whole > 1) || (text[size] | 32) == 'e') return read_any_number(text, number);
+    number->digits = (int64_t)eight_digits(word << (64 - 8 * used));
+    return text + size;
 }
 
 bool pack_number(Buffer *out, const Number *number);
 
-/* Pack a list's numbers at one scale and bit width, overwriting them. False, with nothing changed, if they do not fit. */
+/* Pack a list's numbers at one scale and bit width. False, with nothing written, if they do not fit. */
 bool pack_numbers(Buffer *out, Number *numbers, size_t count);
 
 #endif

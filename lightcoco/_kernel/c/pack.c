@@ -96,22 +96,27 @@ static bool pack_string(Packer *packer, uint8_t tag) {
 
 static bool pack_key(Packer *packer) {
     Buffer *out = &packer->out;
-    size_t start = out->size;
-    if (*packer->at != '"' || !pack_string(packer, SPELLED_KEY)) return false;
-    size_t size = out->size - start - 2;
-    if (size < 128) { /* so its count took one byte. No key of the table is longer. */
-        uint8_t key = packer->keys->slots[key_slot(packer->keys, out->data + start + 2, size)];
-        out->data[start] = key;
-        if (key != SPELLED_KEY) out->size = start + 1;
+    if (*packer->at != '"' || !reserve(out, 1)) return false;
+    const uint8_t *first = packer->at + 1, *end = plain_characters(first);
+    uint8_t key = *end == '"' ? key_number(packer->keys, first, (size_t)(end - first)) : SPELLED_KEY;
+    if (key == SPELLED_KEY) {
+        size_t start = out->size;
+        if (!pack_string(packer, SPELLED_KEY)) return false;
+        /* Escapes may have hidden a key of the table. None of those needs a second byte for its length. */
+        if (out->size - start >= 128) return true;
+        if ((key = key_number(packer->keys, out->data + start + 2, out->size - start - 2)) == SPELLED_KEY) return true;
+        out->size = start;
+    } else {
+        packer->at = end + 1;
     }
+    put_byte(out, key);
     return true;
 }
 
 /* If `byte` comes next, pass it and the space after it. */
-static bool take(Packer *packer, uint8_t byte) {
-    packer->at = skip_space(packer->at);
-    if (*packer->at != byte) return false;
-    packer->at = skip_space(packer->at + 1);
+static inline bool take(Packer *packer, uint8_t byte) {
+    if (*packer->at != byte && *(packer->at = skip_space(packer->at)) != byte) return false;
+    packer->at = skip_space(packer->at + 1 + (packer->at[1] == ' '));
     return true;
 }
 
@@ -134,15 +139,19 @@ static bool pack_object(Packer *packer, int depth) {
 
 /* Read the numbers that a list starts with, and return how many. `more` tells whether another item follows them. */
 static size_t read_leading_numbers(Packer *packer, bool *more) {
-    const uint8_t *at = packer->at, *end;
-    size_t count = 0;
+    const uint8_t *at = packer->at, *text_end = packer->end, *end;
+    size_t count = 0, room = 0;
+    Number *numbers = NULL;
     bool follows = *at != ']';
-    for (; follows && count < NUMBERS_AT_ONCE; count++) {
-        if (!reserve(&packer->numbers, (count + 1) * sizeof(Number))) break;
-        Number *number = (Number *)packer->numbers.data + count;
-        if (!(end = read_number(at, number)) || number->kind == NUMBER_ODD) break;
-        at = skip_space(end);
-        if ((follows = *at == ',')) at = skip_space(at + 1);
+    for (; follows; count++) {
+        if (count == room) {
+            room = 2 * room + 256;
+            if (room > NUMBERS_AT_ONCE || !reserve(&packer->numbers, room * sizeof(Number))) break;
+            numbers = (Number *)packer->numbers.data;
+        }
+        if (!(end = read_number(at, text_end, numbers + count)) || numbers[count].kind == NUMBER_ODD) break;
+        at = *end == ',' ? end : skip_space(end);
+        if ((follows = *at == ',')) at = skip_space(at + 1 + (at[1] == ' '));
     }
     packer->at = at;
     *more = follows;
@@ -193,7 +202,7 @@ bool pack_value(Packer *packer, int depth) {
     }
     if (packer->at[0] == '-' && packer->at[1] == 'I') return pack_odd_word(packer, "-Infinity");
     Number number;
-    const uint8_t *end = read_number(packer->at, &number);
+    const uint8_t *end = read_number(packer->at, packer->end, &number);
     if (!end) return false;
     packer->at = end;
     packer->is_odd |= number.kind == NUMBER_ODD;

@@ -114,7 +114,7 @@ static inline bool read_numbers(Cursor *cursor, Token *token) {
            read_bytes(cursor, (token->count * (size_t)token->width + 7) / 8, &token->bytes);
 }
 
-static inline bool read_token(Cursor *cursor, Token *token) {
+static inline __attribute__((always_inline)) bool read_token(Cursor *cursor, Token *token) {
     float narrow;
     *token = (Token){0};
     if (!read_byte(cursor, &token->tag)) return false;
@@ -182,9 +182,14 @@ static inline int64_t int_item(const Token *numbers, size_t index) {
     return numbers->places ? (int64_t)((double)scaled / POWERS_OF_TEN[numbers->places]) : scaled;
 }
 
+static inline bool skip_items(Cursor *cursor, const Token *head, int depth);
+
 /* Pass over what follows a token's head. */
 static inline bool skip_contents(Cursor *cursor, const Token *head, int depth) {
-    if (head->tag != TAG_LIST && head->tag != TAG_OBJECT) return true;
+    return (head->tag != TAG_LIST && head->tag != TAG_OBJECT) || skip_items(cursor, head, depth);
+}
+
+static inline bool skip_items(Cursor *cursor, const Token *head, int depth) {
     if (depth >= MAX_DEPTH) return false;
     for (size_t index = 0; index < head->count; index++) {
         Token token;

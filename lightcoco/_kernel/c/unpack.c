@@ -6,17 +6,50 @@ static PyObject *unpack_string(const Token *token) {
     return PyUnicode_DecodeUTF8((const char *)token->bytes, (Py_ssize_t)token->count, NULL);
 }
 
+static PyObject *small_ints[256];
+
+bool prepare_unpacking(void) {
+    for (int value = 0; value < 256; value++) {
+        if (!(small_ints[value] = PyLong_FromLong(value))) return false;
+    }
+    return true;
+}
+
+static inline PyObject *unpack_int(int64_t value) {
+    if (value < 0 || value >= 256) return PyLong_FromLongLong(value);
+    Py_INCREF(small_ints[value]);
+    return small_ints[value];
+}
+
 static PyObject *unpack_list(Unpacker *unpacker, const Token *head, int depth) {
     const Token numbers = *head; /* a copy can stay in registers across the calls into Python */
-    PyObject *list = PyList_New((Py_ssize_t)numbers.count), *item;
-    for (size_t index = 0; list && index < numbers.count; index++) {
-        if (numbers.tag == TAG_LIST) item = unpack_value(unpacker, depth + 1);
-        else if (is_int_item(&numbers, index)) item = PyLong_FromLongLong(int_item(&numbers, index));
-        else item = PyFloat_FromDouble(real_item(&numbers, index));
-        if (item) PyList_SET_ITEM(list, (Py_ssize_t)index, item);
-        else Py_CLEAR(list);
+    PyObject *list = PyList_New((Py_ssize_t)numbers.count), **items = list ? PySequence_Fast_ITEMS(list) : NULL;
+    size_t index = 0, count = list ? numbers.count : 0;
+    /* A loop for each kind of list, since these are where reading spends its time. */
+    if (numbers.tag == TAG_LIST) {
+        while (index < count && (items[index] = unpack_value(unpacker, depth + 1))) index++;
+    } else if (numbers.tag == TAG_INTS) {
+        while (index < count && (items[index] = unpack_int(scaled_item(&numbers, index)))) index++;
+    } else if (numbers.tag == TAG_DECIMALS) {
+        while (index < count && (items[index] = PyFloat_FromDouble(real_item(&numbers, index)))) index++;
+    } else {
+        while (index < count &&
+               (items[index] = is_int_item(&numbers, index) ? unpack_int(int_item(&numbers, index))
+                                                            : PyFloat_FromDouble(real_item(&numbers, index)))) {
+            index++;
+        }
     }
+    if (index < count) Py_CLEAR(list);
     return list;
+}
+
+/* Growing a dict past five keys costs as much as filling it. */
+static PyObject *new_dict(size_t count) {
+#if PY_VERSION_HEX < 0x030E0000
+    if (count > 5 && count < 64) return _PyDict_NewPresized((Py_ssize_t)count);
+#endif
+    (void)count;
+    return PyDict_New();
 }
 
 /* Takes over the references to `key` and `value`, either of which may be NULL after an error. */
@@ -42,7 +75,7 @@ static PyObject *unpack_object(Unpacker *unpacker, size_t count, const uint8_t *
     } placed[MAX_PLACED];
     int places = 0, key;
     Token token;
-    PyObject *dict = PyDict_New();
+    PyObject *dict = new_dict(count);
     bool ok = dict != NULL;
     while (ok && count--) {
         if (!(ok = read_key(&unpacker->cursor, &key, &token))) break;
@@ -75,7 +108,7 @@ static PyObject *unpack_value(Unpacker *unpacker, int depth) {
     case TAG_NULL: Py_RETURN_NONE;
     case TAG_FALSE: Py_RETURN_FALSE;
     case TAG_TRUE: Py_RETURN_TRUE;
-    case TAG_INT: return PyLong_FromLongLong(token.integer);
+    case TAG_INT: return unpack_int(token.integer);
     case TAG_DECIMAL:
     case TAG_FLOAT32:
     case TAG_FLOAT64: return PyFloat_FromDouble(token.real);

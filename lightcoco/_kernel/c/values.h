@@ -16,6 +16,9 @@ typedef struct {
     PyObject *parse_text; /* json.loads */
 } Unpacker;
 
+/* Call once, before any record is unpacked. */
+bool prepare_unpacking(void);
+
 /* A dict. `choice` may be NULL. Damage raises ValueError. */
 PyObject *unpack_record(Unpacker *unpacker, const uint8_t *choice);
 
