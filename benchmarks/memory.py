@@ -125,6 +125,9 @@ def targets(report: dict[str, Any]) -> list[Target]:
     for role in ("rank", "worker"):
         found.append(Target(f"Private anonymous MiB added to a {role}", ours[f"{role}_anonymous"], 10))
     listed = results.get(ONE_RANK) or results.get("pickled list", {})
+    found.append(Target("Peak PSS (MiB)", ours["peak"], 200))
+    if "per_second" in results.get("pickled list", ()):
+        found.append(Target("Records/s / the pickled list's", ours["per_second"] / listed["per_second"], 1, True))
     if report["settings"]["format"] == "deepsolo" and "steady" in listed:
         times = report["settings"]["ranks"] if ONE_RANK in results else 1
         note = f" ({times} times one rank's)" if times > 1 else ""

@@ -25,9 +25,10 @@ from lightcoco._store.reader import Store
 CONVERSIONS = {
     "lightcoco convert": ("plain", "--workers", 2),
     "lightcoco convert, 1 worker": ("plain", "--workers", 1),
+    "lightcoco convert, none": ("text", "--workers", 2, "--compression", "none"),
     "lightcoco convert, zstd": ("zstd", "--workers", 2, "--compression", "zstd"),
 }
-SLOW_SECONDS = 15
+SLOW_SECONDS = 20
 
 
 def collect(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, list[dict[str, Any]]]:
@@ -35,7 +36,7 @@ def collect(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, 
     runs: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for turn in range(options.repeats):
         warm(file)
-        for name, (kind, *flags) in CONVERSIONS.items():
+        for name, (kind, *flags) in list(CONVERSIONS.items())[: None if turn < options.slow_repeats else 1]:
             store = folder / f"{kind}.lightcoco"
             watched = run_convert(file, store, *flags, interval=0.03) if turn == 0 else {}
             runs[name].append({**watched, "seconds": run_convert(file, store, *flags)["seconds"]})
@@ -62,25 +63,24 @@ def targets(runs: dict[str, list[dict[str, Any]]], sizes: dict[str, float], is_t
 
     convert = middle("lightcoco convert")
     found = [
-        Target("Convert: peak PSS (MiB)", middle("lightcoco convert", "peak_mib"), 400),
+        Target("Convert: peak PSS (MiB)", middle("lightcoco convert", "peak_mib"), 200),
         Target("Convert: 1 worker / 2 workers", middle("lightcoco convert, 1 worker") / convert, 1.6, True),
     ]
     if "hotcoco" in runs:
-        found.append(Target("Convert / hotcoco's load", convert / middle("hotcoco"), 0.6 if is_text else 1.5))
+        found.append(Target("Convert / hotcoco's load", convert / middle("hotcoco"), 0.3 if is_text else 0.7))
     if "pycocotools" in runs:
         found.append(Target("Convert / pycocotools' load", convert / middle("pycocotools"), 0.25))
         speedup = middle("pycocotools") / middle("reads", "open_ms") * 1e3
         found.append(Target("pycocotools' load / open to first record", speedup, 1000, True))
     found += [
-        Target("A coco record / pickle.loads", ratio("coco", "pickle.loads"), 1.2),
-        Target("A detectron2 record / the pickled list", ratio("detectron2", "pickled list"), 2),
-        Target("The pickled list / arrays(i)", ratio("pickled list", "arrays"), 4, True),
-        Target("Store / JSON", sizes["plain"], 1.25),
+        Target("A coco record / pickle.loads", ratio("coco", "coco, pickle.loads"), 0.75),
+        Target("A detectron2 record / pickle.loads", ratio("detectron2", "detectron2, pickle.loads"), 0.9),
+        Target("The same without custom keys", ratio("standard keys", "standard keys, pickle.loads"), 0.9),
+        Target("Store / JSON", sizes["plain"], 0.4),
         Target("zstd store / JSON", sizes["zstd"], 0.55),
-        Target("A zstd record / a plain one", ratio("coco, zstd", "coco"), 2),
     ]
     if is_text:
-        found.append(Target("A deepsolo record / its pickled list", ratio("deepsolo", "deepsolo pickled list"), 1))
+        found.append(Target("A deepsolo record / pickle.loads", ratio("deepsolo", "deepsolo, pickle.loads"), 0.6))
     return found
 
 
@@ -88,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path, metavar="FILE")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--slow-repeats", type=int, default=2, help=f"for contenders that take over {SLOW_SECONDS} s")
+    parser.add_argument("--slow-repeats", type=int, default=2, help=f"for other options, and peers that take over {SLOW_SECONDS} s")
     parser.add_argument("--skip", nargs="+", default=[], choices=CONTENDERS, metavar="NAME")
     parser.add_argument("--json", type=Path, metavar="OUT")
     options = parser.parse_args()
@@ -96,7 +96,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="peers-", dir=".") as name:
         folder = Path(name).absolute()
         runs = collect(file, folder, options)
-        stores = {kind: Store.open(folder / f"{kind}.lightcoco") for kind in ("plain", "zstd")}
+        stores = {kind: Store.open(folder / f"{kind}.lightcoco") for kind in ("plain", "text", "zstd")}
         sizes = {kind: store.size / file.stat().st_size for kind, store in stores.items()}
     columns = {"seconds": "Time (s)", "peak_mib": "Peak memory (MiB)", "record_us": "A random record (µs)"}
     rows = [

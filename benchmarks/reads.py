@@ -19,7 +19,7 @@ import psutil
 from lightcoco import LightCocoDataset
 from lightcoco._tools.watch.sampler import sample_process
 
-_SAMPLED, _TURN = 20_000, 1000
+_SAMPLED, _TURN = 10_000, 500
 
 
 def opening(store: str) -> dict[str, float]:
@@ -40,23 +40,23 @@ def readers(store: str, compressed: str | None) -> dict[str, Callable[[int], Any
         indices, read = random.Random(0).choices(range(len(dataset)), k=_SAMPLED), read or dataset.__getitem__
         return lambda number: read(indices[number])
 
-    def listed(read: Callable[[int], Any]) -> Callable[[int], Any]:
-        return in_random_order(baselines.packed([read(number) for number in range(_SAMPLED)]).__getitem__)
+    def unpickling(read: Callable[[int], Any]) -> Callable[[int], Any]:
+        """In another order than they were made in, as the lazy reads are."""
+        pickles = random.Random(1).sample([pickle.dumps(read(number), -1) for number in range(_SAMPLED)], _SAMPLED)
+        return lambda number: pickle.loads(pickles[number])
 
-    def in_random_order(read: Callable[[int], Any]) -> Callable[[int], Any]:
-        shuffled = random.Random(1).sample(range(_SAMPLED), _SAMPLED)
-        return lambda number: read(shuffled[number])
-
-    plain, framework = LightCocoDataset(store, format="coco"), LightCocoDataset(store)
-    found = {"coco": lazily(plain), "detectron2": lazily(framework), "arrays": lazily(plain, plain.arrays)}
-    pickles = random.Random(1).sample([pickle.dumps(found["coco"](number), -1) for number in range(_SAMPLED)], _SAMPLED)
-    found["pickle.loads"] = lambda number: pickle.loads(pickles[number])
-    found["pickled list"] = listed(found["detectron2"])
-    if compressed:
-        found["coco, zstd"] = lazily(LightCocoDataset(compressed, format="coco"))
+    plain = LightCocoDataset(store, format="coco")
+    found = {
+        "coco": lazily(plain),
+        "detectron2": lazily(LightCocoDataset(store)),
+        "standard keys": lazily(LightCocoDataset(store, extra_annotation_keys=[])),
+    }
     if "bezier_pts" in plain._store.annotations.fields:
         found["deepsolo"] = lazily(LightCocoDataset(store, format="deepsolo", voc_size=baselines.VOC_SIZE))
-        found["deepsolo pickled list"] = listed(found["deepsolo"])
+    found.update({f"{name}, pickle.loads": unpickling(read) for name, read in found.items()})
+    found["arrays"] = lazily(plain, plain.arrays)
+    if compressed:
+        found["coco, zstd"] = lazily(LightCocoDataset(compressed, format="coco"))
     return found
 
 

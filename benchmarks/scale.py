@@ -37,7 +37,7 @@ def measure(file: Path, store: Path, repeats: int) -> dict[str, Any]:
     warm(store)
     reads = [in_fresh_process("reads.py", store) for _ in range(repeats)]
     middle = {key: median(run[key] for run in reads) for key in reads[0]}
-    middle["relative"] = median(run["coco"] / run["pickle.loads"] for run in reads)
+    middle["relative"] = median(run["coco"] / run["coco, pickle.loads"] for run in reads)
     sizes = {"gigabytes": file.stat().st_size / 1e9, "store": Store.open(store).size / 1e9}
     return {**sizes, "seconds": seconds, "peak_mib": peak, **middle}
 
@@ -49,8 +49,8 @@ def two_sizes(files: list[Path], folder: Path, repeats: int) -> tuple[Any, list[
     print(f"\nconvert = {small['seconds'] - slope * small['gigabytes']:.1f} s + {slope:.1f} s for each GB")
     growth = large["gigabytes"] / small["gigabytes"]
     return [small, large], [
-        Target("Convert, large / small", large["seconds"] / small["seconds"], 1.2 * growth),
-        Target("Convert: peak PSS (MiB)", large["peak_mib"], 1024),
+        Target("Convert, large / small", large["seconds"] / small["seconds"], 1.15 * growth),
+        Target("Convert: peak PSS (MiB)", large["peak_mib"], 400),
         # The two sizes are read minutes apart, so each is taken relative to unpickling in the same process.
         Target("A record, large / small", large["relative"] / small["relative"], 1.3),
     ]

@@ -12,7 +12,7 @@ from lightcoco import LightCocoDataset
 from lightcoco._store.reader import Store
 
 PAGE = (ROOT / "docs/format.md").read_text(encoding="utf-8")
-READER, AS_ONE_TABLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+READER, AS_ONE_TABLE, UNPACKER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 FROZEN = sorted((ROOT / "tests/frozen").glob("v*/*.lightcoco"))
 
 
@@ -34,6 +34,14 @@ def test_a_frozen_store_opens_whole(tmp_path, frozen):
     assert lightcoco.COCO(store).loadAnns(["b", 3]) == source["annotations"][1:3]
 
 
+@pytest.mark.parametrize("compression", ["packed", "none", "zstd"])
+def test_frozen_stores_of_other_shapes(tmp_path, compression):
+    folder = shutil.copytree(ROOT / "tests/frozen/v2/items", tmp_path / "items")
+    lines = [{"filename": "a.jpg", "boxes": [[1, 2.5]]}, {"filename": "b.jpg", "score": float("nan")}]
+    assert_same(list(LightCocoDataset(folder / f"lines-{compression}.lightcoco")), lines)
+    assert_exports_equal(folder / "videos-packed.lightcoco", load(folder / "videos.json"))
+
+
 def test_datasets_that_the_first_release_pickled(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/frozen/v1", tmp_path / "v1"))  # the pickle's paths are relative
     old, source = pickle.loads((tmp_path / "v1/datasets.pickle").read_bytes()), load("source.json")
@@ -44,10 +52,11 @@ def test_datasets_that_the_first_release_pickled(tmp_path, monkeypatch):
         assert each["COCO"].loadAnns(["b", 3]) == source["annotations"][1:3]
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize("compression", ["packed", "none", "zstd"])
 def test_the_pages_reader(tmp_path, compression):
     store, scope = convert_in_pieces(write(tmp_path / "a.json", many(30)), compression=compression), {}
-    exec(READER, scope)
+    exec(UNPACKER + READER, scope)
+    assert (ROOT / "lightcoco/_kernel/reference.py").read_text().endswith(UNPACKER)
     assert [{**image, "annotations": own} for image, own in scope["read_images"](store)] == joined(many(30))
 
 
@@ -66,8 +75,9 @@ def test_duckdb_and_polars_read_all_shards_as_one_table(tmp_path):
 
 
 def test_the_page_names_every_column(tmp_path):
-    (block,) = Store.open(lightcoco.convert(write(tmp_path / "a.json", many(3)))).blocks
+    path = write(tmp_path / "a.json", many(3))
+    blocks = [Store.open(lightcoco.convert(path, compression=name)).blocks[0] for name in ("packed", "none")]
     for table in ("records", "annotations"):
         section = PAGE.split(f"## {table}-N.arrow")[1].split("\n## ")[0]
         documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)))
-        assert sorted(documented) == sorted(getattr(block, table).arrow().schema.names)
+        assert sorted(documented) == sorted({name for b in blocks for name in getattr(b, table).arrow().schema.names})
