@@ -29,7 +29,9 @@ def variants(text: bytes) -> dict[str, bytes]:
     counter = itertools.count()
     return {
         "as it is": text,
-        "a key on 0.1% of annotations": re.sub(_CROWD, lambda m: b'"rare": 1, ' * (next(counter) % 1000 == 7) + m[0], text),
+        "a key on 0.1% of annotations": re.sub(
+            _CROWD, lambda m: b'"rare": 1, ' * (next(counter) % 1000 == 7) + m[0], text
+        ),
         "keypoints": text.replace(_CROWD, b'"keypoints": %s, %s' % (_KEYPOINTS.encode(), _CROWD)),
         "17-digit floats": re.sub(rb"(?<=\d\.\d\d)(?=[,\]])", b"314159265359", text),
     }

@@ -88,7 +88,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path, metavar="FILE")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--slow-repeats", type=int, default=2, help=f"for other options, and peers that take over {SLOW_SECONDS} s")
+    parser.add_argument(
+        "--slow-repeats", type=int, default=2, help=f"for other options, and peers that take over {SLOW_SECONDS} s"
+    )
     parser.add_argument("--skip", nargs="+", default=[], choices=CONTENDERS, metavar="NAME")
     parser.add_argument("--json", type=Path, metavar="OUT")
     options = parser.parse_args()
