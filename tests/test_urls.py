@@ -13,7 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import cli, document, image, joined, load, many, start, write
+from helpers import cli, document, image, joined, load, many, python, start, write
 from servers import http_server, s3_server, settle
 
 import lightcoco
@@ -182,6 +182,25 @@ def test_a_source_on_s3(s3, prefix):
         records(f"{prefix}/none.json")
     with pytest.raises(SourceError, match="this is a folder"):
         records(prefix)
+
+
+def test_a_forked_child_reads_too_and_no_draw_is_taken(s3, prefix):
+    s3.pipe(f"{prefix}/a.json", json.dumps(many(5)).encode())
+    code = """
+import os, random, sys, s3fs
+from lightcoco._open import open_store
+forget = s3fs.S3FileSystem.invalidate_cache
+s3fs.S3FileSystem.invalidate_cache = lambda *given: (random.random(), forget(*given))  # draws, as a retry does
+before = random.getstate()
+print(open_store(sys.argv[1]).record_count, random.getstate() == before, flush=True)
+if not os.fork():
+    print(open_store(sys.argv[1]).record_count, flush=True)
+    os._exit(0)
+os.wait()
+print(open_store(sys.argv[1]).record_count)
+"""
+    result = python("-c", code, f"{prefix}/a.json")
+    assert (result.stdout, result.stderr) == ("5 True\n5\n5\n", "")
 
 
 def test_a_store_on_s3(s3, prefix, tmp_path, monkeypatch):

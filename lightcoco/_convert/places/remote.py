@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import re
 import time
 from contextlib import contextmanager
@@ -25,6 +26,10 @@ _SIGNATURE = re.compile(
 # The keys under which fsspec's file systems say which version of an object they hold.
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "generation", "blob_id", "mtime", "last_modified")
 _SILENCE_SECONDS = 120
+_PART_BYTES = 8 << 20
+
+# In a forked child fsspec drops its file systems, which would then close the parent's connections.
+_kept_alive: dict[int, Any] = {}
 
 
 class Version(NamedTuple):
@@ -58,14 +63,14 @@ class Remote:
 
     def get(self, target: Path, advance: Advance) -> None:
         with self._calling("download") as (system, path):
-            system.get_file(path, str(target), callback=_callback(advance))
+            system.get_file(path, str(target), callback=_callback(advance), **_in_parts(system, 0))
 
     def put(self, file: Path, advance: Advance) -> None:
         with self._calling("write") as (system, path):
             # Object stores have no folders, and there `makedirs` would create a mistyped bucket.
             if not system.async_impl:
                 system.makedirs(path.rpartition("/")[0], exist_ok=True)
-            system.put_file(str(file), path, callback=_callback(advance))
+            system.put_file(str(file), path, callback=_callback(advance), **_in_parts(system, file.stat().st_size))
 
     def files(self) -> list[str]:
         """The paths of all files below this folder, relative to it. An object itself is the one empty path."""
@@ -103,8 +108,11 @@ class Remote:
     @contextmanager
     def _calling(self, verb: str) -> Iterator[tuple[Any, str]]:
         require("fsspec", "remote")
+        draws = random.getstate()
         try:
-            self._location[0].invalidate_cache()  # a remembered listing would hide a change
+            system = self._location[0]
+            _kept_alive[id(system)] = system
+            system.invalidate_cache()  # a remembered listing would hide a change
             yield self._location
         except Exception as error:  # each file system has exceptions of its own
             cause = error.__cause__ or error
@@ -113,6 +121,8 @@ class Remote:
                 advice = "Install the package that fsspec needs for such URLs."
             reason = scrubbed(f"{type(cause).__name__}: {cause}")
             raise self._error(f"{self.name}: cannot {verb} it ({reason}). {advice}") from None
+        finally:
+            random.setstate(draws)  # botocore draws its delays from this generator, which a training run has seeded
 
 
 @contextmanager
@@ -122,6 +132,11 @@ def progress(label: str, size: int | None) -> Iterator[Advance]:
 
     with tqdm(desc=ascii(label)[1:-1], total=size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
         yield bar.update
+
+
+def _in_parts(system: Any, size: int) -> dict[str, int]:
+    """s3fs holds ten parts at once, of 50 MiB by default. An upload may have 10,000 parts."""
+    return {"chunksize": max(_PART_BYTES, size // 9000)} if "s3" in system.protocol else {}
 
 
 def _callback(advance: Advance) -> Any:
