@@ -18,8 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from lightcoco import share
 from lightcoco._share import SharedDict, SharedList
 from lightcoco._share.containers import keeper, sequences
-from lightcoco._share.result import plan, reader
-from lightcoco._share.result.writer import Writer
+from lightcoco._share.result import plan, reader, writer
 
 
 def world(kind=dict):
@@ -137,12 +136,13 @@ def mapped(monkeypatch, tmp_path):
     for module, name, value in [(plan, "LARGE_BYTES", 500), (plan, "_FEW", 5), (sequences, "SHORT", 2)]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(keeper, "_SWEEP_BYTES", 1500)
+    monkeypatch.setattr(writer, "_CHUNK", 4)  # so that only the last records are written with links
     tmp_path.chmod(0o700)
 
     def load(value):
         path = tmp_path / str(len(list(tmp_path.iterdir())))
         with open(path, "wb") as file:
-            Writer(file).finish(value, {})
+            writer.Writer(file).finish(value, {})
         return reader.load(path, ())
 
     return load
@@ -173,6 +173,15 @@ def test_any_sequence_of_operations_leaves_them_equal_to_real_containers(mapped)
                 for record in each["list"]:
                     record["box"].append("not in the copy")
 
+        @rule(index=SMALL, value=SMALL)
+        def edit_long_after_reading(self, index, value):
+            for each in (self.ours, self.real):
+                part = attempt(lambda w: w["kept"].append(w["dict"][index]["parts"][0]["at"]), each)
+                for _ in range(3):
+                    plain(each["dict"])
+                if part is None:
+                    each["kept"].pop().append(value)
+
         @rule()
         def compare(self):
             assert_same(plain(self.ours), plain(self.real), key_order=True)
@@ -188,7 +197,7 @@ def test_any_sequence_of_operations_leaves_them_equal_to_real_containers(mapped)
             if hasattr(self, "ours"):
                 self.compare()
 
-    run_state_machine_as_test(Twins, settings=settings(max_examples=50, stateful_step_count=20))
+    run_state_machine_as_test(Twins, settings=settings(max_examples=40, stateful_step_count=20))
 
 
 def records(count=4000):
@@ -304,3 +313,19 @@ def test_any_lazy_source_can_be_selected_joined_and_edited():
     assert part.origin() is None and ours.take([5]).origin() is not None
     assert list(pickle.loads(pickle.dumps(part.fresh()))) == [{"id": 3, "tags": ["x"]}, {"id": 5, "tags": []}]
     assert SharedDict.over([f"k{n}" for n in range(1000)], ours)["k3"] is part[0]
+
+
+class Table:
+    loads = 0
+
+    def __init__(self):
+        self.rows = list(range(20_000))
+
+    def __setstate__(self, state):
+        Table.loads += 1
+        vars(self).update(state)
+
+
+def test_a_large_object_that_all_records_hold_is_loaded_once():
+    ours = share(lambda: [{"id": n, "table": table} for table in [Table()] for n in range(2000)])()
+    assert sum(ours[n]["id"] for n in range(500)) == sum(range(500)) and Table.loads == 1

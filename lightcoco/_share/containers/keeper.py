@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from lightcoco._share.containers.source import Source
 # Few enough that the records are still in the processor's cache, and do not set off the garbage collector.
 _SWEEP_BYTES = 1 << 16
 _BYTES_A_READ = 512  # what a read counts for, besides its pickle
+_HEAVY_BYTES = 1 << 14
 _BATCH = _SWEEP_BYTES // _BYTES_A_READ
 
 LOCK = threading.RLock()
@@ -34,6 +36,7 @@ class Keeper(graph.Opaque):
         self._links: dict[int, list[Any]] = {}  # of the held records that are not plain reads
         self._young: dict[int, bytes] = {}  # the records of the last few reads, and their pickles
         self._young_bytes = self._sweeps_to_go = 0
+        self._heavy: deque[Any] = deque(maxlen=8)  # large link targets, or every read of a record might load one again
 
     def __getitem__(self, number: int) -> Any:
         with LOCK:
@@ -48,7 +51,12 @@ class Keeper(graph.Opaque):
     def resolve(self, link: Any) -> Any:
         if type(link) is not int:
             return self.outside[link]
-        return self.held[link] if link in self.held else self._hold(link)
+        if link in self.held:
+            return self.held[link]
+        target = self._hold(link)
+        if len(self._young.get(link, b"")) > _HEAVY_BYTES:
+            self._heavy.append(target)
+        return target
 
     def _hold(self, number: int) -> Any:
         if number < self.source.first_linked and number not in self.edits:
@@ -79,16 +87,15 @@ class Keeper(graph.Opaque):
     def _sweep_some(self) -> None:
         """Look at the records of the last few reads, and now and then at all, so that a read's share stays constant."""
         self._sweeps_to_go -= 1
+        self._release(list(self._young if self._sweeps_to_go >= 0 else self.held))
         if self._sweeps_to_go < 0:
-            self.sweep()
-        else:
-            self._release(list(self._young))
+            self._sweeps_to_go = len(self.held) // _BATCH
+            self.held, self._numbers = dict(self.held), dict(self._numbers)  # a dict never shrinks
 
     def sweep(self) -> None:
         with LOCK:
+            self._heavy.clear()
             self._release(list(self.held))
-            self._sweeps_to_go = len(self.held) // _BATCH
-            self.held, self._numbers = dict(self.held), dict(self._numbers)  # a dict never shrinks
 
     def _release(self, numbers: list[int]) -> None:
         young, self._young, self._young_bytes = self._young, {}, 0
