@@ -6,14 +6,15 @@ import copyreg
 import io
 import pickle
 import sys
-from typing import Any, Callable, Hashable, Iterable
+from functools import partial
+from typing import Any, Callable, Iterable
 
 import numpy as np
 
 from lightcoco._share.containers import graph
 
 PROTOCOL = 5
-Link = Hashable  # the number of another record, or (kind, number)
+Linker = Callable[[Any], Any]  # gives None, the number of another record, or (kind, number)
 Resolve = Callable[[Any], Any]
 
 
@@ -82,10 +83,14 @@ def reducers() -> dict[type, Any]:
     return table
 
 
-def dump_each(items: Iterable[Any], table: dict[type, Any] | None = None) -> list[bytes]:
+def dump_each(items: Iterable[Any], table: dict[type, Any] | None = None, link: Linker | None = None) -> list[bytes]:
+    """`link` says what to write in place of an object that lives outside the item."""
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream, PROTOCOL)
-    pickler.dispatch_table = table or reducers()
+    pickler.dispatch_table = table = table or reducers()
+    if link:
+        pickler.dispatch_table = {**table, np.ndarray: partial(_reduce_linked_array, link)}
+        pickler.persistent_id = link  # type: ignore[method-assign]
     ends = [0]
     for item in items:
         pickler.dump(item)
@@ -95,21 +100,11 @@ def dump_each(items: Iterable[Any], table: dict[type, Any] | None = None) -> lis
     return [data[start:end] for start, end in zip(ends, ends[1:])]
 
 
-def dump_linked(item: Any, link: Callable[[Any], Link | None], table: dict[type, Any] | None = None) -> bytes:
-    """`link` says what to write in place of an object that lives outside the item."""
-
-    def reduce(array: np.ndarray) -> Any:
-        base = array.base
-        if isinstance(base, np.ndarray) and base.flags.forc and not base.dtype.hasobject and link(base) is not None:
-            return reduce_view(array, base)
-        return reduce_array(array)
-
-    stream = io.BytesIO()
-    pickler = pickle.Pickler(stream, PROTOCOL)
-    pickler.dispatch_table = {**(table or reducers()), np.ndarray: reduce}
-    pickler.persistent_id = link  # type: ignore[method-assign]
-    pickler.dump(item)
-    return stream.getvalue()
+def _reduce_linked_array(link: Linker, array: np.ndarray) -> Any:
+    base = array.base
+    if isinstance(base, np.ndarray) and base.flags.forc and not base.dtype.hasobject and link(base) is not None:
+        return reduce_view(array, base)
+    return reduce_array(array)
 
 
 def load_linked(data: Any, resolve: Resolve) -> Any:

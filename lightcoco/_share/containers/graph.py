@@ -80,7 +80,7 @@ def references(objects: list[Any]) -> list[int]:
 ONE_OWNER = references([[]])[0] + 1
 
 
-def are_private(items: list[Any], depth: int) -> bool:
+def are_private(items: list[Any], depth: int, apart: Container[int] = ()) -> bool:
     """A quick test that the parts of these items are plain and have one owner. `private_parts` has the last word.
 
     It looks `depth` levels down. Most numbers lie below the last mutable level, and passing over them takes time.
@@ -89,7 +89,7 @@ def are_private(items: list[Any], depth: int) -> bool:
     for _ in range(depth):
         if not level or not set(map(type, level)) <= PLAIN:
             return not level
-        level = below(level)
+        level = [each for each in below(level) if id(each) not in apart] if apart else below(level)
         if max(map(sys.getrefcount, level), default=0) > ONE_OWNER:
             return False
     kinds = set(map(type, level))

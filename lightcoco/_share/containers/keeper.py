@@ -100,29 +100,34 @@ class Keeper(graph.Opaque):
     def _release(self, numbers: list[int]) -> None:
         young, self._young, self._young_bytes = self._young, {}, 0
         plain = [each for each in numbers if each not in self._links]
-        # A record goes before those that it links to, which were loaded before it.
-        for number in [each for each in reversed(numbers) if each in self._links]:
-            self._release_one(number)
-        for start in range(0, len(plain), _BATCH):
-            for number in self._release_unchanged(plain[start : start + _BATCH], young):
+        linked, before = [each for each in numbers if each in self._links], 0
+        while len(linked) != before:  # letting one go may free those that it links to
+            self._release_all(linked, young)
+            linked, before = [each for each in linked if each in self.held], len(linked)
+        self._release_all(plain, young)
+
+    def _release_all(self, numbers: list[int], young: dict[int, bytes]) -> None:
+        for start in range(0, len(numbers), _BATCH):
+            for number in self._release_unchanged(numbers[start : start + _BATCH], young):
                 self._release_one(number)
 
     def _release_unchanged(self, numbers: list[int], young: dict[int, bytes]) -> list[int]:
-        """The usual case, for many records at once. Returns those that need a closer look."""
-        held = self.held
+        """The usual case, for many records at once: all linked, or none. Returns those that need a closer look."""
+        held, is_linked = self.held, numbers[0] in self._links
         counts = graph.references([held[number] for number in numbers])
         numbers = [number for number, count in zip(numbers, counts) if count == graph.ONE_OWNER]
-        items = [held[number] for number in numbers]
-        if not graph.are_private(items, self.source.depth):
+        items, links = [held[number] for number in numbers], self._links_of(*numbers) if is_linked else {}
+        if not graph.are_private(items, graph.ANY_DEPTH if is_linked else self.source.depth, links):
             return numbers
         try:
-            pickles = codec.dump_each(items)
+            pickles = _dump_each(items, links)
         except Exception:
             return numbers
         others = []
         for number, data in zip(numbers, pickles):
             if data == (young.get(number) or self._stored(number)):
                 del self._numbers[id(held.pop(number))]
+                self._links.pop(number, None)
             else:
                 others.append(number)
         return others
@@ -133,7 +138,7 @@ class Keeper(graph.Opaque):
         if parts is None:
             return
         try:
-            data = self._dump(self.held[number], links)
+            data = _dump_each([self.held[number]], links)[0]
         except Exception:  # an edit has put in something that does not pickle
             return
         if not self._is_unchanged(number, data):
@@ -149,19 +154,18 @@ class Keeper(graph.Opaque):
         box = [self._load_linked(self.source.pickled(number))[0]]
         return codec.hidden_state(graph.private_parts(box, 0, self._links_of(number)) or [])
 
-    def _links_of(self, number: int) -> dict[int, Any]:
+    def _links_of(self, *numbers: int) -> dict[int, Any]:
         """By the ids of their targets. A target that an edit took out of the record may have been let go since."""
-        links = self._links.get(number, ())
+        links = {link for number in numbers for link in self._links.get(number, ())}
         return {id(self.resolve(link)): link for link in links if type(link) is not int or link in self.held}
-
-    @staticmethod
-    def _dump(item: Any, links: dict[int, Any]) -> bytes:
-        return codec.dump_linked(item, lambda part: links.get(id(part))) if links else codec.dump_each([item])[0]
 
     def _is_unchanged(self, number: int, data: bytes) -> bool:
         stored = self._stored(number)
         # Loading may merge equal strings or reorder a set, so an untouched record can pickle otherwise than it did.
-        return data == stored or data == self._dump(*self._load_linked(stored))
+        if data == stored:
+            return True
+        item, links = self._load_linked(stored)
+        return [data] == _dump_each([item], links)
 
     def changes(self) -> dict[int, bytes]:
         """Every record that differs from the source's, as a pickle with links."""
@@ -169,7 +173,7 @@ class Keeper(graph.Opaque):
             self.sweep()
             changes = dict(self.edits)
             for number, item in list(self.held.items()):
-                data = self._dump(item, self._links_of(number))
+                data = _dump_each([item], self._links_of(number))[0]
                 if not self._is_unchanged(number, data):
                     changes[number] = data
             return changes
@@ -182,6 +186,10 @@ class Keeper(graph.Opaque):
     def __setstate__(self, state: Any) -> None:
         self.outside, self.edits, self.held, self._links = state
         self._numbers = {id(item): number for number, item in self.held.items()}
+
+
+def _dump_each(items: list[Any], links: dict[int, Any]) -> list[bytes]:
+    return codec.dump_each(items, link=(lambda part: links.get(id(part))) if links else None)
 
 
 def _owns_memory(part: Any) -> bool:

@@ -48,7 +48,7 @@ class Writer:
                 with suppress(*_NEEDS_A_LINK):
                     output.add_records(codec.dump_each([item], reducers))
                     return
-            output.add_records([codec.dump_linked(item, link, reducers)], is_linked=True)
+            output.add_records(codec.dump_each([item], reducers, link), is_linked=True)
 
         for item in items:
             try:
@@ -158,7 +158,7 @@ class Writer:
             depth = max(depth, self._depths.get(key, 0) + 1)
             return number
 
-        data = codec.dump_linked(item, link, self._reducers)
+        data = codec.dump_each([item], self._reducers, link)[0]
         if depth > _DEEPEST:
             raise Unshareable(_TANGLED)
         if depth and id(item) in shared:
