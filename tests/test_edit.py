@@ -22,7 +22,7 @@ def edited(tmp_path, content, function):
 @pytest.mark.parametrize("name", VALID_CORPUS)
 def test_an_edit_that_changes_nothing_gives_an_equal_file(corpus_file, tmp_path, name):
     source = corpus_file(name)
-    if "images" not in load(source):
+    if isinstance(load(source), list):
         with pytest.raises(RecordError, match="results"):
             lightcoco.edit(source, tmp_path / "out.json", lambda record: record)
         return

@@ -27,7 +27,7 @@ def unordered(content):
     """Equal for documents that differ only in the order of their images and annotations."""
     members = {"annotations": content} if isinstance(content, list) else content
     return {
-        key: sorted(map(canonical, value)) if key in ("images", "annotations") else canonical(value)
+        key: sorted(map(canonical, value)) if key in ("images", "videos", "annotations") else canonical(value)
         for key, value in members.items()
     }
 

@@ -29,10 +29,12 @@ def run(options: argparse.Namespace) -> None:
         return
     say(f"store        {report['store']} ({megabytes(report['size'])}, compression {report['compression']})")
     say(f"source       {report['source']['path']} ({megabytes(report['source']['size'])})")
-    for table in ("images", "annotations"):
+    for table, label in (("images", report["records"]), ("annotations", "annotations")):
         total, fields = report[table]["count"], report[table]["fields"]
         names = ", ".join(name if count == total else f"{name} (in {count:,})" for name, count in fields.items())
-        say(f"{table:12} {total:,}: {names}")
+        say(f"{label:12} {total:,}: {names}")
+        if label == "items":  # each is whole in itself, so there is no more to count
+            return
     counts, sizes = report["annotations_per_image"], report["box_sizes"]
     if counts["histogram"]:
         say("per image    min {min:,}, median {median:g}, mean {mean:,.1f}, max {max:,} annotations".format(**counts))

@@ -53,6 +53,7 @@ def info(path: PathLike, *, plot: PathLike | None = None, image_id: Any = None) 
         "format_version": store.contents.version,
         "size": store.size,
         "compression": store.contents.compression,
+        "records": "items" if store.is_items else store.key_of("images"),
         "source": {"path": source.path, "size": source.size},
         **{table: {"count": store.table(table).count, "fields": store.table(table).fields} for table in TABLES},
         "categories": _categories(store),
@@ -122,7 +123,7 @@ def _annotations_per_image(store: Store) -> dict[str, Any]:
     for block, objects in _objects(store):
         counts = np.bincount(objects.owners, minlength=block.records.count)
         images.update(counts[candidates(store)(block)].tolist())
-    if not images:
+    if not images or store.is_items:
         return {"min": None, "median": None, "mean": None, "max": None, "histogram": []}
     values, frequencies = np.array(sorted(images.items())).T
     total = int(frequencies.sum())

@@ -20,6 +20,7 @@ from lightcoco._tools.reshape.categories import category_of, ids_of, objects_of,
 from lightcoco._tools.reshape.rewrite import owning
 from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.pictures import image_file, require_root
+from lightcoco._tools.validate.shapes import require_pictures
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _SAMPLE, _MOST = 9, 100
@@ -56,6 +57,7 @@ def show(
         require_root(images)
     target, store = checked_output(output, tuple(_FORMATS)), open_store(path)
     refuse_overwrite(target, path, store)
+    require_pictures(store, "draw the records")
     wanted = None if categories is None else ids_of(store, categories)
     rows = _chosen(store, image_ids, sample, seed, wanted)
     voc_size = guess_voc_size(store) if voc_size is None else voc_size

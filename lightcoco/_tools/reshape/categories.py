@@ -15,6 +15,7 @@ from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
 from lightcoco._tools.reshape.rewrite import each_parsed
+from lightcoco._tools.validate.shapes import refuse_items
 
 _DEFINING = ("keypoints", "isthing")  # an annotation means something else if these differ
 _BLANK: tuple[Any, ...] = (None, [], "")
@@ -22,6 +23,7 @@ _BLANK: tuple[Any, ...] = (None, [], "")
 
 def find(store: Store, values: Iterable[Any]) -> list[list[Any]]:
     """For each name or id, the ids of the categories that it stands for."""
+    refuse_items(store, "find a category")
     known, by_name, result = store.categories_by_id, defaultdict(list), []
     for key, category in known.items():
         if isinstance(category.get("name"), str):

@@ -10,6 +10,7 @@ import numpy as np
 from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Selector, Store
+from lightcoco._tools.validate.shapes import refuse_items
 
 
 def candidates(store: Store) -> Selector:
@@ -42,6 +43,7 @@ def spellings(value: Any) -> list[Any]:
 
 def rows_of(store: Store, image_ids: Any) -> np.ndarray:
     """The record of each id, in the order given."""
+    refuse_items(store, "find an id")
     rows = []
     for image_id in listed(image_ids):
         found = [place for place in map(store.find, spellings(image_id)) if place]

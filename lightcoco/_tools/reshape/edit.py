@@ -16,14 +16,14 @@ from lightcoco._base.outputs import checked_output, naming
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
+from lightcoco._kernel import dumps
 from lightcoco._open import open_store
-from lightcoco._records.formats import CocoFormat
 from lightcoco._store.block import Block, Record
 from lightcoco._store.document import Members, Pieces
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.output import SUFFIXES, encoded, writing
+from lightcoco._tools.reshape.output import SUFFIXES, writing
 from lightcoco._tools.reshape.rewrite import Rewrite, within
 
 logger = logging.getLogger("lightcoco")
@@ -43,7 +43,11 @@ def edit(path: PathLike, output: PathLike, function: Callable[[Record], Record |
     """
     target, store = checked_output(output, SUFFIXES), open_store(path)
     refuse_overwrite(target, path, store)
-    CocoFormat().check(store)
+    if "images" not in store.tables:
+        raise RecordError(
+            f'{store.path}: there is no "images" list, as in a results file, so there are no records to edit. Add the '
+            "results to their images first, with `lightcoco merge --same-images`."
+        )
     folder = None if output == STANDARD_STREAM else target.parent
     with naming(target), tempfile.TemporaryFile(dir=folder, prefix=".staging-") as spill:
         edited = _Edited(store, spill)
@@ -82,7 +86,7 @@ class _Edited(Rewrite):
         holder, old_id, nested = block.holder(row), record.get("id"), record.get("annotations", ...)
         if holder != row:
             originals = block.annotations_of(holder)
-        in_table = bool(originals) or nested is ...  # as the coco format has it
+        in_table = bool(originals) or (nested is ... and not self.store.is_items)  # as the coco format has it
         if in_table:
             record["annotations"] = list(originals)
         try:
@@ -92,12 +96,15 @@ class _Edited(Rewrite):
             if not isinstance(result, dict):
                 raise TypeError(f"the function must return a dict or None, not {shown(result)}")
             image = dict(result)
-            annotations = _owned(image.pop("annotations", []), old_id, image.get("id")) if in_table else []
+            annotations = image.pop("annotations", []) if in_table else []
+            annotations = _owned(annotations, self.store.owner_field, old_id, image.get("id"))
             if in_table and nested is not ...:
                 image = {**result, "annotations": nested}
-            text, texts = encoded(image), list(map(encoded, annotations))
+            text, texts = dumps(image), list(map(dumps, annotations))
         except Exception as error:
-            name = f"images[{block.records['position'][row]}] (id {shown(old_id)})"
+            position = block.records["position"][row]
+            name = f"{self.table_keys[0]}[{position}] (id {shown(old_id)})"
+            name = f"record {position} (from 0)" if self.store.is_items else name
             raise RecordError(f"{self.store.path}: editing {name}: {type(error).__name__}: {error}") from error
         self._spans["images"][block.records.start + row] = self._put([text])
         spans = within(block, "annotations", self._spans["annotations"])[block.span(holder)]
@@ -146,13 +153,13 @@ class _Edited(Rewrite):
         return members
 
 
-def _owned(annotations: Any, old_id: Any, new_id: Any) -> list[Record]:
+def _owned(annotations: Any, field: str, old_id: Any, new_id: Any) -> list[Record]:
     """Annotations follow their image to a new id, and new ones need not name it."""
     if not isinstance(annotations, (list, tuple)) or not all(isinstance(each, dict) for each in annotations):
         raise TypeError(f"annotations must be a list of dicts, not {shown(annotations)}")
     moved = repr(old_id) != repr(new_id)
     return [
-        {**each, "image_id": new_id} if "image_id" not in each or (moved and each["image_id"] == old_id) else each
+        {**each, field: new_id} if field not in each or (moved and each[field] == old_id) else each
         for each in annotations
     ]
 

@@ -35,13 +35,13 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
     if "orphan-annotation" not in errors:
         errors.pop("id-types-differ", None)  # it only explains some of the orphans
     dropped = {kind: finding.count for kind, finding in errors.items()}
-    sizes = {**{table: store.table(table).count for table in TABLES}, "categories": len(store.categories)}
+    sizes = {**{store.key_of(table): store.table(table).count for table in TABLES}, "categories": len(store.categories)}
     invalid = {table: np.zeros(size, bool) for table, size in sizes.items()}  # by position
     for kind in errors.keys() & faults.keys():
         for table, positions in faults[kind].positions.items():
             invalid[table][positions] = True
     for table in TABLES:
-        rewrite.keep[table] &= ~_by_row(store, table, invalid[table])
+        rewrite.keep[table] &= ~_by_row(store, table, invalid[store.key_of(table)])
     for table, select in (_HAZARDS[kind] for kind in errors.keys() & _HAZARDS.keys()):
         rewrite.keep[table] &= ~store.marks(select)
 

@@ -9,12 +9,12 @@ from typing import Any, Callable, Sequence
 
 from lightcoco._base.errors import LightCocoError, printable, shown
 from lightcoco._convert.sources.members import JoinedMembers, canonical
+from lightcoco._kernel import dumps
 from lightcoco._store.block import Record
 from lightcoco._store.document import Members
-from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.reshape import categories, references
-from lightcoco._tools.reshape.output import encoded
+from lightcoco._tools.reshape.renumber import Renumbering
 from lightcoco._tools.reshape.rewrite import Rewrite, within
 
 logger = logging.getLogger("lightcoco")
@@ -27,8 +27,12 @@ class Input(Rewrite):
         super().__init__(store)
         self.name = name
         self.keys = dict.fromkeys(store.member_keys)  # of the top-level values that it contributes
-        self.new_ids: references.NewIds = {}
+        self.new_ids: references.NewIds = {}  # of the other lists
+        self.renumberings: dict[str, Renumbering] = {}  # by table
         self.displaced: dict[str, Any] = {}  # its values that lost to an earlier input's
+
+    def all_new_ids(self) -> references.NewIds:
+        return {**self.new_ids, **{self.store.key_of(table): ids for table, ids in self.renumberings.items()}}
 
     def refuse_annotations(self, marks: Any, field: str, complaint: str) -> None:
         marks = marks & self.keep["annotations"]
@@ -82,17 +86,17 @@ def join_members(inputs: Sequence[Input]) -> Members:
             holders.setdefault(key, []).append(each)
     members: Members = {key: having[0].store.member_text(key) for key, having in holders.items()}
     for key in {**references.FIELDS, **holders}:
-        having = [] if key in (*TABLES, "categories") else holders.get(key, [])
+        having = [] if key in (*inputs[0].table_keys, "categories") else holders.get(key, [])
         if any(
-            each.store.member_text(key) != members[key] or references.mentions(each.store, key, each.new_ids)
+            each.store.member_text(key) != members[key] or references.mentions(each.store, key, each.all_new_ids())
             for each in having
         ):
-            members[key] = encoded(_join_member(key, having))
+            members[key] = dumps(_join_member(key, having))
     return members
 
 
 def _join_member(key: str, inputs: Sequence[Input]) -> Any:
-    values = [references.followed_member(each.store, key, each.new_ids) for each in inputs]
+    values = [references.followed_member(each.store, key, each.all_new_ids()) for each in inputs]
     if key in references.FIELDS and all(isinstance(value, list) for value in values):
         return _join_entries(key, inputs, values, canonical)
     joined = JoinedMembers()

@@ -17,6 +17,7 @@ from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_secrets
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
+from lightcoco._kernel import dumps
 from lightcoco._open import open_store
 from lightcoco._store import traits
 from lightcoco._store.block import Block
@@ -24,9 +25,10 @@ from lightcoco._store.document import write_array
 from lightcoco._store.manifest import TABLES
 from lightcoco._tools.reshape import overlay, references
 from lightcoco._tools.reshape.members import Input, join_categories, join_members, refuse_adoption
-from lightcoco._tools.reshape.output import SUFFIXES, encoded, writing
+from lightcoco._tools.reshape.output import SUFFIXES, writing
 from lightcoco._tools.reshape.renumber import Renumbering, collisions, renumberings
 from lightcoco._tools.reshape.rewrite import each_parsed
+from lightcoco._tools.validate.shapes import has_videos, refuse_items
 
 logger = logging.getLogger("lightcoco")
 
@@ -60,11 +62,7 @@ def merge(
     for name, each in zip(names, inputs):
         refuse_overwrite(target, name, each.store)
         refuse_overwrite(mapping, name, each.store)
-        if each.store.is_results != first.store.is_results and not same_images:
-            raise LightCocoError(
-                f"{first.name} and {each.name}: only one is a list of results. Merge files of one kind, or add "
-                "results to their images with --same-images."
-            )
+        _refuse_other_kind(first, each, same_images)
     if min_score is not None:
         overlay.drop_below(later if same_images else inputs, min_score)
     if same_images:
@@ -75,12 +73,12 @@ def merge(
     _renumber(inputs, same_images)
     members = join_members(inputs)
     for each in inputs:
-        references.follow_in_tables(each, {key: ids for key, ids in each.new_ids.items() if key not in TABLES})
+        references.follow_in_tables(each, each.new_ids)
     if categories:
-        members["categories"] = encoded(categories)
+        members["categories"] = dumps(categories)
     for table in TABLES:
         if holders := [each for each in inputs if table in each.store.tables]:
-            members[table] = chain.from_iterable([each.texts(table) for each in holders])
+            members[first.store.key_of(table)] = chain.from_iterable([each.texts(table) for each in holders])
     shared_names = 0 if same_images else _warn_of_shared_names(inputs)
     made_by = f"`lightcoco merge` of {', '.join(str(each.store.path) for each in inputs)}"
     with writing() as writer:
@@ -89,7 +87,7 @@ def merge(
             _write_mapping(file, inputs)
     renumbered = Counter(dict.fromkeys((*TABLES, "categories"), 0))
     for each in inputs:
-        renumbered.update({key: len(ids) for key, ids in each.new_ids.items() if ids})
+        renumbered.update({key: len(ids) for key, ids in {**each.renumberings, **each.new_ids}.items() if ids})
     return {
         "path": str(target),
         **{table: sum(each.count(table) for each in inputs) for table in TABLES},
@@ -100,12 +98,24 @@ def merge(
     }
 
 
+def _refuse_other_kind(first: Input, other: Input, same_images: bool) -> None:
+    refuse_items(other.store, "merge it")
+    both = f"{first.name} and {other.name}"
+    if has_videos(first.store) != has_videos(other.store):
+        raise LightCocoError(f"{both}: only one has videos as its records. Merge files of one kind.")
+    if first.store.is_results != other.store.is_results and not same_images:
+        raise LightCocoError(
+            f"{both}: only one is a list of results. Merge files of one kind, or add results to their images with "
+            "--same-images."
+        )
+
+
 def _renumber(inputs: Sequence[Input], same_images: bool) -> None:
     kept = [Renumbering(each.store, "images") for each in inputs]
     images, annotations = kept if same_images else renumberings(inputs, "images"), renumberings(inputs, "annotations")
     for each, *both in zip(inputs, images, annotations):
         for renumbering in both:
-            each.new_ids[renumbering.table] = renumbering
+            each.renumberings[renumbering.table] = renumbering
             renumbering.apply(each)
     unused = annotations[-1].first + len(annotations[-1])
     for each in inputs[1:] if same_images else ():
@@ -135,11 +145,11 @@ def _warn_of_shared_names(inputs: Sequence[Input]) -> int:
 
 def _write_mapping(file: BinaryIO, inputs: Sequence[Input]) -> None:
     for number, each in enumerate(inputs):
-        lists = {key: list(ids.items()) for key, ids in each.new_ids.items() if ids and key not in TABLES}
+        lists = {key: list(ids.items()) for key, ids in each.new_ids.items() if ids}
         head = {"path": each.name, "displaced": each.displaced, "categories": [], **lists}
-        file.write((b",\n" if number else b"[") + encoded(head)[:-1])
+        file.write((b",\n" if number else b"[") + dumps(head)[:-1])
         for table in TABLES:
             file.write(b', "%s": ' % table.encode())
-            write_array(file, ([encoded(pairs)[1:-1]] for pairs in each.new_ids[table].pairs() if pairs))
+            write_array(file, ([dumps(pairs)[1:-1]] for pairs in each.renumberings[table].pairs() if pairs))
         file.write(b"}")
     file.write(b"]\n")

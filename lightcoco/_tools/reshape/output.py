@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
+from lightcoco._base.errors import LightCocoError
 from lightcoco._base.outputs import Outputs, naming
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._base.scratch import scratch_in
@@ -16,12 +16,8 @@ from lightcoco._convert.sources.file import Source
 from lightcoco._store.document import Members, write_document
 from lightcoco._store.reader import Store
 
-SUFFIXES = (".json", STORE_SUFFIX)
+SUFFIXES = (".json", ".jsonl", STORE_SUFFIX)
 _WORKERS = 2  # more would take the whole command past 400 MiB
-
-
-def encoded(value: Any) -> bytes:
-    return json.dumps(value).encode()
 
 
 class Writer(NamedTuple):
@@ -29,6 +25,8 @@ class Writer(NamedTuple):
     claims: ExitStack
 
     def dataset(self, output: Path, members: Members, like: Store, made_by: str) -> None:
+        if output.suffix.lower() == ".jsonl" and not like.is_items:
+            raise LightCocoError(f"{output}: an output has its input's shape, not JSON Lines. End the name in .json.")
         if output.suffix.lower() != STORE_SUFFIX:
             with self.outputs.open(output) as file:
                 write_document(file, members, like)

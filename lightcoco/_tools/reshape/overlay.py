@@ -44,7 +44,7 @@ def share_images(base: Input, added: Sequence[Input]) -> None:
             raise LightCocoError(f"{each.name}: an image has only one panoptic annotation, so none can be added.")
         strays = each.store.marks(lambda block: (places_in(keys, block.id_keys("images")[0]) < 0)[block.owners()])
         each.refuse_annotations(
-            strays, "image_id", f"is not an image of {base.name}. Check that the files belong together."
+            strays, each.store.owner_field, f"is not an image of {base.name}. Check that the files belong together."
         )
         _refuse_other_files(base, each, keys, rows)
         each.keep["images"][:] = False

@@ -7,7 +7,6 @@ from typing import Any, Mapping
 
 from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._store.block import Record
-from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.reshape import categories, references
 from lightcoco._tools.reshape.rewrite import Rewrite
@@ -40,7 +39,7 @@ def relabel(rewrite: Rewrite, wanted: set[Any] | None, excluded: set[Any], renam
     new_ids = {"categories": changes}
     references.follow_in_tables(rewrite, new_ids)
     for key in store.member_keys:
-        if key not in (*TABLES, "categories") and references.mentions(store, key, new_ids):
+        if key not in (*rewrite.table_keys, "categories") and references.mentions(store, key, new_ids):
             rewrite.members[key] = references.followed_member(store, key, new_ids)
 
 

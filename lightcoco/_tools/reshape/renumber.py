@@ -36,7 +36,7 @@ class Renumbering:
             return
         self._replace(rewrite, self.table, "id", lambda block, rows: rows)
         if self.table == "images":
-            self._replace(rewrite, "annotations", "image_id", _owners)
+            self._replace(rewrite, "annotations", self.store.owner_field, _owners)
 
     def pairs(self) -> Iterator[list[list[Any]]]:
         """Each [old, new] once, a block at a time."""

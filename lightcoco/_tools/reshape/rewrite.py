@@ -8,12 +8,13 @@ from typing import Any, Callable, Iterator, List
 
 import numpy as np
 
+from lightcoco._kernel import dumps
 from lightcoco._store.block import Block, Record
 from lightcoco._store.document import Members, Pieces, members_of
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.output import Writer, encoded
+from lightcoco._tools.reshape.output import Writer
 
 Change = Callable[[Block, np.ndarray, List[Record]], None]  # alters the records of some of a block's rows, in place
 
@@ -51,6 +52,7 @@ class Rewrite:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.keep = {"images": store.marks(Block.is_image), "annotations": np.ones(store.annotations.count, bool)}
+        self.table_keys = list(map(store.key_of, TABLES))
         self.members: dict[str, Any] = {}  # the top-level values that are replaced
         self._changed = {table: np.zeros(len(marks), bool) for table, marks in self.keep.items()}
         self._changes: dict[str, list[Change]] = {table: [] for table in TABLES}
@@ -86,12 +88,12 @@ class Rewrite:
         for batch, records in parsed(block, table, rows[changed]):
             for change in self._changes[table]:
                 change(block, batch, records)
-            texts += map(encoded, records)
+            texts += map(dumps, records)
         new, old = iter(texts), iter(_COPY[table](block, rows[~changed]))
         return [next(new if is_changed else old) for is_changed in changed.tolist()]
 
     def document(self) -> Members:
-        return {**members_of(self.store, self.texts), **{key: encoded(value) for key, value in self.members.items()}}
+        return {**members_of(self.store, self.texts), **{key: dumps(value) for key, value in self.members.items()}}
 
     def write(self, writer: Writer, target: Path, command: str) -> dict[str, Any]:
         """Returns the output's path and counts."""

@@ -13,7 +13,7 @@ from lightcoco._store.reader import Selector, Store
 
 
 class Faults(Tally):
-    """A tally with the position of every record in it, by table."""
+    """A tally with the position of every record in it, by the top-level key of its list."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -24,7 +24,8 @@ class Faults(Tally):
         faults = cls()
         faults.include(store.tally(table, field, select))
         for block in store.scan() if faults else ():
-            faults.positions[table].frombytes(block.table(table)["position"][select(block)].astype(np.int64).tobytes())
+            positions = block.table(table)["position"][select(block)]
+            faults.positions[store.key_of(table)].frombytes(positions.astype(np.int64).tobytes())
         return faults
 
     def note(self, table: str, position: int, record: dict[str, Any], field: str, remark: str = "") -> None:

@@ -14,6 +14,7 @@ from lightcoco._store.block import Block
 from lightcoco._store.reader import Selector, Store, usable_categories
 from lightcoco._tools.validate.encodings import side_length
 from lightcoco._tools.validate.faults import Faults, Found
+from lightcoco._tools.validate.shapes import has_videos
 
 _SIDES = ("width", "height")
 _SLACK = 1  # pixels: tools round, and some count from 1
@@ -81,7 +82,8 @@ def _images(store: Store) -> Iterator[Found]:
 
     sizes = lru_cache(maxsize=None)(image_sizes)
     yield images("missing-image-id", "id", traits.IMAGE_WITHOUT_ID)
-    yield images("missing-file-name", "file_name", is_unnamed)
+    if not has_videos(store):
+        yield images("missing-file-name", "file_name", is_unnamed)
     yield images("bad-image-size", "width", lambda block: sizes(block)[:, 0] <= 0)
     yield images("bad-image-size", "height", lambda block: ((sizes(block) > 0) == [True, False]).all(axis=1))
     yield images("image-size-as-text", "width", lambda block: is_text(block, "width"))

@@ -42,6 +42,7 @@ class _Checks:
         # Which of these are the odd ones out is known only at the end.
         self.by_length: dict[int, Faults] = defaultdict(Faults)
         self.by_id_type: dict[bool, Faults] = defaultdict(Faults)
+        self._images = store.key_of("images")
         self._greatest_code = float("inf") if voc_size is None else voc_size
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
@@ -79,9 +80,9 @@ class _Checks:
 
     def _image(self, position: int, image: Record) -> None:
         if not isinstance(image.get("id", []), (list, dict)):
-            self.by_id_type[isinstance(image["id"], (int, float))].note("images", position, image, "id")
+            self.by_id_type[isinstance(image["id"], (int, float))].note(self._images, position, image, "id")
         if isinstance(image.get("file_name"), str) and "\\" in image["file_name"]:
-            self.tallies["backslash-in-file-name"].note("images", position, image, "file_name")
+            self.tallies["backslash-in-file-name"].note(self._images, position, image, "file_name")
 
     def _box(self, position: int, annotation: Record) -> None:
         box = annotation["bbox"]

@@ -17,6 +17,7 @@ from lightcoco._tools.validate.indexed import check_index
 from lightcoco._tools.validate.kinds import ERRORS, HAZARDS, WARNINGS
 from lightcoco._tools.validate.parsed import check_records
 from lightcoco._tools.validate.pictures import check_files, require_root
+from lightcoco._tools.validate.shapes import refuse_items, require_pictures
 
 
 def validate(
@@ -43,6 +44,9 @@ def examine(
     store: Store, images: PathLike | None = None, voc_size: int | None = None, ignore: Iterable[str] = ()
 ) -> tuple[list[Finding], dict[str, Faults]]:
     """The findings; and the records of each kind that is not one of the converter's."""
+    refuse_items(store, "check the records")
+    if images is not None:
+        require_pictures(store, "check image files")
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if unknown := ignored - {*ERRORS, *WARNINGS, *HAZARDS}:
         raise LightCocoError(f"no kind of finding is called {shown(unknown.pop())}. Name it as `validate` prints it.")
