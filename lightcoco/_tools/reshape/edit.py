@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-import os
 import tempfile
-from array import array
-from itertools import chain, groupby
+from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO, Callable, Iterator
 
 import numpy as np
@@ -19,16 +18,17 @@ from lightcoco._convert.places.outputs import uploads
 from lightcoco._kernel import dumps
 from lightcoco._open import open_store
 from lightcoco._store.block import Block, Record
-from lightcoco._store.document import Members, Pieces
+from lightcoco._store.document import Members
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.output import SUFFIXES, writing
-from lightcoco._tools.reshape.rewrite import Rewrite, within
+from lightcoco._tools.reshape.rewrite import Rewrite
+from lightcoco._tools.reshape.spill import Spill
 
 logger = logging.getLogger("lightcoco")
 
-_RESIDENT_RECORDS = 256  # read before their pages are given back
+_BATCH = 256  # records that are read before their memory is given back
 
 
 @uploads("output")
@@ -49,8 +49,9 @@ def edit(path: PathLike, output: PathLike, function: Callable[[Record], Record |
             "results to their images first, with `lightcoco merge --same-images`."
         )
     folder = None if output == STANDARD_STREAM else target.parent
-    with naming(target), tempfile.TemporaryFile(dir=folder, prefix=".staging-") as spill:
-        edited = _Edited(store, spill)
+    temporary: Any = partial(tempfile.TemporaryFile, buffering=1 << 18, dir=folder, prefix=".staging-")
+    with naming(target), temporary() as images, temporary() as annotations:
+        edited = _Edited(store, [images, annotations])
         for block, row in _in_file_order(store):
             edited.apply(function, block, row)
         edited.finish()
@@ -63,22 +64,20 @@ def edit(path: PathLike, output: PathLike, function: Callable[[Record], Record |
 
 def _in_file_order(store: Store) -> Iterator[tuple[Block, int]]:
     order = file_order(store, "images")
-    for low in range(0, len(order), _RESIDENT_RECORDS):
-        places = list(map(store.locate, order[low : low + _RESIDENT_RECORDS]))
+    for low in range(0, len(order), _BATCH):
+        places = list(map(store.locate, order[low : low + _BATCH]))
         yield from places
         for block in {block for block, _ in places}:
             block.release()
 
 
 class _Edited(Rewrite):
-    """One call gives rows of both tables, so they wait in a file, each under the row whose place it takes."""
+    """One call of the function gives rows of both tables, so all rows wait in files until it has seen every record."""
 
-    def __init__(self, store: Store, spill: BinaryIO) -> None:
+    def __init__(self, store: Store, files: list[BinaryIO]) -> None:
         super().__init__(store)
-        self._spill, self._size = spill, 0
-        # For each row, where its JSON starts in the file, how long it is, and how many records it holds.
-        self._spans = {table: np.zeros((len(marks), 3), np.int64) for table, marks in self.keep.items()}
-        self._appended = array("q")  # the same, for the annotations of images that had none
+        self._spills = {table: Spill(file, len(self.keep[table])) for table, file in zip(TABLES, files)}
+        self._counts = np.zeros(store.record_count, np.int64)  # of the annotations that each record gives
         self._new_ids: dict[int, Any] = {}  # of images that repeat an id, by the record that holds their annotations
 
     def apply(self, function: Callable[[Record], Any], block: Block, row: int) -> None:
@@ -95,9 +94,8 @@ class _Edited(Rewrite):
                 return
             if not isinstance(result, dict):
                 raise TypeError(f"the function must return a dict or None, not {shown(result)}")
-            image = dict(result)
-            annotations = image.pop("annotations", []) if in_table else []
-            annotations = _owned(annotations, self.store.owner_field, old_id, image.get("id"))
+            image, new_id = dict(result), result.get("id")
+            annotations = _owned(image.pop("annotations", []) if in_table else [], self.store, old_id, new_id)
             if in_table and nested is not ...:
                 image = {**result, "annotations": nested}
             text, texts = dumps(image), list(map(dumps, annotations))
@@ -106,71 +104,67 @@ class _Edited(Rewrite):
             name = f"{self.table_keys[0]}[{position}] (id {shown(old_id)})"
             name = f"record {position} (from 0)" if self.store.is_items else name
             raise RecordError(f"{self.store.path}: editing {name}: {type(error).__name__}: {error}") from error
-        self._spans["images"][block.records.start + row] = self._put([text])
-        spans = within(block, "annotations", self._spans["annotations"])[block.span(holder)]
+        self._spills["images"].put(block.records.start + row, [text])
+        spill, key = self._spills["annotations"], block.records.start + holder
         # Images that go on sharing an id share their annotations: those of the last. One with a new id has its own.
-        key = block.records.start + holder
-        if (holder != row or key in self._new_ids) and self._new_ids.setdefault(key, image.get("id")) != image.get(
-            "id"
-        ):
-            spans = spans[:0]
-        if len(spans) == len(texts) > 0:
-            spans[:] = [self._put([text]) for text in texts]
-        elif len(spans):
-            spans[:] = 0
-            for place, group in groupby(zip(_places(originals, annotations), texts), key=lambda pair: pair[0]):
-                spans[place] = self._put([text for _, text in group])
+        parted = (holder != row or key in self._new_ids) and self._new_ids.setdefault(key, new_id) != new_id
+        if originals and not parted:
+            self._counts[key] = len(texts)
+            spill.put(block.annotations.start + block.span(holder).start, _placed(originals, annotations, texts))
         elif texts:
-            self._appended.extend(self._put(texts))
-
-    def _put(self, texts: list[bytes]) -> tuple[int, int, int]:
-        length = self._spill.write(b", ".join(texts))
-        self._size += length
-        return self._size - length, length, len(texts)
+            spill.put(len(spill.starts), texts)
 
     def finish(self) -> None:
         for block in self.store.scan():
-            (orphans,) = np.nonzero(~block.is_image()[block.owners()])
-            for row, text in zip(orphans.tolist(), block.annotation_texts(orphans)):
-                self._spans["annotations"][block.annotations.start + row] = self._put([text])
-        self._spill.flush()
-        self.keep = {table: self._spans[table][:, 2] > 0 for table in TABLES}
+            for row in np.flatnonzero(~block.is_image()).tolist():  # orphans
+                span = block.span(row)
+                texts = block.annotation_texts(np.arange(span.start, span.stop))
+                self._spills["annotations"].put(block.annotations.start + span.start, texts)
+                self._counts[block.records.start + row] = len(texts)
+        for table, spill in self._spills.items():
+            spill.file.flush()
+            self.keep[table] = np.asarray(spill.lengths)[: len(self.keep[table])] > 0
 
     def count(self, table: str) -> int:
-        return int(self._spans[table][:, 2].sum()) + (sum(self._appended[2::3]) if table == "annotations" else 0)
+        return int(self._counts.sum()) + len(self._appended()) if table == "annotations" else super().count(table)
 
     def read(self, table: str, block: Block, rows: np.ndarray) -> list[bytes]:
-        starts, lengths, _ = within(block, table, self._spans[table])[rows].T.tolist()
-        descriptor = self._spill.fileno()
-        return [os.pread(descriptor, length, start) for start, length in zip(starts, lengths)]
+        return self._spills[table].get(block.table(table).start + rows)
 
     def document(self) -> Members:
         members = super().document()
-        if self._appended:
-            spans = zip(self._appended[0::3], self._appended[1::3])
-            appended: Pieces = ([os.pread(self._spill.fileno(), length, start)] for start, length in spans)
-            members["annotations"] = chain(self.texts("annotations"), appended)
+        if rows := self._appended():
+            batches = (rows[low : low + _BATCH] for low in range(0, len(rows), _BATCH))
+            members["annotations"] = chain(self.texts("annotations"), map(self._spills["annotations"].get, batches))
         return members
 
+    def _appended(self) -> range:
+        """The rows of the annotations that were given to images that had none."""
+        return range(self.store.annotations.count, len(self._spills["annotations"].starts))
 
-def _owned(annotations: Any, field: str, old_id: Any, new_id: Any) -> list[Record]:
+
+def _owned(annotations: Any, store: Store, old_id: Any, new_id: Any) -> list[Record]:
     """Annotations follow their image to a new id, and new ones need not name it."""
     if not isinstance(annotations, (list, tuple)) or not all(isinstance(each, dict) for each in annotations):
         raise TypeError(f"annotations must be a list of dicts, not {shown(annotations)}")
-    moved = repr(old_id) != repr(new_id)
+    field, moved = store.owner_field, repr(old_id) != repr(new_id)
     return [
         {**each, field: new_id} if field not in each or (moved and each[field] == old_id) else each
         for each in annotations
     ]
 
 
-def _places(originals: list[Record], annotations: list[Record]) -> Iterator[int]:
-    """Whose place in the file each annotation takes: its own, unless it is new or now comes after a later one."""
+def _placed(originals: list[Record], annotations: list[Record], texts: list[bytes]) -> list[bytes]:
+    """What takes each original's place in the file. A new or reordered annotation follows the one before it."""
 
     def key(annotation: Record) -> Any:
         return repr(annotation["id"]) if "id" in annotation else id(annotation)
 
+    if len(texts) == len(originals):
+        return texts
     places, place = {key(each): index for index, each in enumerate(originals)}, 0
-    for annotation in annotations:
+    groups: list[list[bytes]] = [[] for _ in originals]
+    for annotation, text in zip(annotations, texts):
         place = max(place, places.get(key(annotation), 0))
-        yield place
+        groups[place].append(text)
+    return list(map(b", ".join, groups))

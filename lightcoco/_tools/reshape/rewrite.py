@@ -20,7 +20,7 @@ Change = Callable[[Block, np.ndarray, List[Record]], None]  # alters the records
 
 _COPY = {"images": Block.image_texts, "annotations": Block.annotation_texts}
 _PARSE = {"images": Block.images_at, "annotations": Block.annotations_at}
-_BATCH = 512  # parsed at once: few enough to stay in the processor's cache
+_BATCH = 128  # records parsed at once; with more, the garbage collector keeps walking through them
 
 
 def parsed(block: Block, table: str, rows: np.ndarray) -> Iterator[tuple[np.ndarray, list[Record]]]:

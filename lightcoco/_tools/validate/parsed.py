@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
 from math import isfinite
 from typing import Any, Iterator
+
+import numpy as np
 
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
@@ -14,7 +17,6 @@ from lightcoco._tools.validate.faults import Faults, Found
 from lightcoco._tools.validate.indexed import image_sizes
 
 _NUMBERS = frozenset((int, float))
-_LENGTHS = 1000  # of rec, told apart
 
 
 def are_finite(values: Any) -> bool:
@@ -30,8 +32,7 @@ def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
     for block in store.scan():
         checks.visit(block)
     yield from checks.tallies.items()
-    usual = max(checks.by_length, key=lambda length: (length >= 0, checks.by_length[length].count), default=-1)
-    yield from (("rec-length", tally) for length, tally in checks.by_length.items() if length != usual or length < 0)
+    yield "rec-length", _uneven_words(store, np.asarray(checks.word_lengths))
     if len(checks.by_id_type) > 1:
         yield "mixed-id-types", min(checks.by_id_type.values(), key=lambda tally: tally.count)
 
@@ -40,10 +41,11 @@ class _Checks:
     def __init__(self, store: Store, voc_size: int | None) -> None:
         self.tallies: dict[str, Faults] = defaultdict(Faults)
         # Which of these are the odd ones out is known only at the end.
-        self.by_length: dict[int, Faults] = defaultdict(Faults)
+        self.word_lengths = array("i")  # by row; -1 where rec is no list
         self.by_id_type: dict[bool, Faults] = defaultdict(Faults)
         self._images = store.key_of("images")
         self._greatest_code = float("inf") if voc_size is None else voc_size
+        self._valid_codes: set[int] = set()
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
         self._has_words = "rec" in store.annotations.fields and not store.is_results
@@ -123,17 +125,29 @@ class _Checks:
     def _word(self, position: int, annotation: Record) -> None:
         rec = annotation.get("rec")
         if type(rec) is not list:
-            self.by_length[-1].note("annotations", position, annotation, "rec")
+            self.word_lengths.append(-1)
             return
-        self.by_length[min(len(rec), _LENGTHS)].note("annotations", position, annotation, "rec", _length(rec))
+        self.word_lengths.append(len(rec))
         try:
-            codes = set(rec)  # far fewer than the word has, as most are padding
-            valid = not rec or (sum(codes) % 1 == 0 and min(codes) >= 0 and max(codes) <= self._greatest_code)
-        except (TypeError, OverflowError):
-            valid = False
-        if not valid:
-            remark = f"codes are from 0 to {self._greatest_code}" if self._greatest_code != float("inf") else ""
-            self._note("rec-vocabulary", position, annotation, "rec", remark)
+            if self._valid_codes.issuperset(rec):
+                return
+            if all(type(code) is not str and code % 1 == 0 and 0 <= code <= self._greatest_code for code in rec):
+                self._valid_codes.update(rec)
+                return
+        except TypeError:
+            pass
+        remark = f"codes are from 0 to {self._greatest_code}" if self._greatest_code != float("inf") else ""
+        self._note("rec-vocabulary", position, annotation, "rec", remark)
+
+
+def _uneven_words(store: Store, lengths: np.ndarray) -> Faults:
+    faults, usual = Faults(), np.bincount(lengths[lengths >= 0], minlength=1).argmax()
+    for block, rows, _ in store.by_block(np.flatnonzero(lengths != usual), "annotations"):
+        for row in rows.tolist():
+            annotation, position = block.annotation(row), int(block.annotations["position"][row])
+            faults.note("annotations", position, annotation, "rec", _length(annotation.get("rec")))
+        block.release()
+    return faults
 
 
 def _length(value: Any) -> str:
