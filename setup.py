@@ -9,7 +9,7 @@ kernel = Extension(
     "lightcoco._kernel._native",
     sources=sorted(glob("lightcoco/_kernel/c/*.c")),
     depends=sorted(glob("lightcoco/_kernel/c/*.h")),
-    extra_compile_args=["-O3", "-std=c11", "-fvisibility=hidden", "-Wall", "-Wextra"],
+    extra_compile_args=["-O3", "-std=c11", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"],
     optional=not os.environ.get("CIBUILDWHEEL"),  # without a compiler, plain Python stands in
 )
 setup(ext_modules=[kernel])

@@ -28,6 +28,7 @@ from lightcoco import LightCocoDataset, StoreError, _kernel
 from lightcoco._convert import job
 from lightcoco._kernel import plain
 from lightcoco._kernel.layout import INDEXED_KEYS, Role
+from lightcoco._records.curves import CurveSampler
 from lightcoco._store import compression
 from lightcoco._store.reader import Store
 from tools import fuzz_kernel
@@ -64,6 +65,14 @@ def test_floats_are_correctly_rounded():
     data = packed(text)
     assert len(data) < 10 * len(texts)  # so it was not kept as text
     assert_same(_kernel.backend.unpack(data, 0, len(data), INDEXED_KEYS, None), [json.loads(text)])
+
+
+@compiled
+def test_curves_agree_to_the_last_bit(monkeypatch):
+    curves = [[*row[:8], *map(int, row[8:])] for row in np.random.RandomState(0).uniform(-9, 999, (50, 16)).tolist()]
+    ours = CurveSampler(25).sample(curves)
+    monkeypatch.setattr(_kernel, "backend", plain)
+    assert_same(ours, CurveSampler(25).sample(curves))
 
 
 @compiled

@@ -54,7 +54,7 @@ def signs(picture: Image.Image) -> Iterator[Record]:
         up = half_height * along[:, ::-1] * (1, -1) / np.hypot(*along.T)[:, None]
         curves = np.concatenate([controls + up, (controls - up)[::-1]]).round(1)
         rec = [ord(letter) - 32 for letter in word] + [96] * (25 - len(word))
-        (outline,) = CurveSampler(50).sample(curves.reshape(1, 16))[1]
+        (outline,) = CurveSampler(50).sample(curves.reshape(1, 16).tolist())[1]
         yield {"category_id": 1, "bbox": _box(outline), "bezier_pts": curves.ravel().tolist(), "rec": rec}
 
 

@@ -12,7 +12,6 @@ RECORD_BYTES = 64 * MIB  # one record, a top-level value that is not an array, o
 IMAGE_BYTES = 256 * MIB  # all annotations of one image
 NESTING = MAX_DEPTH
 TOP_LEVEL_KEYS = 1000
-FIELD_NAMES = 1000  # further names are stored, but not listed by `info`
 
 
 class Sizes(NamedTuple):

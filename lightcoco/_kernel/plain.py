@@ -107,6 +107,18 @@ def gather(data: Any, starts: np.ndarray, sizes: np.ndarray) -> bytes:
     return b"".join(data[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist()))
 
 
+def sample_curves(curves: list[list[Any]], weights: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with each word's 4 centre controls, N pairs of points on its two sides, and N points between them.
+
+    A curve is four points along the top, then four back along the bottom. `weights` is (N, 4).
+    """
+    top, bottom = np.array(curves, np.float64).reshape(-1, 2, 4, 2).swapaxes(0, 1)
+    terms = [side[:, None] * each[..., None] for side, each in ((top, weights), (bottom, weights[::-1]))]
+    upper, lower = (term[:, :, 0] + term[:, :, 1] + term[:, :, 2] + term[:, :, 3] for term in terms)
+    boundary = np.stack([upper, lower], axis=2).reshape(len(out), -1, 2)
+    np.concatenate([(top + bottom[:, ::-1]) / 2, boundary, (upper + lower) / 2], axis=1, out=out)
+
+
 def _record(stream: Any, keys: Sequence[str]) -> dict[str, Any]:
     try:
         record = read_value(stream, keys)

@@ -121,27 +121,26 @@ class Detectron2Format(FrameworkFormat):
         Refusal(traits.BAD_KEYPOINTS, "Keypoints are a flat list of numbers, [x, y, v, ...]"),
     )
 
-    def class_of(self, store: Store) -> dict[Any, int]:
-        return contiguous_ids(store)
-
     def builder(self, store: Store) -> Builder:
-        classes, mode, frame = self.class_of(store), xywh_mode(), self.frame()
+        classes, mode, frame = contiguous_ids(store), xywh_mode(), self.frame()
         keys = None if self.extra_keys is None else (*_STANDARD_KEYS, *self.extra_keys)
         keeps_blank_segmentation = keys is not None and "segmentation" in keys
 
+        has_keypoints = store.may_have_field("annotations", "keypoints")
         choice = store.choice(keys and (*keys, "segmentation"), without=("id", "image_id", "area"))
 
         def build(block: Block, row: int) -> Record:
             image, annotations, has_odd_shapes = block.read(row, choice)
             if has_odd_shapes:
                 annotations = _with_usable_segmentations(annotations, keeps_blank_segmentation)
-            for annotation in annotations:
-                if "keypoints" in annotation and (points := annotation["keypoints"]):
+            for annotation in annotations if has_keypoints else ():
+                if points := annotation.get("keypoints"):
                     # detectron2 moves pixel indices to pixel centres.
                     points[0::3] = [x + 0.5 for x in points[0::3]]
                     points[1::3] = [y + 0.5 for y in points[1::3]]
+            for annotation in annotations:
                 annotation["bbox_mode"] = mode
-                annotation["category_id"] = classes[annotation.get("category_id")]
+                annotation["category_id"] = classes[annotation["category_id"]] if classes else 0  # OneClassFormat
             return frame(image, annotations)
 
         return build
@@ -159,9 +158,6 @@ class OneClassFormat(Detectron2Format):
 
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         return lambda block: np.zeros(block.annotations.count, np.int64)
-
-    def class_of(self, store: Store) -> dict[Any, int]:
-        return {None: 0}
 
 
 def _with_usable_segmentations(annotations: list[Record], keep_blank: bool) -> list[Record]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import chain
 from typing import Any, Sequence
 
 import numpy as np
@@ -65,9 +64,10 @@ class TextFormat(FrameworkFormat):
         is_adelaidet, has_language, blank = self.name == "adelaidet", self.name == "deepsolo++", self.blank
         keys = ("iscrowd", *(("bbox", "rec") if is_adelaidet else ()), *(self.extra_keys or ()))
         sampler = CurveSampler(self.num_points)
+        choice = store.choice(without=tuple(key for key in ("id", "image_id", "area") if key not in keys))
 
         def build(block: Block, row: int) -> Record:
-            image, annotations, _ = block.read(row)
+            image, annotations, _ = block.read(row, choice)
             instances, curves = [], []
             for annotation, fill in zip(annotations, block.annotations["rec_fill"][block.span(row)].tolist()):
                 if fill == blank:
@@ -90,8 +90,7 @@ class TextFormat(FrameworkFormat):
                     instance["language"] = projects.LANGUAGES.index(language)
                 instances.append(instance)
             if curves:
-                controls = np.fromiter(chain.from_iterable(curves), np.float64, 16 * len(curves)).reshape(-1, 16)
-                for instance, beziers, boundary, polyline in zip(instances, *sampler.sample(controls)):
+                for instance, beziers, boundary, polyline in zip(instances, *sampler.sample(curves)):
                     instance["beziers"], instance["boundary"], instance["polyline"] = beziers, boundary, polyline
             return frame(image, instances)
 

@@ -23,6 +23,7 @@ GENERATION = re.compile(r"g-[0-9a-f]{24}")
 _FILE = re.compile(r"(records|annotations)-\d{5,}\.arrow|skeleton\.json")
 
 TABLES = ("images", "annotations")
+FIELD_NAMES = 1000  # further keys are stored, but a table does not list them
 
 T = TypeVar("T")
 

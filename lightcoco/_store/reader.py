@@ -14,7 +14,7 @@ from lightcoco._base.lazy import cached_property
 from lightcoco._store.batch import Columns, MappedFile
 from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import INT64, identity
-from lightcoco._store.manifest import TABLES, Contents, Table, damaged, read_contents, read_manifest
+from lightcoco._store.manifest import FIELD_NAMES, TABLES, Contents, Table, damaged, read_contents, read_manifest
 from lightcoco._store.payloads import Choice
 from lightcoco._store.traits import Trait
 
@@ -124,6 +124,10 @@ class Store:
     def may_have(self, trait: Trait) -> bool:
         """False if no row has the trait. It costs nothing, unlike a scan."""
         return self.table(trait.table).flags & trait.any_of != 0
+
+    def may_have_field(self, table: str, key: str) -> bool:
+        """A table lists only so many of its keys."""
+        return key in self.table(table).fields or len(self.table(table).fields) >= FIELD_NAMES
 
     def marks(self, select: Selector) -> np.ndarray:
         """What `select` says of every row of its table."""

@@ -14,7 +14,7 @@ from lightcoco._convert.group.plan import Crowded, common_dtypes, plan_shards
 from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.runs import Run
-from lightcoco._store.manifest import SKELETON, VERSION, Contents, File, Table
+from lightcoco._store.manifest import FIELD_NAMES, SKELETON, VERSION, Contents, File, Table
 from lightcoco._store.writer import Encoding
 
 
@@ -69,7 +69,7 @@ def _describe(table: str, runs: list[Run] | None, written: list[Written]) -> Tab
         return None
     fields: Counter[str] = Counter()
     for run in runs:
-        fields.update({key: n for key, n in run.fields.items() if key in fields or len(fields) < limits.FIELD_NAMES})
+        fields.update({key: n for key, n in run.fields.items() if key in fields or len(fields) < FIELD_NAMES})
     union, in_order, rows = 0, True, 0
     for result in written:
         union |= result.flags[table]

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from lightcoco import _kernel
-from lightcoco._convert import limits
 from lightcoco._convert.limits import Fault
 from lightcoco._convert.scan.chunk import Chunk
 from lightcoco._kernel.layout import ROW, Pending, Role
 from lightcoco._store import flags, projects
 from lightcoco._store.block import Record
 from lightcoco._store.ids import INT64, hashed, identity
+from lightcoco._store.manifest import FIELD_NAMES
 
 _ABSENT: Any = type("Absent", (), {"__bool__": lambda self: False})()
 _KINDS = {list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
@@ -62,7 +62,7 @@ def complete_rows(chunk: Chunk) -> dict[str, int]:
     if role == Role.ITEMS:  # offsets keep them in order until their positions are known
         rows["key"], rows["width"], rows["height"] = chunk.offset + chunk.spans[:, 0], -1, -1
         rows["flags"] |= flags.NO_ID | flags.ID_NOT_INT
-    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[: limits.FIELD_NAMES])
+    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:FIELD_NAMES])
 
 
 def _parse(chunk: Chunk, index: int) -> tuple[Record, bool]:

@@ -144,11 +144,27 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return joined;
 }
 
+static PyObject *sample_curves(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *curves;
+    Py_buffer weights, out;
+    if (!PyArg_ParseTuple(arguments, "O!y*w*", &PyList_Type, &curves, &weights, &out)) return NULL;
+    Py_ssize_t points = weights.len / 32, each = 8 + 6 * points, words = PyList_GET_SIZE(curves);
+    bool ok = out.len / 8 / each == words || PyErr_Format(PyExc_ValueError, "bad shape");
+    for (Py_ssize_t word = 0; ok && word < words; word++) {
+        ok = sample_word(PyList_GET_ITEM(curves, word), weights.buf, (size_t)points, (double *)out.buf + word * each);
+    }
+    PyBuffer_Release(&weights);
+    PyBuffer_Release(&out);
+    if (!ok) return NULL;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"scan", scan, METH_VARARGS, NULL},
     {"unpack", (PyCFunction)(void (*)(void))unpack, METH_FASTCALL, NULL},
     {"unpack_each", unpack_each, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
+    {"sample_curves", sample_curves, METH_VARARGS, NULL},
     {0},
 };
 

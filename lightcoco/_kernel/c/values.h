@@ -25,6 +25,9 @@ PyObject *unpack_record(Unpacker *unpacker, const uint8_t *choice);
 /* Append a value as JSON. False on damage, or if memory has run out. */
 bool write_json(Unpacker *unpacker, Buffer *out, int depth);
 
+/* Write the 8 + 6 * points numbers of one word. */
+bool sample_word(PyObject *curve, const double *weights, size_t points, double *out);
+
 static inline PyObject *raise_damaged(void) {
     PyErr_SetString(PyExc_ValueError, "not a packed record");
     return NULL;

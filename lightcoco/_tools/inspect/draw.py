@@ -89,7 +89,7 @@ class Canvas:
     def _curve(self, controls: Any, colour: Colour) -> np.ndarray | None:
         if not _are_coordinates(controls) or len(controls) != 16:
             return None
-        (boundary,) = _CURVES.sample(self._points(controls).reshape(1, 16))[1]
+        (boundary,) = _CURVES.sample(self._points(controls).reshape(1, 16).tolist())[1]
         self._outline(np.concatenate([boundary[0::2], boundary[:0:-2]]), colour)
         self._dot(boundary[0], colour)  # where reading starts
         return boundary.min(axis=0)

@@ -1,0 +1,33 @@
+/* Points on the two cubic Bézier curves that outline a word. Every product and sum is rounded where plain.py rounds
+ * it, so this must be compiled without fused multiply-adds. */
+#include "values.h"
+
+static bool read_controls(PyObject *curve, double controls[16]) {
+    if (!PyList_Check(curve) || PyList_GET_SIZE(curve) != 16) return raise_damaged();
+    for (int index = 0; index < 16; index++) {
+        PyObject *number = PyList_GET_ITEM(curve, index);
+        if (!PyFloat_CheckExact(number) && !PyLong_CheckExact(number)) return raise_damaged();
+        if ((controls[index] = PyFloat_AsDouble(number)) == -1 && PyErr_Occurred()) return false;
+    }
+    return true;
+}
+
+static double weighted(const double *controls, const double *weights) {
+    return controls[0] * weights[0] + controls[2] * weights[1] + controls[4] * weights[2] + controls[6] * weights[3];
+}
+
+bool sample_word(PyObject *curve, const double *weights, size_t points, double *out) {
+    double controls[16], *centre = out, *boundary = centre + 8, *midline = boundary + 4 * points;
+    if (!read_controls(curve, controls)) return false;
+    for (int axis = 0; axis < 2; axis++) {
+        for (int at = 0; at < 8; at += 2) centre[at + axis] = (controls[at + axis] + controls[14 - at + axis]) / 2;
+        for (size_t point = 0; point < points; point++) {
+            double top = weighted(controls + axis, weights + 4 * point);
+            double bottom = weighted(controls + 8 + axis, weights + 4 * (points - 1 - point));
+            boundary[4 * point + axis] = top;
+            boundary[4 * point + 2 + axis] = bottom;
+            midline[2 * point + axis] = (top + bottom) / 2;
+        }
+    }
+    return true;
+}
