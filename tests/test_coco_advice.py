@@ -85,6 +85,21 @@ def test_what_pycocotools_cannot_index_is_named(tmp_path, content, message):
         assert lightcoco.share(load)(path) == content
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("items.json", [{"file_name": "a.jpg", "annotations": []}]),
+        ("item.jsonl", {"filename": "a.jpg"}),
+        ("tracks.json", {"videos": [{"id": 1}], "annotations": [{"id": 1, "video_id": 1}], "categories": []}),
+    ],
+)
+def test_other_shapes_are_sent_to_a_reader_that_takes_them(tmp_path, name, content):
+    path = write(tmp_path / name, content)
+    with pytest.raises(RecordError, match=r'LightCocoDataset\(path, format="coco"\)'):
+        COCO(path)
+    assert len(list(LightCocoDataset(path, format="coco"))) == 1
+
+
 def test_results_go_to_loadres_in_every_form_that_is_refused(small, tmp_path):
     results = [{"image_id": 2, "category_id": 1, "bbox": [1, 2, 3, 4], "score": 0.5}]
     plain, packed = write(tmp_path / "results.json", results), tmp_path / "packed.json.gz"
