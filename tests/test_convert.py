@@ -28,6 +28,8 @@ from hypothesis import strategies as st
 
 import lightcoco
 from lightcoco import LightCocoDataset
+from lightcoco._convert.scan import chunk
+from lightcoco._kernel.layout import Role
 from lightcoco._store import hazards, orders
 from lightcoco._store.manifest import read_manifest
 from tools.fuzz import check_round
@@ -115,6 +117,18 @@ def test_values_that_fast_parsers_get_wrong(tmp_path, text, field):
     assert_same(list(LightCocoDataset(store, format="coco")), joined(load(path)))
 
 
+@pytest.mark.parametrize("place", ["info", "annotations"])
+def test_a_long_value_may_be_cut_at_any_byte(tmp_path, monkeypatch, place):
+    value = (
+        '{"a": [1.2345678901234567e-5, 1697040000.5, -Infinity, "猫\\ud83d\\ude00\\\\", false], "b": 12345678901.5 }'
+    )
+    (path := tmp_path / "a.json").write_bytes(f"{value} , 1]".encode())
+    for size in range(1, len(value) + 9):
+        monkeypatch.setattr(chunk, "_OVERHANG", size)
+        elements = chunk.Elements(str(path), place == "annotations", Role.NONE, ())
+        assert chunk.read_chunk(elements, 0, 1).record_text(0) == value.encode()
+
+
 CONTENT = document([image(1, file_name="街/é.jpg")], [annotation(1, 1)], [{"id": 1, "name": "猫"}])
 TEXT = json.dumps(CONTENT, ensure_ascii=False, indent=2)
 
@@ -154,6 +168,8 @@ def test_members_of_a_zip(tmp_path):
         "[]",
         '[{"image_id": 3, "score": 0.5}, {"image_id": 1, "score": 1}, {"image_id": 3}]',
         '{"images": [], "annotations": null}',
+        '{"data_list": ["a"], "videos": [1], "images": [{"id": 1}], "annotations": []}',
+        '{"images": [1], "images": [{"id": 1}]}',
         '{"images": [{"id": 1}], "a": 1, "images": [{"id": 2, "id": 3}], "a": [2]}',
         '{"splits": {"images": [1], "annotations": [{"id": 9}]}, "annotations": [{"video_id": 1}], "categories": {}}',
         '{"\\u0069mages": [{"name": "no id"}, {"name": "no id"}], "\\ud800": "", "videos": [1, [2], {"id": 3}]}',

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import random
 import time
 from contextlib import suppress
@@ -22,7 +23,7 @@ from lightcoco._convert.limits import Fault
 from lightcoco._convert.scan.chunk import Chunk, Elements
 from lightcoco._convert.scan.facts import complete_rows
 from lightcoco._kernel import plain
-from lightcoco._kernel.layout import INDEXED_KEYS, ROW, Ending, Role
+from lightcoco._kernel.layout import INDEXED_KEYS, KEEP, ROW, SKIP, Ending, Role
 from tools.fuzz import DAMAGE, Writer
 
 KEYS = (*INDEXED_KEYS, "extra", "é")
@@ -75,6 +76,9 @@ def check_scanner(rng: random.Random) -> bool:
     expected = [json.loads(ours.record_text(index).decode()) for index in range(len(ours.spans))]
     if all(isinstance(record, dict) for record in expected):
         starts = np.cumsum(ours.rows["size"], dtype=np.int64) - ours.rows["size"]
+        choice = bytes(rng.choice([SKIP, KEEP, place]) for place in rng.sample(range(1, 65), 64)) * 4
+        chosen = [repr(each.unpack(ours.packed, 0, len(ours.packed), KEYS, choice)) for each in (native, plain)]
+        assert chosen[0] == chosen[1], text
         for backend in (native, plain):
             assert repr(backend.unpack(ours.packed, 0, len(ours.packed), KEYS, None)) == repr(expected), text
         assert repr(list(map(json.loads, native.unpack_each(ours.packed, starts, KEYS, True)))) == repr(expected), text
@@ -120,7 +124,7 @@ def _alike(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, (list, tuple)):
         return len(ours) == len(theirs) and all(map(_alike, ours, theirs))
     if isinstance(ours, (int, float)) and repr(ours) != repr(theirs):
-        return abs(theirs) > 2**53 / 1e22 if isinstance(ours, float) else abs(theirs) > 2**53 or abs(ours - theirs) == 1
+        return math.isclose(ours, theirs, rel_tol=1e-15, abs_tol=isinstance(ours, int)) or abs(theirs) > 2**62
     return repr(ours) == repr(theirs)
 
 

@@ -42,6 +42,10 @@ def _warn_of_plain_python() -> None:
     )
 
 
+def _unreported(done: int) -> None:
+    pass
+
+
 class Job(NamedTuple):
     executor: Executor
     tasks_ahead: int  # how many tasks to keep submitted
@@ -50,11 +54,11 @@ class Job(NamedTuple):
     packs: bool
     keys: tuple[str, ...] = ()  # of packed records, if several files must share them
     json_size: int = 0
-    advance: Callable[[int], object] = int  # takes the bytes done; each of the two passes reports `json_size`
+    advance: Callable[[int], object] = _unreported  # takes the bytes done; each of the two passes reports `json_size`
 
     def for_task(self) -> Job:
         """What a task needs to scan small files by itself. It can be pickled."""
-        return self._replace(executor=InlineExecutor(), tasks_ahead=0, advance=int)
+        return self._replace(executor=InlineExecutor(), tasks_ahead=0, advance=_unreported)
 
 
 @contextmanager
@@ -78,7 +82,7 @@ def start_job(name: str, json_size: int, scratch: Path, compression: str, option
 
 def _progress(name: str, json_size: int, stack: ExitStack) -> Callable[[int], object]:
     if not (sys.stderr and sys.stderr.isatty()):
-        return lambda done: None
+        return _unreported
     from tqdm import tqdm
 
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"

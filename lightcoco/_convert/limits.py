@@ -40,6 +40,10 @@ class Fault(Exception):
         self.offset, self.cause, self.record = offset, cause, record
 
 
+class NotARecord(Fault):
+    """Valid JSON, but no object."""
+
+
 ENDS_EARLY = "the file ends early. Download or write it again"
 TOO_LARGE = f"this value is larger than the limit of {RECORD_BYTES // MIB} MiB. Split it, or keep it in another file"
 TOO_DEEP = f"this value is nested more than the limit of {NESTING} levels deep. Flatten it"

@@ -17,6 +17,7 @@ from lightcoco._kernel.reference import read_value
 
 _SPACE: Any = re.compile(r"[ \t\r\n]*")
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"?|[^"\[\]{}]+', re.DOTALL)
+_TAG_TEXT = 9
 _DECODER = json.JSONDecoder()
 
 
@@ -78,22 +79,22 @@ def _is_too_deep(letters: str, start: int, end: int) -> bool:
 
 
 def unpack(data: Any, start: int, end: int, keys: tuple[str, ...], choice: bytes | None) -> list[dict[str, Any]]:
-    """The records in `data[start:end]`. `choice` has a byte for each key's number: see SKIP and KEEP."""
+    """The records in `data[start:end]`.
+
+    `choice` has a byte for each key's number: see SKIP and KEEP. It does not apply to a record that is kept as text.
+    """
     stream, records = BytesIO(data[start:end]), []
-    while stream.tell() < end - start:
-        records.append(_record(stream, keys))
-    if choice is None:
-        return records
+    while (at := start + stream.tell()) < end:
+        record = _record(stream, keys)
+        records.append(record if choice is None or data[at] == _TAG_TEXT else _chosen(record, keys, choice))
+    return records
+
+
+def _chosen(record: dict[str, Any], keys: tuple[str, ...], choice: bytes) -> dict[str, Any]:
     places = dict(zip(keys, choice))
-    placed = sorted((key for key in keys if SKIP < places[key] <= MAX_PLACED), key=places.__getitem__)
-    return [
-        {
-            key: record[key]
-            for key in [*(k for k in record if places.get(k, choice[-1]) == KEEP), *placed]
-            if key in record
-        }
-        for record in records
-    ]
+    kept = [key for key in record if places.get(key, choice[SPELLED_KEY]) == KEEP]
+    placed = sorted((key for key in record if SKIP < places.get(key, SKIP) <= MAX_PLACED), key=places.__getitem__)
+    return {key: record[key] for key in kept + placed}
 
 
 def unpack_each(data: Any, starts: np.ndarray, keys: tuple[str, ...], as_json: bool) -> list[Any]:

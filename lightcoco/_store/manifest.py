@@ -64,7 +64,7 @@ class Table(msgspec.Struct):
 
 
 class Contents(msgspec.Struct, omit_defaults=True):
-    """What a generation holds. It depends on the source's bytes and the options alone."""
+    """What a generation holds. It depends on the source and the options alone, not on who converted it."""
 
     version: int
     source_checksum: str

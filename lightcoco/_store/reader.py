@@ -74,10 +74,9 @@ class Store:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if "contents" in vars(self) or name.startswith("__"):
-                raise AttributeError(name)
-            vars(self).update(vars(Store.open_generation(self.folder)))
-            return getattr(self, name)
+            if "contents" not in vars(self) and not name.startswith("__"):
+                vars(self).update(vars(Store.open_generation(self.folder)))
+            return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store.open_later, (str(self.folder),)

@@ -46,7 +46,6 @@ WITHOUT_BOX = Trait("annotations", "bbox", flags.NO_BOX)
 EMPTY_BOX = Trait("annotations", "bbox", flags.EMPTY_BOX)
 ODD_BOX = Trait("annotations", "bbox", flags.ODD_BOX, flags.NO_BOX)  # present, but not four numbers
 MAYBE_ODD_BOX = Trait("annotations", "bbox", flags.ODD_BOX | flags.EXACT, flags.NO_BOX)  # odd, or perhaps infinite
-WITH_RLE = Trait("annotations", "segmentation", flags.RLE)
 WITHOUT_SEGMENTATION = Trait("annotations", "segmentation", flags.NO_SEGMENTATION)
 BAD_SEGMENTATION = Trait("annotations", "segmentation", flags.BAD_SEGMENTATION)
 BAD_POLYGON_LIST = replace(BAD_SEGMENTATION, none_of=flags.RLE)

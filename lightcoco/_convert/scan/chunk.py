@@ -56,7 +56,8 @@ def read_chunk(elements: Elements, start: int, stop: int) -> Chunk:
         chunk = Chunk(elements, text, start, start, stop, is_last=len(text) < size)
         if len(chunk.spans):
             break
-        at, is_cut = start + chunk.next, chunk.fault_at >= len(text) - LONGEST_TOKEN
+        # A fault in the text's last token may only be the cut. A number can be a token of any length.
+        at, is_cut = start + chunk.next, chunk.fault_at >= len(text.rstrip(b"0123456789.eE+-")) - LONGEST_TOKEN
         if chunk.ending == Ending.TOO_DEEP:
             raise Fault(at, limits.TOO_DEEP, 0)
         if len(text) < size or not is_cut:

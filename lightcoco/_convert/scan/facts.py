@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lightcoco import _kernel
-from lightcoco._convert.limits import Fault
+from lightcoco._convert.limits import NotARecord
 from lightcoco._convert.scan.chunk import Chunk
 from lightcoco._kernel.layout import ROW, Pending, Role
 from lightcoco._store import flags, projects
@@ -71,7 +71,7 @@ def _parse(chunk: Chunk, index: int) -> tuple[Record, bool]:
     record = json.loads(text.decode())
     if not isinstance(record, dict):
         cause = f"this is {_KINDS.get(type(record), 'a number')}, but a record is an object. Remove it"
-        raise Fault(chunk.offset + int(chunk.spans[index, 0]), cause, index)
+        raise NotARecord(chunk.offset + int(chunk.spans[index, 0]), cause, index)
     # As pairs, since a value that a repeated key hides is still in the text.
     return record, bool(_MAYBE_ODD.search(text)) and _is_odd(json.loads(text.decode(), object_pairs_hook=list))
 

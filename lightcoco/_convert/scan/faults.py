@@ -10,7 +10,7 @@ from lightcoco._convert.limits import Fault
 
 WHITESPACE = b" \t\r\n"
 _CONTEXT = 20
-LONGEST_TOKEN = len("-Infinity")  # a fault that is this close to a text's end may only be the cut
+LONGEST_TOKEN = len("\\ud83d\\ude00")  # other than a number
 
 
 def syntax_fault(text: bytes, offset: int, is_last_text: bool, record: int | None = None) -> Fault:

@@ -11,7 +11,7 @@ from pathlib import Path
 from lightcoco._base.errors import SourceError, shown
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
-from lightcoco._convert.limits import Fault
+from lightcoco._convert.limits import Fault, NotARecord
 from lightcoco._convert.scan import shapes
 from lightcoco._convert.scan.cursor import Cursor
 from lightcoco._convert.scan.document import Document
@@ -21,6 +21,8 @@ from lightcoco._convert.scan.shapes import Shape
 from lightcoco._kernel.layout import Role
 
 _KEY_BYTES = 1 << 16
+# A first line that does not open a list of records, then any blank lines, then a { in the first column.
+_SECOND_LINE_OPENS = re.compile(rb"(?!\[\s*\n|\[\{)[^\n]*\n(\s*\n)?\{")
 _EXPECTED = (
     'Expected an object with an "images", "annotations" or "data_list" list, a list of records, or JSON Lines. For '
     "any other file, wrap the code that loads it in lightcoco.share"
@@ -57,9 +59,8 @@ class _Walker:
         opener, start = cursor.peek(), cursor.at
         if not opener:
             raise SourceError(f"{self._name}: the file is empty. Download or write it again.")
-        if opener != b"{" and self._looks_like_lines(start):  # whose first is wrong
-            self._in_lines = True
-            cursor.elements(Role.ITEMS, in_array=False)
+        if opener != b"{" and self._looks_like_lines(start):
+            return self._items(shapes.LINES, start)  # which refuses the first line, by its number
         if opener not in b"[{":
             raise Fault(start, f"not COCO JSON: the file starts with {self._upcoming()}. {_EXPECTED}")
         if opener == b"[":
@@ -69,15 +70,18 @@ class _Walker:
             return shape, {"annotations" if shape == shapes.RESULTS else "images": runs}
         try:
             shape = self._object()
+            if shape.top_level == "object":
+                return shape, self._tables(shape)
         except (Fault, SourceError):
             # What is wrong for a document, such as "images" that are file names, is fine in a line.
             if not self._looks_like_lines(start):
                 raise
             shape = shapes.LINES
-        if shape.top_level == "object":
-            return shape, self._tables(shape)
-        cursor.at, self._key, self._in_lines = start, "", shape == shapes.LINES
-        return shape, {"images": cursor.elements(Role.ITEMS, in_array=False)}
+        return self._items(shape, start)
+
+    def _items(self, shape: Shape, start: int) -> tuple[Shape, dict[str, list[Run]]]:
+        self._cursor.at, self._key, self._in_lines = start, "", shape == shapes.LINES
+        return shape, {"images": self._cursor.elements(Role.ITEMS, in_array=False)}
 
     def place_of(self, fault: Fault) -> str:
         cursor, place = self._cursor, f"byte {fault.offset:,}"
@@ -118,16 +122,22 @@ class _Walker:
         if key == "annotations":
             self._first_annotation = cursor.first_keys() if is_array else None
         if is_array:
-            # The keys so far suggest what the array is. If later ones say otherwise, it is scanned again.
-            self._arrays[key] = Role.NONE, []
-            likely = self._shape()
-            role = likely.roles.get(key, Role.NONE) if likely and key != "videos" else Role.NONE
-            self._arrays[key] = role, cursor.elements(role)
+            self._array(key)
         else:
             cursor.value()
         if key == "categories" and cursor.at - start > limits.RECORD_BYTES:
             raise Fault(start, limits.TOO_LARGE)
         self.members[key], self._key = (start, cursor.at), ""
+
+    def _array(self, key: str) -> None:
+        """The keys so far suggest what the array is. If later ones say otherwise, `_tables` scans it again."""
+        start, self._arrays[key] = self._cursor.at, (Role.NONE, [])
+        if (likely := self._shape()) and key in likely.roles:
+            with suppress(NotARecord):
+                self._arrays[key] = likely.roles[key], self._cursor.elements(likely.roles[key])
+                return
+        self._cursor.at = start
+        self._cursor.elements(Role.NONE)
 
     def _shape(self) -> Shape | None:
         return shapes.shape_of_object(self.members, self._arrays, self._first_annotation, is_named_as_lines(self._name))
@@ -151,7 +161,7 @@ class _Walker:
         at, self._cursor.at = self._cursor.at, start
         try:
             named = is_named_as_lines(self._name)
-            if named and re.match(rb"(?!\[\s*\n|\[\{)[^\n]*(\n\s*\n|\n)\{", self._cursor.read(limits.MIB)):
+            if named and _SECOND_LINE_OPENS.match(self._cursor.read(limits.MIB)):
                 return True
             with suppress(Fault):
                 if self._cursor.peek() == b"{" and (text := self._cursor.value()):

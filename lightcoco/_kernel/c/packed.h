@@ -87,16 +87,16 @@ static inline bool read_signed(Cursor *cursor, int64_t *value) {
     return true;
 }
 
-/* Everything that is counted takes at least a bit, so a damaged count cannot ask for much memory. */
-static inline bool read_count(Cursor *cursor, size_t *count) {
+/* A count of what follows, of which at most `per_byte` fit in a byte. That bounds what a damaged count asks for. */
+static inline bool read_count(Cursor *cursor, size_t per_byte, size_t *count) {
     uint64_t value;
-    if (!read_varint(cursor, &value) || value / 8 > (uint64_t)(cursor->end - cursor->at)) return false;
+    if (!read_varint(cursor, &value) || value > per_byte * (uint64_t)(cursor->end - cursor->at)) return false;
     *count = (size_t)value;
     return true;
 }
 
 static inline bool read_string(Cursor *cursor, Token *token) {
-    return read_count(cursor, &token->count) && read_bytes(cursor, token->count, &token->bytes);
+    return read_count(cursor, 1, &token->count) && read_bytes(cursor, token->count, &token->bytes);
 }
 
 /* `key` is its number. If that is SPELLED_KEY, `spelling` holds it. */
@@ -107,7 +107,7 @@ static inline bool read_key(Cursor *cursor, int *key, Token *spelling) {
 
 static inline bool read_numbers(Cursor *cursor, Token *token) {
     token->end = cursor->end;
-    return read_count(cursor, &token->count) && (token->tag == TAG_INTS || read_byte(cursor, &token->places)) &&
+    return read_count(cursor, 8, &token->count) && (token->tag == TAG_INTS || read_byte(cursor, &token->places)) &&
            token->places <= MAX_PLACES && read_signed(cursor, &token->integer) && read_byte(cursor, &token->width) &&
            token->width >= 1 && token->width <= MAX_WIDTH &&
            read_bytes(cursor, token->tag == TAG_MIXED ? (token->count + 7) / 8 : 0, &token->int_mask) &&
@@ -147,7 +147,7 @@ static inline __attribute__((always_inline)) bool read_token(Cursor *cursor, Tok
     case TAG_STRING:
     case TAG_TEXT: return read_string(cursor, token);
     case TAG_LIST:
-    case TAG_OBJECT: return read_count(cursor, &token->count);
+    case TAG_OBJECT: return read_count(cursor, 1, &token->count);
     case TAG_INTS:
     case TAG_DECIMALS:
     case TAG_MIXED: return read_numbers(cursor, token);
