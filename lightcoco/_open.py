@@ -83,7 +83,8 @@ def export(path: PathLike, output: PathLike) -> None:
     target, store = checked_output(output), open_store(path)
 
     def is_restorable(file: Source) -> bool:
-        return lookup.is_current(file, store, read_manifest(store.path).source) or is_export_of(file.path, store)
+        is_unchanged = file.is_plain() and lookup.is_current(file, store, read_manifest(store.path).source)
+        return is_unchanged or is_export_of(file.path, store)
 
     refuse_overwrite(target, path, store, is_restorable)
     with replacing(target) as file:

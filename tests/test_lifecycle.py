@@ -161,6 +161,7 @@ def generation(store):
             lambda s: edit(generation(s) / "contents.json", lambda c: c["skeleton"].update(name="/a")),
             "inside the store",
         ),
+        (lambda s: edit(generation(s) / "contents.json", lambda c: c.update(keys=["a"])), "its checksum"),
         (lambda s: edit(generation(s) / "contents.json", lambda c: c.update(shards=7)), "not a lightcoco description"),
     ],
 )

@@ -13,6 +13,7 @@ from helpers import document, image, many, write
 import lightcoco
 from lightcoco import LightCocoDataset, SourceError
 from lightcoco._base import files
+from lightcoco._convert.places.remote import Remote
 
 
 def tag(path):
@@ -55,11 +56,31 @@ def test_a_dangling_link_opens_only_its_present_targets_store(tmp_path):
     assert tag(link) == "second"
 
 
-def test_a_store_that_was_given_the_name_stands_in_and_is_never_taken_over(tmp_path, caplog):
-    store = lightcoco.convert(source := write(tmp_path / "other.json", many(3, "other")), tmp_path / "t.lightcoco")
+@pytest.mark.parametrize("name", ["other.json", "v1/t.json"])
+def test_a_store_that_was_given_the_name_stands_in_and_is_never_taken_over(tmp_path, caplog, name):
+    (tmp_path / "v1").mkdir()
+    store = lightcoco.convert(source := write(tmp_path / name, many(3, "other")), tmp_path / "t.lightcoco")
     assert tag(tmp_path / "t.json") == "other" and f"made from {source}" in caplog.text
     assert tag(write(tmp_path / "t.json", many(3, "own"))) == "own"
-    assert tag(store) == "other"
+    assert tag(store) == "other" and "has changed" not in caplog.text
+
+
+def test_a_store_opens_where_its_source_cannot_be_read(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise PermissionError(13, "Permission denied")
+
+    store = lightcoco.convert(path := write(tmp_path / "a.json", many(3)))
+    path.touch()
+    monkeypatch.setattr(files, "checksum", refuse)
+    assert tag(store) == "a"
+
+
+def test_only_a_signature_is_left_out_of_a_urls_identity():
+    def identity(query):
+        return Remote(f"http://127.0.0.1/a.json?{query}").identity
+
+    assert identity("skip=1") != identity("skip=2") and identity("st=train") != identity("st=val")
+    assert identity("skip=1&st=1&sig=a") == identity("skip=1&st=2&sig=b") != identity("skip=2&sig=a")
 
 
 @pytest.mark.parametrize("output", [None, "elsewhere"])

@@ -67,7 +67,17 @@ def test_a_bad_line_is_named(tmp_path, line, text):
         convert_in_pieces(tmp_path / "a.jsonl", workers=2)
 
 
-@pytest.mark.parametrize("record", [{"caption": "a"}, {"file_name": "a.jpg", "annotations": [{"bbox": []}]}, LINES[0]])
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"caption": "a"},
+        {"file_name": "a.jpg", "annotations": [{"bbox": []}]},
+        LINES[0],
+        {"images": []},
+        {"videos": ["a.mp4"]},
+        {"image_id": 1, "annotations": [{"image_id": 1}]},
+    ],
+)
 def test_a_lone_line_is_a_record_by_its_name(tmp_path, record):
     assert list(LightCocoDataset(write_lines(tmp_path / "a.jsonl", [record]))) == [record]
 
@@ -116,6 +126,31 @@ def test_a_version_1_store_of_whole_records_opens_by_name_and_is_replaced_by_its
     assert load(tmp_path / "out.json") == load(folder / "records.json")
     assert lightcoco.info(folder / "records.lightcoco")["format_version"] == 1
     assert list(LightCocoDataset(folder / "records.json")) == load(folder / "records.json")
+
+
+def test_a_broken_document_does_not_pass_for_another_shape(tmp_path, caplog):
+    content = document([image(1)], [annotation(1, 1)])
+    lightcoco.convert(write_lines(tmp_path / "twice.json", [content] * 2))
+    assert "whole COCO documents" in caplog.text
+    content["image"] = content.pop("images")
+    with pytest.raises(RecordError, match='no "images" list'):
+        LightCocoDataset(write(tmp_path / "typo.json", content))
+
+
+def test_a_store_made_by_a_tool_has_its_inputs_shape(tmp_path):
+    line = {"images": [{"id": 1}], "annotations": [], "text": "q"}
+    lightcoco.subset(write_lines(tmp_path / "a.jsonl", [line] * 3), tmp_path / "one.lightcoco", sample=1)
+    assert list(LightCocoDataset(tmp_path / "one.lightcoco")) == [line]
+    items = [{"image_id": 0, "annotations": []}, {"image_id": 1}]
+    parts = {tmp_path / f"{n}.lightcoco": 0.5 for n in range(2)}
+    lightcoco.split(write(tmp_path / "b.json", items), parts)
+    assert sorted((record for part in parts for record in LightCocoDataset(part)), key=len)[::-1] == items
+
+
+@pytest.mark.parametrize("name", ["video-tracks.json", "record-list.json"])
+def test_what_the_first_release_combined_still_combines(corpus_file, tmp_path, name):
+    store = lightcoco.convert([corpus_file(name, "shapes")], tmp_path / "all", combine=True)
+    assert lightcoco.info(store)["annotations"]["count"] == 2
 
 
 def test_image_keys_are_kept_or_their_loss_is_said(corpus_file, caplog):

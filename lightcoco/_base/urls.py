@@ -27,6 +27,8 @@ def without_file_scheme(name: PathLike) -> PathLike:
 
 
 def refuse_mangled(name: PathLike, error: type[Exception]) -> None:
+    if isinstance(name, (list, tuple)):
+        raise error("this takes one file, not a list. Join several with convert(..., combine=True).")
     match = re.match(r"(\w\w+:)/[^/]", os.fspath(name))
     if match and not os.path.exists(match[1]):
         raise error(f"{without_secrets(name)}: this looks like a URL that `Path` has mangled. Pass it as a str.")

@@ -98,7 +98,11 @@ def _advice(store: Store, name: str) -> list[str]:
     if store.is_items:
         return [f"Next: dataset = lightcoco.LightCocoDataset({name!r})"]
     if not store.images.count:
-        use = "Pass it to loadRes of its ground truth's lightcoco.COCO." if store.is_results else "The tools will."
+        use = (
+            "Results go to lightcoco.COCO's loadRes; save whole records as JSON Lines."
+            if store.is_results
+            else "The tools will."
+        )
         return [f"It has no images, so LightCocoDataset will not read it. {use}"]
     try:
         (format := (OneClassFormat if OneClassFormat.suits(store) else Detectron2Format)("", None)).check(store)

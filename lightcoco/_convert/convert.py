@@ -14,8 +14,6 @@ from lightcoco._base.scratch import scratch_in
 from lightcoco._convert import lookup
 from lightcoco._convert.group.shards import write_shards
 from lightcoco._convert.job import Options, possible, start_job
-from lightcoco._convert.scan.shapes import is_misread
-from lightcoco._convert.scan.walk import is_named_as_lines
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish
 from lightcoco._store.hazards import find_hazards, find_odd_values
@@ -75,7 +73,7 @@ def _convert(source: Source, target: Path, options: Options, outputs: Outputs, n
 def _reusable(source: Source, places: list[Path], options: Options) -> Store | None:
     for place in () if options.force else places:
         store = lookup.open_if_current(source, place)
-        if store is None or is_misread(store, is_named_as_lines(source.name)):
+        if store is None or source.is_misread(store):
             continue
         if options.compression is None or store.contents.compression in (
             options.compression,

@@ -13,6 +13,7 @@ from typing import Callable, Iterator, NamedTuple
 from lightcoco import _kernel
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.pool import INLINE_BYTES, InlineExecutor, Threads, default_workers
+from lightcoco._convert.shapes import Shape
 
 
 class Options(NamedTuple):
@@ -21,6 +22,7 @@ class Options(NamedTuple):
     force: bool = False
     executor: Executor | None = None
     sizes: Sizes | None = None
+    shapes: tuple[Shape, ...] = ()  # what the source is known to be, so that it is not guessed
 
     def check(self) -> None:
         if self.compression not in (None, "packed", "none", "zstd"):
@@ -52,6 +54,7 @@ class Job(NamedTuple):
     scratch: Path
     sizes: Sizes
     packs: bool
+    shapes: tuple[Shape, ...]
     keys: tuple[str, ...] = ()  # of packed records, if several files must share them
     json_size: int = 0
     advance: Callable[[int], object] = _unreported  # takes the bytes done; each of the two passes reports `json_size`
@@ -76,7 +79,15 @@ def start_job(name: str, json_size: int, scratch: Path, compression: str, option
             executor, ahead = stack.enter_context(Threads(workers)), 2 * workers
         sizes = options.sizes or Sizes.for_source(json_size)
         yield Job(
-            executor, ahead, scratch, sizes, compression == "packed", (), json_size, _progress(name, json_size, stack)
+            executor,
+            ahead,
+            scratch,
+            sizes,
+            compression == "packed",
+            options.shapes,
+            (),
+            json_size,
+            _progress(name, json_size, stack),
         )
 
 

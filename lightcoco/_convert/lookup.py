@@ -72,7 +72,7 @@ def source_of(store: Path) -> Source | None:
     origin = origin_of(store)
     if origin is None:
         return None
-    source = _source_beside(store, origin) or Source(origin.path)
+    source = (None if origin.named else _source_beside(store, origin)) or Source(origin.path)
     if origin.combined is None and source.path.is_file():
         return source
     # An early store does not say that it was combined.
@@ -86,8 +86,11 @@ def source_of(store: Path) -> Source | None:
 
 def changed_file(store: Store) -> str | None:
     """A file of the store's source that has been edited, added or removed since."""
-    source = source_of(store.path)
-    if source is None or is_current(source, store, read_manifest(store.path).source):
+    try:
+        source = source_of(store.path)
+        if source is None or is_current(source, store, read_manifest(store.path).source):
+            return None
+    except OSError:  # the store may be readable where its source is not
         return None
     with suppress(OSError, ValueError):
         before = json.loads((store.folder / cache.FOLDER / _FILE_STAMPS).read_bytes())
@@ -132,8 +135,10 @@ def is_current(source: Source, store: Store, origin: Origin) -> bool:
 
 
 def _is_made_from(origin: Origin, source: Source) -> bool:
-    """By the file's name alone, since a store may be moved together with its source."""
+    """An automatic store may be moved together with its source, so there the file's name is enough."""
     made_from = Source(origin.path)
+    if origin.named:
+        return (os.path.realpath(made_from.path), made_from.member) == (os.path.realpath(source.path), source.member)
     return os.path.isabs(origin.path) and (made_from.path.name, made_from.member) == (source.path.name, source.member)
 
 

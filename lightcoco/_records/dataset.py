@@ -21,6 +21,7 @@ from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._records.formats import Builder, CocoFormat, Format, ItemFormat, Locator
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
+from lightcoco._store.manifest import damaged
 from lightcoco._store.reader import Store
 
 logger = logging.getLogger("lightcoco")
@@ -142,7 +143,11 @@ class LightCocoDataset(Dataset):
     def __getitem__(self, index: Any) -> Any:
         if type(index) is slice:
             return self._then(range(len(self))[index])
-        record = self._build(*self._locate(self._row(index)))
+        row = self._row(index)
+        try:
+            record = self._build(*self._locate(row))
+        except (LookupError, TypeError, AttributeError) as error:  # the format has checked all records of a whole store
+            raise damaged(self.path, f"record {index} cannot be built ({error!r})") from error
         return record if self._transform is None else self._transform(record)
 
     def __iter__(self) -> Iterator[Any]:

@@ -32,6 +32,9 @@ def find_odd_values(store: Store) -> list[Finding]:
 
     advice = "and are served as written. Run `lightcoco validate`"
     findings = [store.tally_of(traits.ODD_BOX).finding("odd-box", f"boxes are not four numbers, {advice}")]
+    if store.is_items and {"images", "annotations", "categories"} <= store.images.fields.keys():
+        message = "records are whole COCO documents, as when a file is written twice. Keep one, or use --combine"
+        findings.append(Finding("documents-as-records", store.images.fields["categories"], ["record 0"], message))
     if not store.is_items:
         sizes = store.tally("images", "width", has_odd_size)
         findings.append(sizes.finding("odd-size", f"images have sizes that are not whole numbers, {advice}"))

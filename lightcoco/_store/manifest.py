@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Dict, Iterator, List, Literal, Optional, Tuple, TypeVar
 
 import msgspec
+import xxhash
 
 from lightcoco._base import files
 from lightcoco._base.errors import StoreError, shown
@@ -124,6 +125,10 @@ def encode(value: msgspec.Struct) -> bytes:
     return json.dumps(msgspec.to_builtins(value), indent=1).encode()
 
 
+def generation_name(description: bytes) -> str:
+    return f"g-{xxhash.xxh3_128_hexdigest(description)[:24]}"
+
+
 def damaged(path: Path, cause: object) -> StoreError:
     return StoreError(
         f"{path}: damaged store: {cause}. Copy it again, or run `lightcoco convert --force` on its source."
@@ -141,7 +146,7 @@ def is_store(path: Path) -> bool:
 def read_manifest(store: Path) -> Manifest:
     path = store / MANIFEST
     try:
-        manifest = _read(path, Manifest)
+        manifest, _ = _read(path, Manifest)
     except (FileNotFoundError, NotADirectoryError):
         raise StoreError(f"{store}: not a store: it has no {MANIFEST}. Make one with `lightcoco convert`.") from None
     if manifest.format != FORMAT or not GENERATION.fullmatch(manifest.generation):
@@ -152,7 +157,7 @@ def read_manifest(store: Path) -> Manifest:
 def read_contents(generation: Path) -> Contents:
     path = generation / CONTENTS
     try:
-        contents = _read(path, Contents)
+        contents, description = _read(path, Contents)
     except FileNotFoundError:
         raise StoreError(
             f"{generation}: this generation is gone. The store was deleted, copied in part, or converted twice since "
@@ -164,18 +169,20 @@ def read_contents(generation: Path) -> Contents:
     for shard in contents.shards:
         if not len(shard.record_counts) == len(shard.annotation_counts) == len(shard.first_keys):
             raise damaged(path, f"the block lists of {shard.records.name} differ in length")
+    if generation_name(description) != generation.name:  # a changed key table would rename keys unnoticed
+        raise damaged(path, "it does not match its checksum")
     return contents
 
 
-def _read(path: Path, kind: type[T]) -> T:
+def _read(path: Path, kind: type[T]) -> tuple[T, bytes]:
     try:
-        fields: Any = json.loads(path.read_bytes())
+        fields: Any = json.loads(text := path.read_bytes())
         if fields["version"] > VERSION:
             raise StoreError(
                 f"{path}: the store has format version {fields['version']}, and this lightcoco reads up to {VERSION}. "
                 "Upgrade lightcoco."
             )
-        return msgspec.convert(fields, kind)
+        return msgspec.convert(fields, kind), text
     except PermissionError as error:
         raise StoreError(f"{path}: {error.strerror}. Ask its owner to run `chmod -R g+rX` on the store.") from None
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:

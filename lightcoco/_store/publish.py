@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Iterator
 
 import xxhash
+from msgspec.structs import replace
 
 from lightcoco._base import files
 from lightcoco._base.errors import StoreError
@@ -27,6 +28,7 @@ from lightcoco._store.manifest import (
     Manifest,
     Origin,
     encode,
+    generation_name,
     is_store,
     read_manifest,
 )
@@ -64,20 +66,28 @@ def publish(staged: Path, contents: Contents, origin: Origin, warnings: list[Fin
     The generation is named after its content. Converters that race therefore bring equal files, of which the first
     stays, and converting again repairs a damaged generation under its readers without changing a record.
     """
-    store, description = staged.parent, encode(contents)
+    description = encode(contents)
     checksum = xxhash.xxh3_128_hexdigest(description)
-    generation = store / f"g-{checksum[:24]}"
     (staged / CONTENTS).write_bytes(description)
+    manifest = Manifest(FORMAT, contents.version, generation_name(description), checksum, None, origin, warnings)
+    return install(staged, contents, manifest, staged.parent, outputs)
+
+
+def install(staged: Path, contents: Contents, manifest: Manifest, store: Path, outputs: Outputs) -> Path:
+    """As `publish`, for a generation that is described already, such as a copy of another store's."""
+    generation = store / manifest.generation
+    previous = next((name for name in kept_generations(store) if name != generation.name), None)
     generation.mkdir(exist_ok=True)
+    if previous:  # a store that was made private stays so
+        with suppress(OSError):
+            generation.chmod((store / previous).stat().st_mode | 0o700)
     for array in cache.damaged_arrays(generation):
         array.unlink(missing_ok=True)
     for name in [*(file.name for file in contents.files()), CONTENTS]:
         files.install(staged / name, generation / name)
     files.sync(generation)
-
-    previous = next((name for name in kept_generations(store) if name != generation.name), None)
     with outputs.open(store / MANIFEST) as file:
-        file.write(encode(Manifest(FORMAT, contents.version, generation.name, checksum, previous, origin, warnings)))
+        file.write(encode(replace(manifest, previous=previous)))
     return generation
 
 

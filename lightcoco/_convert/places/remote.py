@@ -20,9 +20,10 @@ Advance = Callable[[int], object]  # takes the bytes that have been moved since 
 
 # What S3, CloudFront, Google and Azure add to sign a URL. It changes with each signing, and the object does not.
 _SIGNATURE = re.compile(
-    r"(X-(Amz|Goog)-[\w-]+|Signature|Expires|Policy|Key-Pair-Id|AWSAccessKeyId|GoogleAccessId|sig|s[etpvr]|spr|sk\w+)=",
+    r"(X-(Amz|Goog)-[\w-]+|Signature|Expires|Policy|Key-Pair-Id|AWSAccessKeyId|GoogleAccessId|sig|s[etpvr]|spr|sk(oid|tid|[tesv]))=",
     re.IGNORECASE,
 )
+_IS_SIGNED = re.compile(r"(^|&)(sig|[\w-]*Signature)=", re.IGNORECASE)
 # The keys under which fsspec's file systems say which version of an object they hold.
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "generation", "blob_id", "mtime", "last_modified")
 _SILENCE_SECONDS = 120
@@ -51,7 +52,8 @@ class Remote:
     @property
     def identity(self) -> str:
         """Equal for URLs of one object. It may hold secrets, so only its digest is ever written."""
-        return "&".join([self._base, *(part for part in self._query.split("&") if not _SIGNATURE.match(part))])
+        is_signed = _IS_SIGNED.search(self._query)
+        return "&".join([self._base, *(p for p in self._query.split("&") if not (is_signed and _SIGNATURE.match(p)))])
 
     def version(self) -> Version:
         with self._calling("read") as (system, path):

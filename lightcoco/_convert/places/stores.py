@@ -14,9 +14,8 @@ from typing import Any, Union
 
 from msgspec.structs import replace
 
-from lightcoco._base import files
 from lightcoco._base.errors import StoreError
-from lightcoco._base.outputs import replacing
+from lightcoco._base.outputs import Outputs, replacing
 from lightcoco._base.paths import ORIGIN_NOTE, STORE_SUFFIX, STORES, cache_entry
 from lightcoco._base.scratch import scratch_in
 from lightcoco._base.urls import is_url, without_file_scheme, without_secrets
@@ -114,7 +113,7 @@ def _manifest_at(place: Place) -> Manifest:
 
 def _copy(place: Place, manifest: Manifest, target: Path) -> None:
     with scratch_in(target) as scratch:
-        staged, generation = scratch / manifest.generation, target / manifest.generation
+        staged = scratch / manifest.generation
         staged.mkdir()
         (scratch / MANIFEST).write_bytes(encode(manifest))
         try:
@@ -126,13 +125,8 @@ def _copy(place: Place, manifest: Manifest, target: Path) -> None:
             verify_store(scratch)
         except StoreError as error:
             raise StoreError(str(error).replace(str(scratch), _name(place))) from None
-        generation.mkdir(exist_ok=True)
-        for name in [*(part.name for part in parts), CONTENTS]:
-            files.install(staged / name, generation / name)
-        files.sync(generation)
-        previous = next((name for name in publish.kept_generations(target) if name != generation.name), None)
-        with replacing(target / MANIFEST) as file:
-            file.write(encode(replace(manifest, previous=previous)))
+        with Outputs() as outputs:
+            publish.install(staged, read_contents(staged), manifest, target, outputs)
     note_origin(target, place)
 
 

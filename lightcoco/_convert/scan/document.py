@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lightcoco._convert import limits
 from lightcoco._convert.scan.runs import Run
-from lightcoco._convert.scan.shapes import Shape
+from lightcoco._convert.shapes import Shape
 from lightcoco._store.manifest import Member
 
 

@@ -9,15 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from lightcoco._base.errors import SourceError, shown
-from lightcoco._convert import limits
+from lightcoco._convert import limits, shapes
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Fault, NotARecord
-from lightcoco._convert.scan import shapes
 from lightcoco._convert.scan.cursor import Cursor
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.keys import key_table, spread_samples
 from lightcoco._convert.scan.runs import Run
-from lightcoco._convert.scan.shapes import Shape
+from lightcoco._convert.shapes import Shape, is_named_as_lines
 from lightcoco._kernel.layout import Role
 
 _KEY_BYTES = 1 << 16
@@ -29,15 +28,11 @@ _EXPECTED = (
 )
 
 
-def is_named_as_lines(name: str) -> bool:
-    return re.search(r"\.jsonl(\.gz|\.zst)?($|\?)", name, re.IGNORECASE) is not None
-
-
 def scan_document(path: Path, name: str, job: Job) -> Document:
     """Check and index the UTF-8 file at `path`, which errors call `name`."""
     with open(path, "rb") as file:
         job = job._replace(keys=job.keys or key_table(spread_samples(file)))
-        walker = _Walker(Cursor(file, job), name)
+        walker = _Walker(Cursor(file, job), name, job.shapes)
         try:
             shape, tables = walker.walk()
         except Fault as fault:
@@ -46,8 +41,9 @@ def scan_document(path: Path, name: str, job: Job) -> Document:
 
 
 class _Walker:
-    def __init__(self, cursor: Cursor, name: str) -> None:
-        self._cursor, self._name = cursor, name
+    def __init__(self, cursor: Cursor, name: str, given: tuple[Shape, ...]) -> None:
+        self._cursor, self._name, self._given = cursor, name, {shape.top_level: shape for shape in given}
+        self._openers: dict[str, bytes] = {}
         self.members: dict[str, tuple[int, int]] = {}
         self._arrays: dict[str, tuple[Role, list[Run]]] = {}  # as each was scanned
         self._first_annotation: list[str] | None = None
@@ -57,6 +53,8 @@ class _Walker:
         cursor = self._cursor
         cursor.at = len(codecs.BOM_UTF8) if cursor.read(3) == codecs.BOM_UTF8 else 0
         opener, start = cursor.peek(), cursor.at
+        if whole := self._given.get("lines") or self._given.get("value"):
+            return self._items(whole, start) if opener else (whole, {"images": []})
         if not opener:
             raise SourceError(f"{self._name}: the file is empty. Download or write it again.")
         if opener != b"{" and self._looks_like_lines(start):
@@ -64,7 +62,7 @@ class _Walker:
         if opener not in b"[{":
             raise Fault(start, f"not COCO JSON: the file starts with {self._upcoming()}. {_EXPECTED}")
         if opener == b"[":
-            shape = shapes.shape_of_list(cursor.first_keys())
+            shape = self._given.get("list") or shapes.shape_of_list(cursor.first_keys())
             runs = cursor.elements(Role.ANNOTATIONS if shape == shapes.RESULTS else Role.ITEMS)
             self._require_end()
             return shape, {"annotations" if shape == shapes.RESULTS else "images": runs}
@@ -117,7 +115,8 @@ class _Walker:
         key = json.loads(text.decode())
         self._key = key if key.isidentifier() and len(key) < 80 else shown(key)
         cursor.take(b":")
-        is_array, start = cursor.peek() == b"[", cursor.at
+        self._openers[key] = cursor.peek()
+        is_array, start = self._openers[key] == b"[", cursor.at
         self._arrays.pop(key, None)  # a repeated key keeps its last value
         if key == "annotations":
             self._first_annotation = cursor.first_keys() if is_array else None
@@ -131,16 +130,16 @@ class _Walker:
 
     def _array(self, key: str) -> None:
         """The keys so far suggest what the array is. If later ones say otherwise, `_tables` scans it again."""
-        start, self._arrays[key] = self._cursor.at, (Role.NONE, [])
+        start = self._cursor.at
         if (likely := self._shape()) and key in likely.roles:
             with suppress(NotARecord):
                 self._arrays[key] = likely.roles[key], self._cursor.elements(likely.roles[key])
                 return
         self._cursor.at = start
-        self._cursor.elements(Role.NONE)
+        self._arrays[key] = Role.NONE, self._cursor.elements(Role.NONE)
 
     def _shape(self) -> Shape | None:
-        return shapes.shape_of_object(self.members, self._arrays, self._first_annotation, is_named_as_lines(self._name))
+        return self._given.get("object") or shapes.shape_of_object(self._openers, self._first_annotation, self._name)
 
     def _tables(self, shape: Shape) -> dict[str, list[Run]]:
         tables = {}
@@ -173,7 +172,8 @@ class _Walker:
     def _require_end(self) -> None:
         if self._cursor.peek():
             line = self._cursor.line_of(self._cursor.at)
-            raise Fault(self._cursor.at, f"the stray text {self._upcoming()} follows on line {line:,}. Remove it")
+            fix = "Make each line an object, not a list" if self._cursor.peek() == b"[" else "Remove it"
+            raise Fault(self._cursor.at, f"the stray text {self._upcoming()} follows on line {line:,}. {fix}")
 
     def _upcoming(self) -> str:
         return shown(self._cursor.read(40).decode(errors="replace"))

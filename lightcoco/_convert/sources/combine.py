@@ -22,8 +22,8 @@ from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.keys import WINDOW_BYTES, WINDOWS, key_table
 from lightcoco._convert.scan.runs import Run
-from lightcoco._convert.scan.shapes import ONE_RECORD, RESULTS, shape_of_list, shape_of_object
 from lightcoco._convert.scan.walk import scan_document
+from lightcoco._convert.shapes import COCO, RESULTS
 from lightcoco._convert.sources.file import SOURCE_SUFFIXES, Source, joined_checksum, require_space
 from lightcoco._convert.sources.members import JoinedMembers
 from lightcoco._kernel import dumps
@@ -78,7 +78,7 @@ class Collection(Source):
 
     def scan(self, job: Job) -> tuple[Document, list[Finding]]:
         spread = self._files[:: len(self._files) // WINDOWS + 1]
-        job = job._replace(keys=key_table(map(_head, spread)))
+        job = job._replace(keys=key_table(map(_head, spread)), shapes=(COCO, RESULTS))
         tables: dict[str, list[Run]] = {}
         members, dropped = JoinedMembers(), Tally()
         class_names: dict[str, Any] = {}
@@ -94,6 +94,10 @@ class Collection(Source):
         header = _scan_value({**members.values, **{table: [] for table in tables}}, self.name, job.for_task())
         message = "top-level values differ from the first file's, which the store keeps. Move them into the records"
         return header._replace(tables=tables), [dropped.finding("dropped-top-level-value", message)] if dropped else []
+
+    def is_misread(self, store: Store) -> bool:
+        """Parts are always read as COCO files."""
+        return False
 
     def check(self, store: Store) -> None:
         """Two files that use one id for different images would have their annotations mixed up."""
@@ -155,7 +159,7 @@ def _expand(name: str) -> list[str]:
     outside_stores = (file for file in matches if STORE_SUFFIX + os.sep not in file)
     found = sorted(str(absolute(file)) for file in outside_stores if os.path.isfile(file))
     if not found:
-        raise SourceError(f"{name}: no JSON file is there.")
+        raise SourceError(f"{name}: no .json file is there. To join JSON Lines, use cat.")
     return found
 
 
@@ -183,8 +187,13 @@ def _head(file: str) -> bytes:
 
 def _scan_part(source: Source, job: Job) -> Document:
     document, _ = source.scan(job)
-    if document.shape.kind != "coco" and document.shape != ONE_RECORD:
-        raise SourceError(f"{source.name}: not a COCO file, and only those combine. Join JSON Lines with cat.")
+    if document.shape.kind == "items":
+        raise SourceError(f"{source.name}: this is JSON Lines, and only COCO files combine. Join such files with cat.")
+    is_bare = document.shape == RESULTS and any(
+        "image_id" not in run.fields for run in document.tables["annotations"][:1]
+    )
+    if is_bare or not document.tables:
+        raise SourceError(f'{source.name}: not a COCO file: it has no "images" or "annotations". Convert it by itself.')
     return document
 
 
@@ -193,7 +202,7 @@ def _index_large(file: str, job: Job) -> _Part | None:
     source = Source(file)
     source.prepare(job.scratch)
     document = _scan_part(source, job)
-    if document.shape == ONE_RECORD:
+    if "image" in document.members and "images" not in document.tables:
         return None
     others = [key for key in document.members if key not in TABLES]
     if sum(document.members[key][1] - document.members[key][0] for key in others) > limits.RECORD_BYTES:
@@ -212,7 +221,7 @@ def _index_small(paths: list[str], job: Job) -> _Part:
                 if (records := content.pop(table, None)) is not None:
                     tables.setdefault(table, []).extend(records)
             members.append((path, content))
-        document = _scan_value({"images": [], **tables}, f"{paths[0]} to {paths[-1]}", job)
+        document = _scan_value(tables, f"{paths[0]} to {paths[-1]}", job)
     except (ValueError, RecursionError, SourceError) as error:
         culprit = path
         for path in paths:  # the streaming reader names the file and the place
@@ -220,22 +229,16 @@ def _index_small(paths: list[str], job: Job) -> _Part:
             source.prepare(job.scratch)
             _scan_part(source, job)
         raise SourceError(f"{culprit}: cannot be combined: {error}") from None
-    return _Part({table: document.tables[table] for table in tables}, members)
+    return _Part(document.tables, members)
 
 
 def _as_document(text: bytes) -> dict[str, Any]:
     content = json.loads(text)
-    if isinstance(content, list) and (
-        not content or (isinstance(content[0], dict) and shape_of_list(content[0]) == RESULTS)
-    ):
+    if isinstance(content, list) and all(isinstance(first, dict) and "image_id" in first for first in content[:1]):
         content = {"annotations": content}
     tables = [content.get(table) for table in TABLES] if isinstance(content, dict) else [None]
     present = [table for table in tables if table is not None]
     if not present or not all(isinstance(table, list) and all(isinstance(r, dict) for r in table) for table in present):
-        raise ValueError("not a COCO file")
-    arrays = [key for key, value in content.items() if isinstance(value, list)]
-    shape = shape_of_object(content, arrays, next(iter(content.get("annotations") or ()), None), False)
-    if shape != ONE_RECORD and (shape is None or shape.kind != "coco"):
         raise ValueError("not a COCO file")
     image = content.get("image")
     if isinstance(image, dict) and "images" not in content and ("id" in image or "image_id" in image):

@@ -24,7 +24,7 @@ from lightcoco._base import files
 from lightcoco._base.errors import SourceError, StoreError, shown
 from lightcoco._base.findings import Finding
 from lightcoco._base.paths import STORE_SUFFIX, STORES, absolute, user_cache
-from lightcoco._convert import limits
+from lightcoco._convert import limits, shapes
 from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.walk import scan_document
@@ -134,6 +134,10 @@ class Source:
     def check(self, store: Store) -> None:
         """Refuse a store before it is published. Whatever one file holds is kept."""
 
+    def is_misread(self, store: Store) -> bool:
+        """Whether an earlier release took this file for what it is not."""
+        return shapes.is_misread(store, self.name)
+
     def is_plain(self) -> bool:
         """Whether workers can read the file where it is."""
         with open(self.path, "rb") as file:
@@ -145,7 +149,10 @@ class Source:
         for piece in self._unpacked():
             text += piece
             if len(text) > limits.RECORD_BYTES:
-                raise SourceError(f"{self.name}: this unpacks to more than a small file may. Unpack it first.")
+                raise SourceError(
+                    f"{self.name}: this is past the limit of 64 MiB for a file of one image, or for a small compressed "
+                    "one. Split or unpack it."
+                )
         return bytes(text)
 
     def _unpacked(self) -> Iterator[bytes]:
