@@ -12,6 +12,7 @@ from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert.convert import stage_store
 from lightcoco._convert.job import Options
+from lightcoco._convert.shapes import shape_of_store
 from lightcoco._convert.sources.file import Source
 from lightcoco._store.document import Members, write_document
 from lightcoco._store.reader import Store
@@ -32,11 +33,12 @@ class Writer(NamedTuple):
                 write_document(file, members, like)
             return
         with naming(output), scratch_in(output.parent) as scratch:
-            # The name tells a single line from a document.
-            source = _Scratch(scratch / f"{output.stem}{like.suffix}", made_by)
+            source = _Scratch(scratch / f"{output.stem}.json", made_by)
             with open(source.path, "wb") as file:
                 write_document(file, members, like)
-            stage_store(source, absolute(output), Options(_WORKERS), self.outputs, self.claims)
+            stage_store(
+                source, absolute(output), Options(_WORKERS, shapes=(shape_of_store(like),)), self.outputs, self.claims
+            )
 
 
 @contextmanager
