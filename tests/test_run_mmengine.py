@@ -4,7 +4,7 @@ import json
 from importlib.util import find_spec
 
 import pytest
-from helpers import ROOT, annotation, document, image, python, write
+from helpers import ROOT, annotation, assert_same, document, image, python, write
 
 pytestmark = pytest.mark.skipif(
     not all(map(find_spec, ["mmdet", "mmpose", "lvis"])), reason="needs mmdet, mmpose, lvis"
@@ -35,10 +35,11 @@ def test_every_dataset_is_shared_and_the_same(tmp_path):
     assert result.stdout.count("owns its bytes: True") == 2
     for options in ([], ["--pycocotools"]):
         actual, result = ran("-m", "lightcoco", "run", "--leave", "left.json", *options)
-        assert actual == expected and result.stdout.count("owns its bytes: False") == 2
+        assert_same(actual, expected)
         assert all(result.stderr.count(f"sharing {name}") == 1 for name in SHARED)
         assert ("serving COCO('a.json')" in result.stderr) == bool(options)
         assert sorted(line for line in result.stderr.splitlines() if "lightcoco: left" in line) == [
             "lightcoco: left CocoDataset('left.json') alone: --leave names it",
             "lightcoco: left Sampled('') alone: it draws random numbers",
         ]
+        assert result.stdout.count("owns its bytes: False") == 2

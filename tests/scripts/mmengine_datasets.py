@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import random
+import re
 import sys
 
 import numpy as np
@@ -46,7 +47,8 @@ def rank(number, barrier):
     with open(f"rank{number}", "w") as file:
         for dataset in make():
             records = [dataset.get_data_info(index) for index in range(len(dataset))]
-            state = [records, dataset[1], dataset.metainfo, getattr(dataset, "cat_ids", None)]
+            item = re.sub("0x[0-9a-f]+", "", repr(dataset[1]))  # mmpose's holds the dataset, with its address
+            state = [records, item, dataset.metainfo, getattr(dataset, "cat_ids", None)]
             print(type(dataset).__name__, len(dataset), hashlib.md5(repr(state).encode()).hexdigest(), file=file)
             if isinstance(dataset, datasets.LVISV1Dataset):
                 print(pickle.loads(pickle.dumps(dataset)).get_cat_ids(7), file=file)
