@@ -71,6 +71,14 @@ def test_what_needs_ids_or_categories_is_refused(corpus_file, tmp_path):
     assert cli("info", source).stdout.splitlines()[-1].startswith("items        2: detection (in 1), filename")
 
 
+def test_too_few_lines_to_be_opened_again(corpus_file, tmp_path, caplog):
+    source = corpus_file("odvg-lines.jsonl", "shapes")
+    lightcoco.subset(source, tmp_path / "one.json", sample=1)
+    assert "end its name in .jsonl" in caplog.text
+    with pytest.raises(LightCocoError, match=r"none\.lightcoco: no record is left"):
+        lightcoco.edit(source, tmp_path / "none.lightcoco", lambda record: None)
+
+
 def test_videos(corpus_file, tmp_path):
     source, out = corpus_file("video-tracks.json", "shapes"), tmp_path / "out.json"
     content = load(source)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from lightcoco._base.errors import LightCocoError
+from lightcoco._base.errors import LightCocoError, printable
 from lightcoco._base.outputs import Outputs, naming
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._base.scratch import scratch_in
@@ -16,6 +17,8 @@ from lightcoco._convert.shapes import shape_of_store
 from lightcoco._convert.sources.file import Source
 from lightcoco._store.document import Members, write_document
 from lightcoco._store.reader import Store
+
+logger = logging.getLogger("lightcoco")
 
 SUFFIXES = (".json", ".jsonl", STORE_SUFFIX)
 _WORKERS = 2  # more would take the whole command past 400 MiB
@@ -46,6 +49,18 @@ def writing() -> Iterator[Writer]:
     """No output is replaced until all are written."""
     with ExitStack() as claims, Outputs() as outputs:
         yield Writer(outputs, claims)
+
+
+def check_lines(output: Path, like: Store, records: int) -> None:
+    """JSON Lines is told from a document by having several lines, or by its name."""
+    if like.contents.top_level not in ("lines", "value"):
+        return
+    if not records and output.suffix.lower() == STORE_SUFFIX:
+        raise LightCocoError(f"{output}: no record is left for it, and a store of JSON Lines needs one. Keep more.")
+    if records == 1 and like.suffix == ".jsonl" and output.suffix.lower() == ".json":
+        logger.warning(
+            "lightcoco: %s has one line. To open it as JSON Lines, end its name in .jsonl.", printable(output)
+        )
 
 
 class _Scratch(Source):

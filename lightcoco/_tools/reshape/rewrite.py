@@ -14,7 +14,7 @@ from lightcoco._store.document import Members, Pieces, members_of
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.output import Writer
+from lightcoco._tools.reshape.output import Writer, check_lines
 
 Change = Callable[[Block, np.ndarray, List[Record]], None]  # alters the records of some of a block's rows, in place
 
@@ -97,6 +97,7 @@ class Rewrite:
 
     def write(self, writer: Writer, target: Path, command: str) -> dict[str, Any]:
         """Returns the output's path and counts."""
+        check_lines(target, self.store, self.count("images"))
         writer.dataset(target, self.document(), self.store, f"`lightcoco {command}` of {self.store.path}")
         return {
             "path": str(target),
