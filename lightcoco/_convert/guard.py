@@ -51,6 +51,6 @@ def refuse_overwrite(
             raise LightCocoError(f"{output}: opening this would replace the input {home}. Choose another output.")
     elif (is_source or shares_store) and output.is_file() and not is_restorable(Source(output)):
         raise LightCocoError(
-            f"{output}: this file holds what {home} does not, such as a later edit or its compression, and that would be "
-            "lost. Choose another output, or remove the file first."
+            f"{output}: this file holds what {home} does not, such as a later edit or its compression, and that "
+            "would be lost. Choose another output, or remove the file first."
         )
