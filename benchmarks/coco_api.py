@@ -30,7 +30,7 @@ import psutil
 from common import MIB, Target, finish, in_fresh_process, machine, print_table, spread
 
 import lightcoco
-from lightcoco._records.forking import share_heap_with_forks
+from lightcoco._base.forking import share_heap_with_forks
 from lightcoco._tools.watch.sampler import sample_process
 
 RIVALS = {"pycocotools": "pycocotools.coco", "faster-coco-eval": "faster_coco_eval", "hotcoco": "hotcoco"}

@@ -40,6 +40,12 @@ def test_any_command_has_the_hooks_in_its_pythons(tmp_path, command):
     assert NOTHING not in result.stderr and "Broken pipe" not in result.stderr
 
 
+def test_a_shebangs_flags_hold_and_a_mistyped_leave_is_named(tmp_path):
+    script = script_at(tmp_path / "train", "#!/usr/bin/env -S python3 -O\nprint(__debug__)", 0o755)
+    result = cli("run", "--leave", "coco_trian", script)
+    assert result.stdout == "False\n" and "--leave coco_trian had no effect" in result.stderr
+
+
 def test_a_killed_command_still_reports_and_leaves_no_folder(tmp_path):
     command = ["-m", "lightcoco", "run", "--share", "absent:name", "sh", "-c", "echo $$; exec sleep 60"]
     with start(*command, env={"TMPDIR": str(tmp_path)}) as process:

@@ -1,11 +1,11 @@
 """One process that calls `share`: what comes back, and when it steps aside."""
 
 import enum
+import json
 import os
 import pickle
 import random
 import signal
-import sys
 import threading
 import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, namedtuple
@@ -187,6 +187,7 @@ def aliased():
         (Items.fill, Items, "changes an argument"),
         (lambda each: lambda: 1, int, "cannot be pickled"),
         (lambda each: object(), int, "would not be the same"),
+        (lambda each: [Dataset(count=0)], int, "a copy of the Dataset"),
         (lambda each: circle(), int, "in a circle"),
         (lambda each: 1, threading.Lock, "cannot be compared"),
         (lambda each: [each[0]], lambda: share(everything)()["list"], "mapped already"),
@@ -250,23 +251,77 @@ def test_unasked_sharing_leaves_these_alone(action, reason):
     assert (inside, [reason in each for each in reasons]) == ((False, [True]) if reason else (True, []))
 
 
-def test_effects_are_replayed_and_nested_calls_run_in_place():
-    class Variable:
-        def before(self):
-            return sys.getswitchinterval()
+def test_nested_calls_run_in_place():
+    assert share(lambda: share(os.getpid)() == os.getpid())()
 
-        def after(self, before):
-            return sys.getswitchinterval() / before
 
-        def replay(self, captured):
-            self.replayed = captured
+def test_a_generators_items_are_those_of_its_list():
+    def groups():
+        names, first = ["cat"], {"n": 0, "names": []}
+        yield first
+        for n in range(1, 30):
+            yield {"n": n, "names": names if n % 7 == 0 else []}
+        first["count"] = 30
 
+    ours = share(groups)()
+    assert type(ours) is SharedList and list(ours) == list(groups())
+    ours[7]["names"].append("dog")
+    assert (ours[28]["names"], ours[8]["names"]) == (["cat", "dog"], [])
+
+
+def test_a_fresh_read_copies_only_its_rows():
     def build():
-        sys.setswitchinterval(2 * sys.getswitchinterval())
-        return share(os.getpid)() == os.getpid()
+        table = np.zeros((3000, 200))
+        return [{"row": row} for row in table]
 
-    effects = Variable()
-    assert wrap(build, Options(effects=effects))() and effects.replayed == pytest.approx(2, 0.01)
+    fresh = share(build)().fresh()
+    row = fresh[5]["row"]
+    row[0] = 1
+    assert row.base is None and fresh[5]["row"][0] == 0
+
+
+def test_json_refuses_a_stand_in_whatever_its_default():
+    with pytest.raises(TypeError, match=r"pass list\(it\)"):
+        json.dumps(share(lambda: list(range(10**5)))(), default=str)
+
+
+def test_a_builder_that_sets_a_seed_leaves_every_rank_at_the_same_state(monkeypatch):
+    def build():
+        random.seed(5)
+        return random.random()
+
+    expected = build(), random.random()
+    for seed in (1, 2):  # as two ranks, whose first calls meet
+        monkeypatch.setattr(api, "_calls", Counter())
+        random.seed(seed)
+        assert (share(build)(), random.random()) == expected
+
+
+def test_a_file_that_the_job_rewrites_is_read_again(tmp_path, monkeypatch):
+    def first_call_of_another_rank():
+        monkeypatch.setattr(api, "_calls", Counter())
+        return share(lambda path: (path.read_text(), os.getpid()))(tmp_path / "labels")
+
+    with pytest.raises(FileNotFoundError):
+        first_call_of_another_rank()
+    for text in ("a", "bb"):
+        (tmp_path / "labels").write_text(text)
+        built = first_call_of_another_rank()
+        assert built[0] == text and first_call_of_another_rank() == built
+
+
+@pytest.mark.parametrize("pool", ["futures.ThreadPoolExecutor(1)", "futures.ProcessPoolExecutor(1)", "Pool(1)"])
+def test_a_pool_from_before_the_fork_does_not_hang(pool):
+    script = f"""if True:
+        import lightcoco
+        from concurrent import futures
+        from multiprocessing import Pool
+        with {pool} as old:
+            list(old.map(abs, [-1]))
+            print(lightcoco.share(lambda: list(old.map(abs, [-2])))())
+            print(lightcoco.share(lambda: list({pool}.map(abs, [-3])))())"""
+    result = python("-c", script, timeout=60)
+    assert result.stdout == "[2]\n[3]\n" and result.stderr.count("started before it") == 1
 
 
 def test_it_pickles_as_a_path_and_holds_no_descriptors():
@@ -294,6 +349,10 @@ def test_the_folder_must_be_private(private_cache):
         share(int)()
     if os.geteuid() == 0:
         home.chmod(0o700)
+        pickled = pickle.dumps(share(everything)()["list"])
+        os.chown(next(private_cache.rglob("result")), 12345, -1)
+        with pytest.raises(LightCocoError, match="another user"):
+            pickle.loads(pickled)
         os.chown(home, 12345, -1)
         with pytest.raises(LightCocoError, match="that you own"):
             share(int)()

@@ -1,6 +1,7 @@
 """`cache=True`: a later job reuses the result, until something that it depended on has changed."""
 
 import os
+import random
 import sys
 import time
 
@@ -9,10 +10,12 @@ from helpers import python
 from lightcoco import share
 from lightcoco._share.build import inputs
 
+MODE = "r"
+
 
 def load(folder, suffix=""):
     names = sorted(os.listdir(folder / "images"))
-    with open(folder / "labels.txt") as file:
+    with open(folder / os.getenv("LABELS", "labels.txt"), MODE) as file:
         return names, file.read() + suffix, os.getpid()
 
 
@@ -29,6 +32,8 @@ def test_each_change_builds_it_again_and_is_named(tmp_path, caplog, monkeypatch)
         (lambda: monkeypatch.chdir(tmp_path), "the working directory has changed"),
         (lambda: monkeypatch.setattr(sys, "version", "4"), "Python's version has changed"),
         (lambda: monkeypatch.setattr(inputs, "__version__", "9"), "lightcoco's version has changed"),
+        (lambda: monkeypatch.setenv("LABELS", "labels.txt"), "the environment variable LABELS has changed"),
+        (lambda: monkeypatch.setitem(globals(), "MODE", "rt"), "the global test_share_cache.MODE has changed"),
         (lambda: suffix.append("!"), "no kept result has these arguments"),
     ]
     result = cached(tmp_path)
@@ -40,6 +45,16 @@ def test_each_change_builds_it_again_and_is_named(tmp_path, caplog, monkeypatch)
         earlier, result = result, cached(tmp_path, *suffix)
         assert result[2] != earlier[2] and result[:2] == load(tmp_path, *suffix)[:2]
         assert message in caplog.text
+
+
+def test_another_seed_builds_it_again(caplog, monkeypatch):
+    monkeypatch.setattr(inputs, "_start_of", lambda process: time.time())
+    cached, results = share(lambda: (random.random(), os.getpid()), cache=True), []
+    for seed in (1, 1, 2):
+        random.seed(seed)
+        results.append(cached())
+    assert results[0] == results[1] and results[2][0] == random.Random(2).random()
+    assert "random generator that it draws from has changed" in caplog.text
 
 
 def test_later_jobs_reuse_it_until_a_module_changes(tmp_path, private_cache):

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import tracemalloc
+from collections import Counter
 
 import pytest
 from helpers import assert_same, many, python, write
@@ -10,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from lightcoco import share
-from lightcoco._share import SharedDict, SharedList
+from lightcoco._share import SharedDict, SharedList, api
 
 
 def test_pycocotools_records_are_stored_once_and_evaluate_equally(tmp_path, private_cache):
@@ -19,11 +20,11 @@ def test_pycocotools_records_are_stored_once_and_evaluate_equally(tmp_path, priv
     assert (type(ours), type(ours.anns), type(ours.dataset["annotations"])) == (COCO, SharedDict, SharedList)
     assert next(private_cache.rglob("result")).read_bytes().count(b"one of a kind") == 1200
     scores = []
-    for api in (ours, real):
-        for annotation in api.loadAnns(api.getAnnIds(imgIds=list(range(100)))):
+    for coco in (ours, real):
+        for annotation in coco.loadAnns(coco.getAnnIds(imgIds=list(range(100)))):
             annotation["bbox"][0] += 4
         found = [{"image_id": n, "category_id": 1, "bbox": [2, 3, 10, 12], "score": n / 400} for n in range(400)]
-        evaluation = COCOeval(copy.deepcopy(api), api.loadRes(found), "bbox")
+        evaluation = COCOeval(copy.deepcopy(coco), coco.loadRes(found), "bbox")
         evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
         scores.append(evaluation.stats)
     assert_same(*scores)
@@ -57,6 +58,18 @@ def test_behind_dataset_from_list():
         "from detectron2.data import DatasetFromList; assert len(pickle.dumps(DatasetFromList(listed))) < 5000"
     )
     python("-c", imported_later)
+
+
+def test_detectron2s_metadata_is_set_in_the_rank_and_compared(tmp_path, monkeypatch):
+    data = pytest.importorskip("detectron2.data")
+    path = str(write(tmp_path / "a.json", many(2000)))
+    ours = share(data.datasets.load_coco_json)(path, "root", "shared_by_hand")
+    metadata = data.MetadataCatalog.get("shared_by_hand")
+    assert type(ours) is SharedList and metadata.thing_classes == ["thing"]
+    for name in ("cat", "dog"):  # as two ranks, whose first calls meet
+        monkeypatch.setattr(api, "_calls", Counter())
+        metadata.thing_classes[0] = name
+        assert share(lambda: data.MetadataCatalog.get("shared_by_hand").thing_classes[0])() == name
 
 
 def test_behind_mmengines_serialised_list():

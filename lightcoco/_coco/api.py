@@ -15,6 +15,7 @@ import numpy as np
 from pycocotools.coco import COCO as InMemoryCOCO
 
 from lightcoco._base.errors import printable
+from lightcoco._base.forking import share_heap_with_forks
 from lightcoco._base.paths import PathLike
 from lightcoco._base.urls import is_url
 from lightcoco._coco import views
@@ -25,7 +26,6 @@ from lightcoco._coco.plain import plain_json
 from lightcoco._coco.readonly import editable
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._open import open_store
-from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 

@@ -12,12 +12,12 @@ from typing import Any, Callable, Iterator, Sequence, overload
 import numpy as np
 
 from lightcoco._base.errors import shown
+from lightcoco._base.forking import share_heap_with_forks
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.paths import PathLike
 from lightcoco._open import open_store
 from lightcoco._records.base import Dataset
 from lightcoco._records.detection import Detectron2Format, FrameworkFormat, OneClassFormat, sorted_categories
-from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._records.formats import Builder, CocoFormat, Format, ItemFormat, Locator
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat

@@ -62,7 +62,7 @@ class TextFormat(FrameworkFormat):
     def builder(self, store: Store) -> Builder:
         classes, mode, frame = contiguous_ids(store), xywh_mode(), self.frame()
         is_adelaidet, has_language, blank = self.name == "adelaidet", self.name == "deepsolo++", self.blank
-        keys = ("iscrowd", *(("bbox", "rec") if is_adelaidet else ()), *(self.extra_keys or ()))
+        keys = ("iscrowd", *(("bbox", "rec") if is_adelaidet else ()), "category_id", *(self.extra_keys or ()))
         sampler = CurveSampler(self.num_points)
         choice = store.choice(without=tuple(key for key in ("id", "image_id", "area") if key not in keys))
 
@@ -72,6 +72,7 @@ class TextFormat(FrameworkFormat):
             for annotation, fill in zip(annotations, block.annotations["rec_fill"][block.span(row)].tolist()):
                 if fill == blank:
                     continue
+                # The keys come in their loader's order, which shows when a record is printed or saved.
                 instance = {key: annotation[key] for key in keys if key in annotation}
                 if segmentation := annotation.get("segmentation"):
                     if not isinstance(segmentation, dict) and not (segmentation := usable_polygons(segmentation)):
@@ -79,13 +80,16 @@ class TextFormat(FrameworkFormat):
                     instance["segmentation"] = segmentation
                 instance["category_id"] = classes[annotation["category_id"]]
                 if is_adelaidet:
-                    instance["bbox_mode"], instance["beziers"] = mode, annotation["bezier_pts"]
+                    instance["beziers"] = annotation["bezier_pts"]
                 else:
                     curves.append(annotation["bezier_pts"])
                     if box := annotation.get("bbox"):
                         instance["bbox"], instance["bbox_mode"] = box, mode
+                    instance["beziers"] = instance["boundary"] = instance["polyline"] = None
                 if text := annotation.get("rec"):
                     instance["text"] = text
+                if is_adelaidet:
+                    instance["bbox_mode"] = mode
                 if has_language and (language := annotation.get("language")):
                     instance["language"] = projects.LANGUAGES.index(language)
                 instances.append(instance)

@@ -12,7 +12,9 @@ import hashlib
 import linecache
 import warnings
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Collection, Iterator
+from typing import Any, Collection
+
+from lightcoco._share.scope import codes_in
 
 _TABLES = (dict, list, tuple, set, frozenset, str, bytes, int, float, bool, type(None))
 _LAYOUT = ("ctx", "kind", "type_comment", "decorator_list")
@@ -83,13 +85,6 @@ def _syntax(code: CodeType, source: str) -> Any:
                 if (node.name, first_line) == (code.co_name, code.co_firstlineno):
                     return _plain(node)
     raise _NoSource
-
-
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from codes_in(constant)
 
 
 def _plain(node: Any) -> Any:

@@ -8,8 +8,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Callable
 
+from lightcoco._base.imports import after_import
 from lightcoco._run import job, named, parsing, stand_ins
-from lightcoco._run.imports import after_import
 
 # A library's module, and ours that hooks it.
 _HOOKS = {

@@ -23,7 +23,7 @@ class Options(NamedTuple):
     pycocotools: bool = False
     cache: bool = False
     share: Sequence[str] = ()
-    leave: Sequence[str] = ()  # dataset names, and the real paths of files
+    leave: Any = ()  # names of datasets or files. Below the launcher, a dict that gives the real path of each
     folder: str = ""  # holds `said/`, a mark for each notice, and `unmet/`, the notices that are due at exit
     prefix: str = ""  # the launcher's `sys.prefix`
     pid: int = 0  # the command's
@@ -67,15 +67,24 @@ def is_running() -> bool:
     return bool(options.folder)
 
 
+def leaves(name: str) -> bool:
+    """Whether --leave names this dataset."""
+    if name in options.leave:
+        met(name)
+    return name in options.leave
+
+
 def leaves_file(file: Any) -> bool:
     """Whether --leave names this file."""
-    return bool(options.leave) and isinstance(file, (str, os.PathLike)) and os.path.realpath(file) in options.leave
+    is_path = isinstance(file, (str, os.PathLike))
+    return is_path and any(leaves(name) for name in options.leave if options.leave[name] == os.path.realpath(file))
 
 
 def leaves_ground_truth(file: Any) -> bool:
     """Whether --leave names this file, or a dataset that has it."""
-    others = (each for name in options.leave for files_of in files_of_dataset for each in files_of(name) if each)
-    return leaves_file(file) or os.path.realpath(file) in map(os.path.realpath, others)
+    files = ((name, each) for name in options.leave for files_of in files_of_dataset for each in files_of(name) if each)
+    path = os.path.realpath(file)
+    return leaves_file(file) or any(leaves(name) for name, each in files if os.path.realpath(each) == path)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -21,6 +22,7 @@ _NOTHING_SERVED = (
     "--share MODULE:NAME, or pass --pycocotools. The hooks reach a Python that has lightcoco and keeps PYTHONPATH."
 )
 _NOT_CALLED = "--share {} had no effect: nothing called it. For what the script itself defines, MODULE is __main__."
+_NOT_LEFT = "--leave {} had no effect: no dataset, dataset class or file of that name would have been served."
 # Reading ends when the command, and all that inherited the pipe from it, have exited.
 _WATCHER = 'exec 3<&0; trap "" HUP INT TERM; { read -r _ <&3; cat "$1"/unmet/* >&2 2>/dev/null; rm -rf "$1"; } &'
 
@@ -32,10 +34,8 @@ def become(command: list[str], is_module: bool, options: job.Options) -> NoRetur
     started: by spawn, by torchrun or by a shell.
     """
     command = [sys.executable, "-m", *command] if is_module else [*_program(command[0]), *command[1:]]
-    files = [os.path.realpath(each) for each in options.leave if os.path.exists(each)]
-    options = options._replace(
-        leave=[*options.leave, *files], folder=_watched_folder(options), prefix=sys.prefix, pid=os.getpid()
-    )
+    options = options._replace(leave={each: os.path.realpath(each) for each in options.leave})
+    options = options._replace(folder=_watched_folder(options), prefix=sys.prefix, pid=os.getpid())
     paths = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {
         **os.environ,
@@ -58,7 +58,7 @@ def _program(name: str) -> list[str]:
     if path is None:
         raise LightCocoError(f"{name}: no such Python script or command. Name it as you would to a shell or to Python.")
     if _is_python(path):
-        return [sys.executable, path]
+        return [sys.executable, *_flags(path), path]
     if not os.access(path, os.X_OK):
         raise LightCocoError(f"{name} is not executable. Name its interpreter, as in: lightcoco run bash {name}")
     return [path] if _head(path).startswith((b"#!", b"\x7fELF")) else ["/bin/sh", path]
@@ -73,6 +73,12 @@ def _is_python(path: str) -> bool:
     return not (head.startswith(b"\x7fELF") or path.endswith(".sh"))
 
 
+def _flags(path: str) -> list[str]:
+    """Those of a shebang such as `#!/usr/bin/env -S python -O`. `python x.py` would ignore them."""
+    line = "" if os.path.isdir(path) or not os.access(path, os.X_OK) else os.fsdecode(_head(path).partition(b"\n")[0])
+    return re.split(r"python\S*", line)[-1].split() if line.startswith("#!") and "python" in line else []
+
+
 def _head(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read(512)
@@ -84,6 +90,7 @@ def _watched_folder(options: job.Options) -> str:
     (folder / "said").mkdir()
     (folder / "unmet").mkdir()
     notices = {target: _NOT_CALLED.format(target) for target in options.share}
+    notices.update({name: _NOT_LEFT.format(name) for name in options.leave})
     for expectation, notice in {job.SERVED: _NOTHING_SERVED, **notices}.items():
         (folder / "unmet" / job.file_name(expectation)).write_text(f"lightcoco: {notice}\n", encoding="utf-8")
     read_end, write_end = os.pipe()

@@ -9,9 +9,9 @@ from types import FrameType
 from typing import Any, Callable
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.imports import after_import, rebind
 from lightcoco._run import job
 from lightcoco._run.diverting import can_divert, divert
-from lightcoco._run.imports import after_import, rebind
 
 _MAIN = ("__main__", "__mp_main__")
 

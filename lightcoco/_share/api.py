@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterable, TypeVar, overload
 
 from lightcoco._base.paths import PathLike
 from lightcoco._share import frameworks, meeting
-from lightcoco._share.build import child, draws, kept, outcome
+from lightcoco._share.build import child, draws, inputs, kept, metadata, outcome
 from lightcoco._share.build.outcome import RESULT, Outcome
 from lightcoco._share.call import Call, Options
 from lightcoco._share.fingerprint import Fingerprint, is_importable
@@ -95,14 +95,15 @@ def _run_shared(call: Call) -> Any:
     if result.reason:
         return _step_aside(call, result.reason)
     try:
-        value, attributes, captured = reader.load(folder / RESULT, call.given)
+        value, attributes, changes, catalogs, _ = reader.load(folder / RESULT, call.given)
     except Exception as error:
         reason = f"its result cannot be unpickled ({error})"
     else:
         if attributes is not None:
             set_attributes(call.owner, attributes)
-        if call.options.effects:
-            call.options.effects.replay(captured)
+        call.scope.replay(changes)
+        if catalogs:
+            metadata.replay(catalogs)
         draws.follow(result.draws)
         return value
     return _step_aside(call, reason)
@@ -112,17 +113,29 @@ def _meet(call: Call) -> tuple[Path, Outcome]:
     try:
         call.compare()
     except Exception as error:
-        return Path(), Outcome(reason=f"its arguments cannot be compared between ranks ({error})")
-    identity = Fingerprint([call.digest, call.code, os.getcwd()]).digest
+        return Path(), Outcome(reason=f"what it is given cannot be compared between ranks ({error})")
+    identity = Fingerprint([call.digest, call.code, call.scope.digests, os.getcwd()]).digest
     _calls[identity] += 1
     try:
-        folder = meeting.join(Fingerprint([job_name(), identity, _calls[identity]]).digest)
-        with meeting.turn(folder, f"build {call.name}"):
-            return folder, outcome.read(folder) or _produce(call, folder)
+        return _current(call, [job_name(), identity, _calls[identity]])
     except OSError as error:
         return Path(), Outcome(
             reason=f"it cannot be built apart ({error}); LIGHTCOCO_CACHE must allow writing and locks"
         )
+
+
+def _current(call: Call, key: list[Any]) -> tuple[Path, Outcome]:
+    folder = meeting.join(Fingerprint(key).digest)
+    with meeting.turn(folder, f"build {call.name}"):
+        found = outcome.read(folder)
+        if found is None:
+            return folder, _produce(call, folder)
+    change = inputs.first_change(found.stamps)
+    if change is None:
+        return folder, found
+    # This process would read something else than the one that made the call first, which keeps its result.
+    logger.info("lightcoco: not using an earlier result of %s: %s has changed", call.name, change)
+    return _current(call, [*key, "again"])
 
 
 def _produce(call: Call, folder: Path) -> Outcome:

@@ -43,10 +43,16 @@ class Fingerprint(pickle.Pickler):
         super().__init__(types.SimpleNamespace(write=lambda data: hasher.update(_flat(data))), codec.PROTOCOL)
         self.fast = True  # pickle's memo would tell equal strings apart
         self.dispatch_table = codec.reducers()
-        self.value, self.objects = value, list(known)
+        self.value, self.objects, self._known = value, list(known), known
         self._places = {id(each): place for place, each in enumerate(known)}
         self.dump(value)
         self.digest = hasher.hexdigest()
+
+    def still_holds(self) -> bool:
+        try:
+            return Fingerprint(self.value, self._known).digest == self.digest
+        except Exception:  # it pickled before, so it has changed
+            return False
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)

@@ -1,16 +1,17 @@
-"""detectron2 and mmengine pickle a whole list into each rank's memory. Given a mapped list, they need not."""
+"""Libraries that need to know a stand-in. detectron2 and mmengine would pickle all its records into each rank."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import json.encoder
 import sys
-from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
-from typing import Any, Callable
+from typing import Any
 
+from lightcoco._base.imports import after_import
 from lightcoco._share.containers.fresh import FreshList
+from lightcoco._share.containers.mappings import SharedDict
 from lightcoco._share.containers.sequences import SharedList, SharedSequence
 
 
@@ -49,32 +50,23 @@ def _adapt_mmengine(module: Any) -> None:
     module.BaseDataset._serialize_data = _serialize_data
 
 
-_waiting: dict[str, Callable[[Any], None]] = {
-    "detectron2.data.common": _adapt_detectron2,
-    "mmengine.dataset.base_dataset": _adapt_mmengine,
-}
+def _adapt_json() -> None:
+    """With `default=str`, json's C encoder would silently write a stand-in's repr."""
+    encoder: Any = json.encoder
+    original = encoder.c_make_encoder
+
+    def c_make_encoder(markers: Any, default: Any, *others: Any) -> Any:
+        def refusing(value: Any) -> Any:
+            is_stand_in = isinstance(value, (SharedSequence, SharedDict))
+            return json.JSONEncoder().default(value) if is_stand_in else default(value)
+
+        return original(markers, refusing, *others)
+
+    encoder.c_make_encoder = c_make_encoder
 
 
-class _AfterImport(MetaPathFinder):
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in _waiting:
-            return None
-        adapt = _waiting.pop(name)
-        # Other finders may want to hear of this import too.
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path)
-        spec: Any = next(filter(None, specs), None)
-        if spec is not None:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), adapt(module))[0]
-        return spec
-
-
-_FINDER = _AfterImport()
-
-
+@functools.lru_cache(maxsize=None)  # once a process
 def adapt() -> None:
-    """Now for what has been imported, and on import for the rest."""
-    for name in [name for name in _waiting if name in sys.modules]:
-        _waiting.pop(name)(sys.modules[name])
-    if _waiting and _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
+    _adapt_json()
+    after_import("detectron2.data.common", _adapt_detectron2)
+    after_import("mmengine.dataset.base_dataset", _adapt_mmengine)

@@ -29,6 +29,17 @@ _REMIND_SECONDS = 60.0
 
 logger = logging.getLogger("lightcoco")
 _lives: dict[tuple[int, Path], Path] = {}
+_turns: set[int] = set()  # descriptors
+
+
+def _give_up_turns() -> None:
+    """A fork that outlived a killed rank would keep its turn from the others."""
+    while _turns:
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), _turns.pop())
+
+
+os.register_at_fork(after_in_child=_give_up_turns)
 
 
 def join(key: str) -> Path:
@@ -57,11 +68,13 @@ def turn(folder: Path, purpose: str) -> Iterator[None]:
         with open(path, "a+") as file:
             if _try_lock(file.fileno()) and _is_still_at(file.fileno(), path):
                 try:
+                    _turns.add(file.fileno())
                     file.truncate(0)
                     print(os.getpid(), end="", file=file, flush=True)
                     yield
                 finally:
-                    path.unlink(missing_ok=True)  # which frees the turn even if a fork has inherited the lock
+                    _turns.discard(file.fileno())
+                    path.unlink(missing_ok=True)
                 return
             if time.monotonic() > announce:
                 announce += _REMIND_SECONDS

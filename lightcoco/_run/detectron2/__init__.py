@@ -1,1 +1,1 @@
-"""The parts of the detectron2 adapter. All but known.py, trial.py and takeover.py import detectron2."""
+"""The parts of the detectron2 adapter. takeover.py and what it uses work without detectron2, on any Python."""

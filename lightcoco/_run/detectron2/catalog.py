@@ -43,7 +43,7 @@ def _load(name: str, registered: Callable[[], Any]) -> Any:
     if getattr(registered, "__module__", None) == "lightcoco.detectron2":
         job.met(job.SERVED)
         return registered()
-    if name in job.options.leave or any(map(job.leaves_file, _files_of(name))):
+    if job.leaves(name) or any(map(job.leaves_file, _files_of(name))):
         with job.leaving(repr(name)):
             return registered()
     try:

@@ -20,13 +20,13 @@ from typing import Any, Callable, Iterator
 from detectron2.data import DatasetCatalog, build
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 
+from lightcoco._base.imports import rebind
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._run import job
 from lightcoco._run.detectron2 import sampling, training
 from lightcoco._run.detectron2.known import counterpart_of
 from lightcoco._run.detectron2.lists import readable
 from lightcoco._run.diverting import can_divert, divert
-from lightcoco._run.imports import rebind
 from lightcoco._share import SharedList, frameworks
 
 

@@ -16,15 +16,18 @@ class StoreList(SharedList):
 
     @property
     def path(self) -> Any:
-        return self._below(0)[0].path
+        return self._dataset().path
 
     @property
     def class_names(self) -> list[str]:
-        return self._below(0)[0].class_names
+        return self._dataset().class_names
 
     def arrays(self, index: int) -> dict[str, np.ndarray]:
         dataset, place = self._below(index)
         return dataset.arrays(place)
+
+    def _dataset(self) -> LightCocoDataset:
+        return self._slots.shelves[0].source.items
 
     def _below(self, index: int) -> tuple[LightCocoDataset, int]:
         origin = self.take([index]).origin()

@@ -12,12 +12,13 @@ from types import ModuleType
 from typing import Any, Callable, Mapping, NamedTuple
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.imports import namespaces
 from lightcoco._coco.index import Index
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._open import open_store
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import Detectron2Format, contiguous_ids, sorted_categories
-from lightcoco._records.formats import Builder, Format
+from lightcoco._records.formats import Format
 from lightcoco._records.lvis import LvisFormat
 from lightcoco._records.panoptic import PanopticFormat
 from lightcoco._records.text import TextFormat
@@ -26,17 +27,11 @@ from lightcoco._run.detectron2.known import LOADER_NAMES, counterpart_of
 from lightcoco._run.detectron2.trial import only_call
 from lightcoco._run.diverting import can_divert, diverted
 from lightcoco._run.fingerprint import is_unpatched
-from lightcoco._run.imports import namespaces
-from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
 
 # What a loader imports, from where, and where that is defined.
 _COCO = ("COCO", "pycocotools.coco", "pycocotools.coco")
 _LVIS = ("LVIS", "lvis", "lvis.lvis")
-
-_ADELAIDET_KEYS = ("iscrowd", "bbox", "rec", "category_id", "segmentation", "beziers", "text", "bbox_mode")
-_CURVE_KEYS = ("beziers", "boundary", "polyline")
-_DEEPSOLO_KEYS = ("iscrowd", "category_id", "segmentation", "bbox", "bbox_mode", *_CURVE_KEYS, "text", "language")
 
 
 class NoCounterpart(Exception):
@@ -46,20 +41,6 @@ class NoCounterpart(Exception):
 class _Served(NamedTuple):
     records: LightCocoDataset
     metadata: Mapping[str, Any]  # what the loader would set
-
-
-class _InOrder(TextFormat):
-    """Each instance's keys in its loader's order, which shows when a record is printed or saved."""
-
-    def builder(self, store: Store) -> Builder:
-        build, order = super().builder(store), _ADELAIDET_KEYS if self.name == "adelaidet" else _DEEPSOLO_KEYS
-
-        def in_order(block: Block, row: int) -> Record:
-            record = build(block, row)
-            record["annotations"] = [{key: each[key] for key in order if key in each} for each in record["annotations"]]
-            return record
-
-        return in_order
 
 
 def from_store(name: str, registered: Callable[[], Any], as_list: Callable[[LightCocoDataset], Any]) -> Any:
@@ -125,7 +106,7 @@ def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]
         names = [category["name"] for category in sorted_categories(store)]
         metadata = {"thing_classes": names, "thing_dataset_id_to_contiguous_id": contiguous_ids(store)}
         text = given.get("voc_size_cfg", 0), given.get("num_pts_cfg", 0), name
-        format = Detectron2Format(root, tuple(keys)) if kind == "coco" else _InOrder(kind, root, (), *text)
+        format = Detectron2Format(root, tuple(keys)) if kind == "coco" else TextFormat(kind, root, (), *text)
     return _Served(LightCocoDataset._in_format(format, store), metadata)
 
 

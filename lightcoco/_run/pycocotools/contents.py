@@ -11,10 +11,10 @@ from collections import defaultdict
 from types import ModuleType
 from typing import Any
 
+from lightcoco._base.forking import share_heap_with_forks
 from lightcoco._coco.index import Index
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._open import open_store
-from lightcoco._records.forking import share_heap_with_forks
 from lightcoco._run import job, sharing
 from lightcoco._run.fingerprint import is_unpatched
 from lightcoco._run.pycocotools import records

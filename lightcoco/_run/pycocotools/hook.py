@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.imports import after_import
 from lightcoco._run import job
-from lightcoco._run.imports import after_import
 
 _EVALUATORS = ("detectron2.evaluation.", "adet.evaluation.")
 
@@ -28,7 +28,9 @@ def serve_to_evaluators(file: str) -> None:
 
 @functools.lru_cache(maxsize=None)  # once a process
 def install(module: ModuleType) -> None:
-    if module.__name__ != "pycocotools.coco":  # faster-coco-eval has taken its place
+    if module.__name__ != "pycocotools.coco":
+        if job.options.pycocotools:
+            job.left_alone("pycocotools", f"{module.__name__} has taken its place")
         return
     original = module.COCO.__init__
 

@@ -75,7 +75,7 @@ class Records(_OfIndex, Source):
         block, first = self.index.store.locate_annotation(self.index.first_of_each_image[number - self.first_linked])
         span = block.span(bisect_left(block.records["annotation_end"].data, first + 1))
         links = list(map(_Link, block.annotations["position"][span].tolist()))
-        return codec.dump_linked(links, lambda part: part.number if type(part) is _Link else None)
+        return codec.dump_each([links], link=lambda part: part.number if type(part) is _Link else None)[0]
 
 
 class ImageIds(_OfIndex):

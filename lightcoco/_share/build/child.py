@@ -5,17 +5,20 @@ from __future__ import annotations
 import ctypes
 import gc
 import inspect
+import logging
 import os
 import pickle
 import signal
 import sys
+import threading
+import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._share.build import draws, inputs, outcome, tripwires
+from lightcoco._share.build import draws, inputs, metadata, outcome, tripwires
 from lightcoco._share.build.outcome import RESULT, Outcome
 from lightcoco._share.call import Call
 from lightcoco._share.owner import attributes_of
@@ -23,6 +26,13 @@ from lightcoco._share.result.refusals import Unshareable
 from lightcoco._share.result.writer import Writer
 
 _PR_SET_PDEATHSIG = 1
+_POLL_SECONDS, _REMIND_SECONDS = 0.005, 60.0
+_NOT_IN_A_FORK = {
+    "forked subprocess": "it uses CUDA",
+    "not fork-safe": "it uses a file system that was opened before it",
+}
+
+logger = logging.getLogger("lightcoco")
 _building = False
 
 
@@ -31,19 +41,19 @@ def is_building() -> bool:
 
 
 def build(call: Call, folder: Path) -> Outcome:
-    states, parent = draws.states(), os.getpid()
+    states, parent, had_threads = draws.states(), os.getpid(), threading.active_count() > 1
     _flush()
     child = os.fork()
     if not child:
         try:
             _become_child(parent, states)
-            _Build(call, folder).run(states)
+            _Build(call, folder).run(states, had_threads)
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)
     try:
-        status = os.waitpid(child, 0)[1]
+        status = _wait(child, call.name)
     except ChildProcessError:  # this program ignores SIGCHLD
         status = 0
     except BaseException:
@@ -55,6 +65,16 @@ def build(call: Call, folder: Path) -> Outcome:
     died = Outcome(error=pickle.dumps(LightCocoError(f"the process that was building {call.name} {_fate(status)}")))
     died.write(folder)
     return died
+
+
+def _wait(child: int, name: str) -> int:
+    remind = time.monotonic() + _REMIND_SECONDS
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        time.sleep(_POLL_SECONDS)
+        if time.monotonic() > remind:
+            remind += _REMIND_SECONDS
+            logger.warning("lightcoco: process %d waits for its child %d to build %s", os.getpid(), child, name)
+    return ended[1]
 
 
 def _fate(status: int) -> str:
@@ -91,10 +111,11 @@ class _Build:
         self.call, self.folder = call, folder
         self.remarks: dict[str, None] = {}
         self.is_watching = True
+        self.reads = inputs.Watch(folder, call.options.depends_on)
 
     def end(self, result: Outcome) -> NoReturn:
         """At once, since an exception could be caught by the builder."""
-        result.write(self.folder)
+        result._replace(stamps=self.reads.stamps_now()).write(self.folder)
         _flush()
         os._exit(0)
 
@@ -106,28 +127,33 @@ class _Build:
             self.step_aside(what)
         self.remarks[what] = None
 
-    def run(self, states: dict[str, bytes]) -> NoReturn:
-        call, options = self.call, self.call.options
-        modules = call.modules() if options.unasked else []
-        module_globals, borrowed = tripwires.globals_of(modules), call.borrowed_records()
+    def run(self, states: dict[str, bytes], had_threads: bool) -> NoReturn:
+        call = self.call
+        borrowed, generators, catalogs = call.borrowed_records(), draws.Watch(states), metadata.Watch()
+        tripwires.on_collective(self.step_aside)
+        if had_threads:
+            tripwires.on_lost_thread(self.step_aside)
         with open(self.folder / RESULT, "wb", buffering=1 << 20) as file:
             writer = Writer(file)
-            watch = inputs.Watch(self.folder, options.depends_on) if options.cache else None
-            result = self.call_builder(writer)
+            value, attributes, extras = self.call_builder(writer)
             gc.disable()
-            if drawn := draws.since(states):
+            if drawn := generators.draws():
                 self.notice("it draws random numbers")
             remarks, self.is_watching = tuple(self.remarks), False
-            if name := tripwires.changed_global(module_globals, modules):
-                self.step_aside(f"it changes the global {name}")
+            self.reads.stop()
+            changes, changed, lost = call.scope.changes()
+            if names := changed if call.options.unasked else lost:
+                self.step_aside(f"it changes the global {names[0]}")
             if name := call.changed_input():
                 self.step_aside(f"it changes {name}")
             if call.borrowed_records() > borrowed:
                 self.step_aside("its result holds records of an argument that is mapped already")
             try:
-                if watch:
-                    watch.finish(call.code)
-                writer.finish(result, call.links())
+                if call.options.cache:
+                    self.reads.write_inputs(call)
+                writer.finish((value, attributes, changes, catalogs.changes(), extras), call.links())
+            except Unshareable as error:
+                self.step_aside(str(error))
             except OSError as error:
                 self.step_aside(f"its result cannot be written to {self.folder} ({error}); set LIGHTCOCO_CACHE")
             except Exception as error:
@@ -135,11 +161,10 @@ class _Build:
         self.end(Outcome(draws=drawn, remarks=remarks))
 
     def call_builder(self, writer: Writer) -> tuple[Any, Any, Any]:
-        """What it returns, the attributes of `self`, and its captured side effects."""
+        """What it returns, the attributes of `self`, and what else is to be mapped."""
         call, effects = self.call, self.call.options.effects
         try:
             before = effects and effects.before()
-            tripwires.on_collective(self.step_aside)
             tripwires.on_rank(self.notice)
             tripwires.on_entropy(self.notice)
             value = call.run()
@@ -148,13 +173,14 @@ class _Build:
             attributes = None if call.owner is None else _Attributes(attributes_of(call.owner).items())
             return value, attributes, effects and effects.after(before)
         except Unshareable as error:
-            self.step_aside(f"its result cannot be pickled ({error})")
+            self.step_aside(str(error))
         except BaseException as error:
             self.fail(error)
 
     def fail(self, error: BaseException) -> NoReturn:
-        if "forked subprocess" in str(error):
-            self.step_aside("it uses CUDA")
+        for words, reason in _NOT_IN_A_FORK.items():
+            if words in str(error):
+                self.step_aside(reason)
         try:
             pickled = pickle.dumps(error)
             is_faithful = str(pickle.loads(pickled)) == str(error)

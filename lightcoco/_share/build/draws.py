@@ -5,9 +5,12 @@ from __future__ import annotations
 import pickle
 import random
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
+
+from lightcoco._share.build.tripwires import precede
 
 
 def states() -> dict[str, bytes]:
@@ -25,20 +28,41 @@ def restore(name: str, pickled: bytes) -> None:
         (random.setstate if name == "random" else np.random.set_state)(state)
 
 
-def since(before: dict[str, bytes]) -> dict[str, tuple[bytes, bytes]]:
-    after = states()
-    if "torch" in after and "torch" not in before:  # the builder imported it
-        torch = sys.modules["torch"]
-        before = {
-            **before,
-            "torch": pickle.dumps(torch.Generator().manual_seed(torch.initial_seed()).get_state().numpy()),
+class Watch:
+    """Only for a builder's child, since it patches the functions that set a seed."""
+
+    def __init__(self, before: dict[str, bytes]) -> None:
+        self._before = before
+        self._seeded: set[str] = set()  # before any draw, so that where the generator stood makes no difference
+        seeders = {
+            "random": (random, "seed"),
+            "numpy": (np.random, "seed"),
+            "torch": (sys.modules.get("torch"), "manual_seed"),
         }
-    return {name: (state, after[name]) for name, state in before.items() if after[name] != state}
+        for name in before:
+            precede(*seeders[name], partial(self._seeding, name))
+
+    def _seeding(self, name: str, *arguments: Any, **named: Any) -> None:
+        seed = next(iter([*arguments, *named.values()]), None)
+        if seed is not None and states()[name] == self._before[name]:
+            self._seeded.add(name)
+
+    def draws(self) -> dict[str, tuple[bytes | None, bytes]]:
+        """For each generator that has moved: the state that the draws followed from, if any, and the state now."""
+        before, after = dict(self._before), states()
+        if "torch" in after and "torch" not in before:  # the builder imported it
+            torch = sys.modules["torch"]
+            before["torch"] = pickle.dumps(torch.Generator().manual_seed(torch.initial_seed()).get_state().numpy())
+        moved = [name for name in before if after[name] != before[name]]
+        return {name: (None if name in self._seeded else before[name], after[name]) for name in moved}
 
 
-def follow(draws: dict[str, tuple[bytes, bytes]]) -> None:
-    """Where this process stands as the builder stood, it would have made the same draws: go on from after them."""
+def repeatable(draws: dict[str, tuple[bytes | None, bytes]]) -> list[str]:
+    """The generators from which this process would have made the same draws."""
     now = states() if draws else {}
-    for name, (before, after) in draws.items():
-        if now.get(name) == before:
-            restore(name, after)
+    return [name for name, (before, _) in draws.items() if name in now and before in (None, now[name])]
+
+
+def follow(draws: dict[str, tuple[bytes | None, bytes]]) -> None:
+    for name in repeatable(draws):
+        restore(name, draws[name][1])

@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -14,8 +15,13 @@ import xxhash
 
 from lightcoco._base.paths import PathLike
 from lightcoco._base.version import __version__
+from lightcoco._share.build import metadata, tripwires
+from lightcoco._share.call import Call
+from lightcoco._share.fingerprint import Fingerprint
+from lightcoco._share.privacy import open_own
 
 INPUTS = "inputs"
+_VARIABLE = "environment variable"
 _NOT_DATA = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/tty")
 
 
@@ -35,7 +41,12 @@ def _tree_stamp(path: str) -> Any:
     return xxhash.xxh3_128_digest(ascii([(file, _stamp("file", file)) for file in files]).encode())
 
 
-_STAMPS = {"file": _file_stamp, "folder": _folder_stamp, "dependency": _tree_stamp, "module": _file_stamp}
+def _variable_stamp(name: str) -> Any:
+    return Fingerprint(os.environ.get(name)).digest  # not the value, which may be a secret
+
+
+_PATH_STAMPS = {"file": _file_stamp, "folder": _folder_stamp, "dependency": _tree_stamp, "module": _file_stamp}
+_STAMPS: dict[str, Any] = {**_PATH_STAMPS, _VARIABLE: _variable_stamp, "metadata": metadata.stamp}
 
 
 def _stamp(kind: str, path: str) -> Any:
@@ -45,13 +56,17 @@ def _stamp(kind: str, path: str) -> Any:
         return None
 
 
-def _settings(code: str, depends_on: Sequence[PathLike]) -> dict[str, Any]:
+def first_change(stamps: dict[tuple[str, str], Any]) -> str | None:
+    return next((f"the {kind} {path}" for (kind, path), was in stamps.items() if _stamp(kind, path) != was), None)
+
+
+def _settings(call: Call) -> dict[str, Any]:
     return {
         "lightcoco's version": __version__,
         "Python's version": sys.version,
         "the working directory": os.getcwd(),
-        "the function's code": code,
-        "depends_on": sorted(map(os.path.abspath, depends_on)),
+        "the function's code": call.code,
+        "depends_on": sorted(map(os.path.abspath, call.options.depends_on)),
     }
 
 
@@ -60,24 +75,24 @@ class Inputs(NamedTuple):
     settings: dict[str, Any]
     stamps: dict[tuple[str, str], Any]  # by kind and path
     modules: dict[str, str]
+    scope: list[tuple[str, str]]
 
-    def change(self, code: str, depends_on: Sequence[PathLike]) -> str | None:
-        for name, value in _settings(code, depends_on).items():
+    def change(self, call: Call) -> str | None:
+        for name, value in _settings(call).items():
             if self.settings.get(name) != value:
                 return name
         for name, path in _module_files().items():
             if self.modules.get(name, path) != path and name != "__main__":
                 return f"the place of the module {name}"
-        return next(
-            (f"the {kind} {path}" for (kind, path), was in self.stamps.items() if _stamp(kind, path) != was), None
-        )
+        others = (now[0] for now, was in zip(call.scope.digests, self.scope) if now != was)
+        return first_change(self.stamps) or next(others, None)
 
     def summary(self) -> str:
         kinds = [kind for kind, _ in self.stamps]
         return (
             f"files read ({kinds.count('file')}), folders listed ({kinds.count('folder')}), depends_on "
-            f"({kinds.count('dependency')}), modules ({kinds.count('module')}), the arguments, the working directory "
-            "and versions"
+            f"({kinds.count('dependency')}), modules ({kinds.count('module')}), environment variables read "
+            f"({kinds.count(_VARIABLE)}), the arguments, the globals that it names, the working directory and versions"
         )
 
 
@@ -95,7 +110,7 @@ class Watch:
     """Notes what this process reads from now on, and what its forks read, as those of a pool do."""
 
     def __init__(self, folder: Path, depends_on: Sequence[PathLike]) -> None:
-        self._folder, self._depends_on, self._directory = folder, depends_on, os.getcwd()
+        self._folder, self._directory = folder, os.getcwd()
         self._log = open(folder / "reads", "a+b", buffering=0)  # noqa: SIM115
         self._log.truncate(0)
         self._seen: set[tuple[str, str]] = set()
@@ -104,6 +119,8 @@ class Watch:
         for path in depends_on:
             self._note("dependency", path)
         sys.addaudithook(self._audit)
+        tripwires.on_environment(partial(self._note_name, _VARIABLE))
+        metadata.on_read(partial(self._note_name, "metadata"))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._is_on or event not in ("open", "os.listdir", "os.scandir") or isinstance(arguments[0], int):
@@ -118,17 +135,32 @@ class Watch:
             self._note("file", arguments[0])
 
     def _note(self, kind: str, path: Any) -> None:
-        key = (kind, os.path.join(os.getcwd(), os.fsdecode(path)))
-        if key not in self._seen and not key[1].startswith(_NOT_DATA):
+        path = os.path.join(os.getcwd(), os.fsdecode(path))
+        if not path.startswith((*_NOT_DATA, str(self._folder))):
+            self._note_name(kind, path)
+
+    def _note_name(self, *key: Any) -> None:
+        if self._is_on and key not in self._seen:
             self._seen.add(key)
             self._log.write(pickle.dumps((key, _stamp(*key))))
 
-    def finish(self, code: str) -> None:
+    def stop(self) -> None:
         self._is_on = False
+
+    def _stamps_when_read(self) -> dict[tuple[str, str], Any]:
+        self.stop()
         stamps: dict[tuple[str, str], Any] = {}
-        with open(self._folder / "reads", "rb") as log:
-            while log.peek(1):
+        with open_own(self._folder / "reads") as log:
+            while log.peek(1):  # type: ignore[attr-defined]
                 stamps.setdefault(*pickle.load(log))
+        return stamps
+
+    def stamps_now(self) -> dict[tuple[str, str], Any]:
+        """Another rank finds files as the builder has left them, and its own variables as the builder found them."""
+        return {key: _stamp(*key) if key[0] in _PATH_STAMPS else was for key, was in self._stamps_when_read().items()}
+
+    def write_inputs(self, call: Call) -> None:
+        stamps = self._stamps_when_read()
         os.chdir(self._directory)
         modules, started = _module_files(), _start_of(psutil.Process(os.getppid()))
         for path in modules.values():
@@ -136,7 +168,7 @@ class Watch:
             # A file that was saved after the rank started may hold other code than the rank has loaded.
             is_doubtful = stamp and path in self._loaded and started < stamp[1] / 1e9 <= time.time()
             stamps["module", path] = "unknown" if is_doubtful else stamp
-        inputs = Inputs(time.time(), _settings(code, self._depends_on), stamps, modules)
+        inputs = Inputs(time.time(), _settings(call), stamps, modules, call.scope.digests)
         (self._folder / INPUTS).write_bytes(pickle.dumps(inputs))
 
 

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import xxhash
 
+from lightcoco._share.build import draws
 from lightcoco._share.build.inputs import INPUTS, Inputs
 from lightcoco._share.build.outcome import RESULT, Outcome
 from lightcoco._share.call import Call
-from lightcoco._share.privacy import private_folder
+from lightcoco._share.privacy import private_folder, unpickle
 
 logger = logging.getLogger("lightcoco")
 
@@ -35,8 +36,10 @@ def _link(source: Path, target: Path) -> None:
 def reuse(call: Call, folder: Path) -> Outcome | None:
     home = _home(call)
     try:
-        name, inputs, outcome = pickle.loads((home / f"{call.digest}.entry").read_bytes())
-        change = Inputs(*inputs).change(call.code, call.options.depends_on)
+        name, inputs, outcome = unpickle(home / f"{call.digest}.entry")
+        change = Inputs(*inputs).change(call)
+        if change is None and len(draws.repeatable(outcome.draws)) < len(outcome.draws):
+            change = "the state of the random generator that it draws from"
         if change is None:
             _link(home / name, folder / RESULT)
     except Exception:  # none, or another release's
@@ -47,8 +50,8 @@ def reuse(call: Call, folder: Path) -> Outcome | None:
         logger.warning("lightcoco: building %s again: %s has changed", call.name, change)
         return None
     logger.warning(
-        "lightcoco: reusing %s as built on %s. Unchanged: %s. Not checked: the environment, whether paths exist, "
-        "and files opened from C. To build it again, remove %s",
+        "lightcoco: reusing %s as built on %s. Unchanged: %s. Not checked: whether paths exist, URLs, and "
+        "what C code or other programs read. To build it again, remove %s",
         call.name,
         time.strftime("%Y-%m-%d at %H:%M:%S", time.localtime(inputs.built)),
         inputs.summary(),
@@ -63,7 +66,7 @@ def keep(call: Call, folder: Path, outcome: Outcome) -> None:
     earlier = list(home.glob(f"{call.digest}.*.result"))
     _link(folder / RESULT, home / name)
     partial = folder / "entry"
-    partial.write_bytes(pickle.dumps((name, pickle.loads((folder / INPUTS).read_bytes()), outcome)))
+    partial.write_bytes(pickle.dumps((name, unpickle(folder / INPUTS), outcome)))
     for path in (home / name, partial):
         with open(path, "rb") as file:
             os.fsync(file.fileno())

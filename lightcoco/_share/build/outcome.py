@@ -7,6 +7,8 @@ import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lightcoco._share.privacy import unpickle
+
 RESULT = "result"
 _OUTCOME = "outcome"
 
@@ -19,6 +21,7 @@ class Outcome(NamedTuple):
     traceback: str = ""
     draws: dict[str, Any] = {}  # noqa: RUF012
     remarks: tuple[str, ...] = ()
+    stamps: dict[tuple[str, str], Any] = {}  # of what the builder read, as it left them  # noqa: RUF012
 
     def write(self, folder: Path) -> None:
         partial = folder / f"{_OUTCOME}.{os.getpid()}"
@@ -28,4 +31,4 @@ class Outcome(NamedTuple):
 
 def read(folder: Path) -> Outcome | None:
     path = folder / _OUTCOME
-    return pickle.loads(path.read_bytes()) if path.exists() else None
+    return unpickle(path) if path.exists() else None

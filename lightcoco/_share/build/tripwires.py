@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import random
 import sys
-from types import FrameType, ModuleType
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing.pool import Pool
+from types import FrameType
 from typing import Any, Callable
-
-import numpy as np
-
-from lightcoco._share.fingerprint import Fingerprint
 
 Notice = Callable[[str], None]
 
@@ -18,9 +17,17 @@ _RANK_VARIABLES = {"RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCI
 _RANK_VARIABLES |= {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"}
 _COLLECTIVES = ("all", "barrier", "broadcast", "gather", "monitored", "recv", "reduce", "scatter", "send")
 _BYSTANDERS = {"logging", "logger", "loguru", "tqdm", "tempfile", "multiprocessing", "importlib", "subprocess"}
+_BYSTANDERS |= {"_convert", "_store", "_open"}  # lightcoco's own, which find stores and name scratch files
+_WAITS = {
+    threading.Condition: "wait",  # also that of a Queue, an Event or a Future
+    threading.Thread: "join",
+    ThreadPoolExecutor: "submit",
+    ProcessPoolExecutor: "submit",
+    Pool: "_check_running",
+}
 
 
-def _precede(owner: Any, name: str, watcher: Callable[..., None]) -> None:
+def precede(owner: Any, name: str, watcher: Callable[..., None]) -> None:
     original = getattr(owner, name, None)
 
     def watched(*arguments: Any, **named: Any) -> Any:
@@ -48,9 +55,9 @@ def on_collective(notice: Notice) -> None:
         return
     for name in dir(c10d.ProcessGroup):
         if name.lstrip("_").startswith(_COLLECTIVES):
-            _precede(c10d.ProcessGroup, name, lambda *_, **__: notice("it calls a collective"))
+            precede(c10d.ProcessGroup, name, lambda *_, **__: notice("it calls a collective"))
     for name in ("rendezvous", "_new_process_group_helper"):
-        _precede(c10d, name, lambda *_, **__: notice("it makes a process group"))
+        precede(c10d, name, lambda *_, **__: notice("it makes a process group"))
 
 
 def on_rank(notice: Notice) -> None:
@@ -62,10 +69,21 @@ def on_rank(notice: Notice) -> None:
         if key in _RANK_VARIABLES:
             asked()
 
-    _precede(type(os.environ), "__getitem__", looked_up)
+    precede(type(os.environ), "__getitem__", looked_up)
     c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
     if c10d is not None:
-        _precede(c10d.ProcessGroup, "rank", asked)
+        precede(c10d.ProcessGroup, "rank", asked)
+
+
+def on_environment(note: Callable[[str], None]) -> None:
+    """Each variable, before it is read or set. Those that hold the rank are `on_rank`'s."""
+
+    def used(environment: Any, key: Any, *_: Any) -> None:
+        if type(key) is str and key not in _RANK_VARIABLES and _is_builders_own():
+            note(key)
+
+    for name in ("__getitem__", "__setitem__", "__delitem__"):
+        precede(type(os.environ), name, used)
 
 
 def on_entropy(notice: Notice) -> None:
@@ -75,35 +93,22 @@ def on_entropy(notice: Notice) -> None:
         if _is_builders_own():
             notice("it draws random numbers")
 
-    _precede(os, "urandom", drew)
-    _precede(random, "_urandom", drew)  # numpy's unseeded generators, and SystemRandom
-    _precede(random.Random, "seed", lambda self, a=None, *_, **__: drew() if a is None else None)
+    precede(os, "urandom", drew)
+    precede(random, "_urandom", drew)  # numpy's unseeded generators, and SystemRandom
+    precede(random.Random, "seed", lambda self, a=None, *_, **__: drew() if a is None else None)
 
 
-def globals_of(modules: list[ModuleType]) -> dict[str, tuple[Any, Any]]:
-    """Each global, with a digest of its contents if it is a container or a random generator."""
-    return {
-        f"{module.__name__}.{name}": (value, _contents(value))
-        for module in modules
-        for name, value in list(vars(module).items())
-        if not name.startswith("__") and not isinstance(value, ModuleType)
-    }
+def on_lost_thread(notice: Notice) -> None:
+    """A fork has none of its parent's threads, so what they were to deliver never comes."""
+    child = os.getpid()
 
+    def mark(made: Any, *_: Any, **__: Any) -> None:
+        made._lightcoco_is_new = True
 
-def _contents(value: Any) -> Any:
-    if not isinstance(value, (list, dict, set, random.Random, np.random.RandomState, np.random.Generator)):
-        return None
-    try:
-        return Fingerprint(value).digest
-    except Exception:
-        return [*map(id, value), *map(id, value.values() if isinstance(value, dict) else ())]  # type: ignore[arg-type]
+    def used(made: Any, *_: Any, **__: Any) -> None:
+        if os.getpid() == child and not hasattr(made, "_lightcoco_is_new"):
+            notice("it uses a thread or a pool that was started before it")
 
-
-def changed_global(before: dict[str, tuple[Any, Any]], modules: list[ModuleType]) -> str | None:
-    after = globals_of(modules)
-    for name in sorted({*before, *after}):
-        if name not in before or name not in after:
-            return name
-        if before[name][0] is not after[name][0] or before[name][1] != after[name][1]:
-            return name
-    return None
+    for kind, name in _WAITS.items():
+        precede(kind, "__init__", mark)
+        precede(kind, name, used)

@@ -14,6 +14,7 @@ import numpy as np
 from lightcoco._share.containers import graph
 
 PROTOCOL = 5
+NEEDS_A_LINK = (pickle.PicklingError, AttributeError)  # raised for a lambda, which may be an argument
 Linker = Callable[[Any], Any]  # gives None, the number of another record, or (kind, number)
 Resolve = Callable[[Any], Any]
 
@@ -89,7 +90,7 @@ def dump_each(items: Iterable[Any], table: dict[type, Any] | None = None, link: 
     pickler = pickle.Pickler(stream, PROTOCOL)
     pickler.dispatch_table = table = table or reducers()
     if link:
-        pickler.dispatch_table = {**table, np.ndarray: partial(_reduce_linked_array, link)}
+        pickler.dispatch_table = type(table)({**table, np.ndarray: partial(_reduce_linked_array, link)})
         pickler.persistent_id = link  # type: ignore[method-assign]
     ends = [0]
     for item in items:

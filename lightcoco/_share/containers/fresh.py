@@ -23,7 +23,10 @@ class _Snapshot:
     def __getitem__(self, number: int) -> Any:
         if number < self.source.first_linked and number not in self.edits:
             return self.source[number]
-        return self._load(number, {})
+        loaded: dict[Any, Any] = {}
+        record = self._load(number, loaded)
+        # Copying the record, and not what it links to, copies only its own rows of a large array.
+        return record if all(type(link) is int for link in loaded) else deepcopy(record)
 
     def _load(self, link: Any, loaded: dict[Any, Any]) -> Any:
         if link not in loaded:
@@ -31,7 +34,7 @@ class _Snapshot:
                 data = self.edits.get(link) or self.source.pickled(link)
                 loaded[link] = codec.load_linked(data, lambda inner: self._load(inner, loaded))
             else:
-                loaded[link] = deepcopy(self.outside[link])
+                loaded[link] = self.outside[link]
         return loaded[link]
 
 

@@ -136,3 +136,9 @@ def _are_sole_tensors(objects: list[Any]) -> bool:
     if count is None or any(each.layout != torch.strided for each in tensors):
         return False
     return all(count(storage._cdata) <= 2 for storage in [each.untyped_storage() for each in tensors])
+
+
+def refill(container: Any, contents: Any) -> None:
+    """Make a list, dict or set equal to `contents`, in place."""
+    container.clear()
+    (container.extend if isinstance(container, list) else container.update)(contents)

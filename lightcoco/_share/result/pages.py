@@ -8,7 +8,7 @@ import os
 import weakref
 from pathlib import Path
 
-from lightcoco._share.privacy import check_private
+from lightcoco._share.privacy import open_own
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -19,8 +19,7 @@ _MAP_NORESERVE = 0x4000  # else a file larger than memory is refused, in case al
 
 def map_privately(path: Path) -> memoryview:
     """Python's own mmap would keep a descriptor, and pyarrow's cannot copy on write."""
-    check_private(path.parent)
-    with open(path, "rb") as file:
+    with open_own(path) as file:
         size = os.fstat(file.fileno()).st_size
         protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE
         start = _libc.mmap(None, size, protection, flags, file.fileno(), 0)

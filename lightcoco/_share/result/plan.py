@@ -55,7 +55,9 @@ def _is_large(value: Any) -> bool:
 class Plan:
     """A record is an item of a mapped container, or an object that has several owners, one of them a record."""
 
-    def __init__(self, root: Any, given: dict[int, Any]) -> None:
+    def __init__(self, root: Any, given: dict[int, Any], streamed: list[Any] | None) -> None:
+        """`streamed` is mapped whatever its size."""
+        self._streamed = streamed
         self.containers: dict[int, Any] = {}
         self.shared: set[int] = set()  # ids of the records that others may link to
         self.given = given
@@ -75,7 +77,7 @@ class Plan:
                         self.shared.add(id(each))
                     continue
                 self._met[id(each)] = each
-                if _is_large(each):
+                if each is self._streamed or _is_large(each):
                     self.containers[id(each)] = each
                 else:
                     entered.append(each)

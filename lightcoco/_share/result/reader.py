@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-import os
 import pickle
-import sys
 from collections import OrderedDict, defaultdict
 from pathlib import Path
 from typing import Any, Sequence
@@ -13,6 +10,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.forking import share_heap_with_forks
 from lightcoco._share.containers import codec
 from lightcoco._share.containers.keeper import LOCK, Keeper
 from lightcoco._share.containers.mappings import SharedDict
@@ -33,10 +31,6 @@ _STAND_INS: dict[type, Any] = {
 }
 
 
-# Reading soon sets off a full collection in a forked worker, which would copy every page that it has inherited.
-os.register_at_fork(after_in_child=gc.freeze)
-
-
 def _gone(path: Path) -> LightCocoError:
     return LightCocoError(
         f"{path} is gone: what lightcoco.share returns pickles as a path, which lasts for one job on one node. "
@@ -46,6 +40,7 @@ def _gone(path: Path) -> LightCocoError:
 
 class ResultFile(Source):
     def __init__(self, path: Path, stamp: str | None = None) -> None:
+        share_heap_with_forks()
         self.path = path
         try:
             self._bytes = pages.map_privately(path)
@@ -88,11 +83,6 @@ class Span:
         return self.file.blob(self.blob).cast("q")
 
 
-class _Globals:
-    def __getitem__(self, place: tuple[str, str]) -> Any:
-        return getattr(sys.modules[place[0]], place[1])
-
-
 def load(path: Path, given: Sequence[Any]) -> Any:
     file = ResultFile(path)
     keeper, contents = Keeper(file), file.contents
@@ -116,7 +106,6 @@ def load(path: Path, given: Sequence[Any]) -> Any:
 
     targets: dict[str, Any] = {
         "given": given,
-        "global": _Globals(),
         "container": [container(*each) for each in contents.containers],
         "array": [array(*each) for each in contents.arrays],
     }

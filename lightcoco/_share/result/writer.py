@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import pickle
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, BinaryIO, Iterator
 
 import numpy as np
@@ -15,10 +14,10 @@ from lightcoco._share.containers.slots import MASK
 from lightcoco._share.result.layout import Column, Output
 from lightcoco._share.result.plan import Plan, is_large_array, values_of
 from lightcoco._share.result.refusals import Unshareable, careful_reducers
+from lightcoco._share.result.stream import Stream
 
 _CHUNK = 256
 _DEEPEST = 40  # of records that link to records, since loading them recurses
-_NEEDS_A_LINK = (pickle.PicklingError, AttributeError)  # raised for a lambda, which may be an argument
 _TANGLED = "its records refer to one another in a circle, or in a long chain"
 
 
@@ -31,48 +30,27 @@ class Writer:
         self._numbers: dict[int, int] = {}  # of the records that others may link to, by id
         self._depths: dict[int, int] = {}
         self._open: list[int] = []
+        self._stream: Stream | None = None
 
-    def stream(self, items: Iterator[Any], given: dict[int, Any]) -> Any:
+    def stream(self, items: Iterator[Any], given: dict[int, Any]) -> list[Any]:
         """Write a generator's items as they come. Returns what stands for them in the result."""
-        output, reducers = self._output, careful_reducers()
-
-        def link(part: Any) -> Any:
-            if id(part) in given:
-                output.inner_links.add(given[id(part)])
-            return given.get(id(part))
-
-        def write(item: Any) -> None:
-            levels = graph.levels_of(item)
-            output.depth = max(output.depth, len(levels) - 1)
-            if len(levels) <= graph.ANY_DEPTH and given.keys().isdisjoint(map(id, chain.from_iterable(levels))):
-                with suppress(*_NEEDS_A_LINK):
-                    output.add_records(codec.dump_each([item], reducers))
-                    return
-            output.add_records(codec.dump_each([item], reducers, link), is_linked=True)
-
-        for item in items:
-            try:
-                write(item)
-            except Exception as error:
-                raise Unshareable(str(error)) from error
-        marker = graph.Opaque()
-        self._links[id(marker)] = ("container", 0)
-        output.containers.append((list, Column(range(output.count))))
-        return marker
+        self._stream = Stream(self._output, given)
+        self._stream.write(items)
+        return self._stream.held
 
     def finish(self, root: Any, given: dict[int, Any]) -> None:
         output = self._output
         if not output.inner_links <= set(given.values()):
             raise Unshareable("it edits an object that it has yielded")
-        self._plan = plan = Plan(root, given)
+        self._plan = plan = Plan(root, given, self._stream.held if self._stream else None)
         self._plain_reducers = careful_reducers()
-        self._reducers = {
-            kind: plan.reduce_tensor if reducer is codec.reduce_tensor else reducer
-            for kind, reducer in self._plain_reducers.items()
-        }
+        self._reducers = careful_reducers()
+        self._reducers.update(
+            {kind: plan.reduce_tensor for kind, each in self._reducers.items() if each is codec.reduce_tensor}
+        )
         self._links.update(given)
         containers = list(plan.containers.values())
-        for index, container in enumerate(containers, len(output.containers)):
+        for index, container in enumerate(containers):
             self._links[id(container)] = ("container", index)
         keys = [self._write_keys(each) for each in containers]
         for container, values, index_columns in zip(containers, self._write_values(containers), keys):
@@ -97,7 +75,7 @@ class Writer:
         for container in containers:
             integers = _integers(values_of(container))
             codes = np.empty(len(container), np.int64) if integers is None else integers
-            columns.append((codes, integers is not None))
+            columns.append((container, codes, integers is not None))
             for index, chunk in enumerate(_chunks(values_of(container)) if integers is None else ()):
                 chunks.append((codes[index * _CHUNK : (index + 1) * _CHUNK], chunk, plan.claim(chunk)))
         suspects = [plan.explore(new) for _, _, new in chunks]
@@ -108,13 +86,18 @@ class Writer:
         for codes, chunk in later:
             numbers = list(map(self._numbers.get, map(id, chunk)))
             codes[:] = [self._number(item) if number is None else number for item, number in zip(chunk, numbers)]
-        return [self._output.add_column(*each) for each in columns]
+        return [self._column(*each) for each in columns]
+
+    def _column(self, container: Any, codes: np.ndarray, is_integers: bool) -> Column:
+        if self._stream and container is self._stream.held:
+            return self._stream.column(codes)
+        return self._output.add_column(codes, is_integers)
 
     def _write_plain(self, items: list[Any], codes: np.ndarray | None) -> bool:
         """With no `codes` to fill, only the items that will be found again by their ids. Says if `codes` is filled."""
         shared = self._plan.shared
         items = [item for item in items if id(item) in shared] if codes is None else items
-        with suppress(*_NEEDS_A_LINK):
+        with suppress(*codec.NEEDS_A_LINK):
             numbers = self._output.add_records(codec.dump_each(items, self._plain_reducers))
             self._numbers.update(pair for pair in zip(map(id, items), numbers) if pair[0] in shared)
             if codes is not None:
@@ -176,6 +159,11 @@ def _chunks(items: Any) -> Iterator[list[Any]]:
 
 
 def _integers(items: Any) -> np.ndarray | None:
-    if type(next(iter(items))) is int and set(map(type, items)) == {int} and min(items) >= 0 and max(items) <= MASK:
+    if (
+        type(next(iter(items), None)) is int
+        and set(map(type, items)) == {int}
+        and min(items) >= 0
+        and max(items) <= MASK
+    ):
         return np.fromiter(items, np.int64, len(items))
     return None
