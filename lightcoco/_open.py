@@ -19,8 +19,7 @@ from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.job import Options
 from lightcoco._convert.places import stores
 from lightcoco._convert.places.outputs import uploads
-from lightcoco._convert.places.sources import local_names, local_source
-from lightcoco._convert.sources.combine import Collection
+from lightcoco._convert.places.sources import local_collection, local_source
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, Source
 from lightcoco._store.cache import cache_folders
 from lightcoco._store.document import is_export_of, members_of, write_document
@@ -39,7 +38,8 @@ def open_store(path: PathLike) -> Store:
     if source.path.exists() and not _names_a_store(source):
         return _logged(_placed_store(source, None, Options()))
     store = Store.open(_existing_store(source))
-    if changed := lookup.changed_file(store):
+    has_remote_parts = any(map(is_url, read_manifest(store.path).source.combined or ()))  # only a server could tell
+    if not has_remote_parts and (changed := lookup.changed_file(store)):
         logger.warning(
             "lightcoco: %s is older than its source: %s has changed. Run `lightcoco convert` again.",
             printable(store.path),
@@ -155,7 +155,7 @@ def _is_in_cache(path: Path) -> bool:
 def _source_named(name: Any, combine: bool) -> Source:
     is_one = isinstance(name, (str, os.PathLike))
     if combine:
-        return Collection([local for each in ([name] if is_one else name) for local in local_names(each)])
+        return local_collection([name] if is_one else name)
     if not is_one:
         raise SourceError("convert takes one file. Call it for each, or pass combine=True to join them.")
     if stores.remote_store(name):

@@ -18,6 +18,7 @@ from servers import http_server, s3_server, settle
 
 import lightcoco
 from lightcoco import COCO, LightCocoDataset, LightCocoError, SourceError, StoreError
+from lightcoco._base.urls import without_secrets
 from lightcoco._cli import main
 from lightcoco._convert.places.remote import Remote
 
@@ -295,3 +296,46 @@ def test_refused_outputs(s3, prefix, web, tmp_path):
         with pytest.raises(LightCocoError, match=message):
             call()
     assert s3.cat(s3.find(prefix)) == before
+
+
+def test_combined_objects_go_by_their_urls_and_are_protected(tmp_path, private_cache, caplog):
+    memory, folder = pytest.importorskip("fsspec").filesystem("memory"), f"memory://{tmp_path.name}"
+    urls = [f"{folder}/{number}.json" for number in range(2)]
+    for number, url in enumerate(urls):
+        memory.pipe(url, json.dumps(document([image(number)], [], info=number)).encode())
+    local = write(tmp_path / "local.json", document([image(9)], []))
+    store = lightcoco.convert([f"{folder}/", local], tmp_path / "all.lightcoco", combine=True)
+    assert str(private_cache) not in (store / "manifest.json").read_text()
+    assert lightcoco.info(store)["source"]["path"] == urls[0] and "older" not in caplog.text
+    for source in (*urls, local):
+        with pytest.raises(LightCocoError, match="would change"):
+            lightcoco.subset(store, source, sample=1)
+    assert lightcoco.subset(store, f"{folder}/new.json", sample=1)["images"] == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "public"),
+    [
+        *((f"ftp://me:{password}@h/a.json", "ftp://h/a.json") for password in ("a/b", "/b", "a?b", "a#b", "a/b@c")),
+        ("https://me:pw@h/a.json?mail=a@b&sig=c", "https://h/a.json"),
+        ("https://h:80/a.json#token=b", "https://h:80/a.json"),
+        *((url, url) for url in ("hf://datasets/a/b@main/c.json", "http://[::1]:80/a@b", "s3://b/run#1/n=1/a.json")),
+        ("http://h:80/a@b.json", "http://h:80/a@b.json"),
+    ],
+)
+def test_what_counts_as_a_secret(url, public):
+    assert without_secrets(url) == public
+    assert str(StoreError(f"'{url}': failed")) == f"'{public}': failed"
+
+
+def test_usage_errors_and_advice_with_a_signed_url(web, private_cache, capsys):
+    settle(write(web.folder / "a.json", many(5)))
+    for secret in ("?sig=hunter2", "#token=hunter2"):
+        url = f"{web.url}/a.json{secret}"
+        for arguments in (["info", "a.json", url], ["split", "a.json", url]):
+            with pytest.raises(SystemExit):
+                main(arguments)
+        assert main(["convert", url]) == 0
+        printed = "".join(capsys.readouterr())
+        assert "hunter2" not in printed and "LightCocoDataset(the_same_url," in printed
+    assert not list(private_cache.rglob("*hunter2*"))

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _FILE_SCHEME = re.compile(r"file://(localhost(?=/))?", re.IGNORECASE)
-_URL_IN_TEXT = re.compile(r"(?P<scheme>[A-Za-z0-9]{2}:/+)([^/?\s]*@)?(?P<rest>[^?\s]*)(\?\S*?(?=[:,.')]*(\s|$)))?")
+# A password may hold / or ?, and a path may hold @. What follows the first colon is a password unless it is a port.
+_LOGIN = r"(?:[^/?\s:@\[]*:(?!:|\d+(?:[/?#\s]|$))[^@\s]*@)?(?:[^/?\s]*@)?"
+_QUERY = r"(?:\?|#(?=[^/\s]*=))"  # or a fragment with values. Any other # may be part of an object's name
+_URL_IN_TEXT = re.compile(rf"([A-Za-z0-9]{{2}}:/+){_LOGIN}((?:(?!{_QUERY})\S)*)(?:{_QUERY}\S*?(?=[:,.')]*(?:\s|$)))?")
 
 
 def is_url(name: object) -> bool:
@@ -36,12 +39,14 @@ def refuse_mangled(name: PathLike, error: type[Exception]) -> None:
 
 def without_secrets(name: object) -> str:
     """A path as it is, or a URL without its user, password and query."""
-    return scrubbed(str(name).partition("?")[0] if is_url(name) else str(name))
+    if is_url(name):  # its end is known, so the query may hold spaces
+        name = re.split(_QUERY, re.sub(f"://{_LOGIN}", "://", str(name), count=1))[0]
+    return scrubbed(str(name))
 
 
 def scrubbed(text: str) -> str:
     """A message, without the secrets of the URLs in it."""
-    return _URL_IN_TEXT.sub(r"\g<scheme>\g<rest>", text)
+    return _URL_IN_TEXT.sub(r"\1\2", text)
 
 
 def scrub_log(name: str) -> None:

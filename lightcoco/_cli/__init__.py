@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from typing import Sequence
+from typing import NoReturn, Sequence
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.urls import scrubbed
 from lightcoco._base.version import __version__
 from lightcoco._cli import cache, convert, info, reshape, run, show, stores, validate, watch
 from lightcoco._cli.output import say_error
@@ -15,8 +16,13 @@ from lightcoco._cli.output import say_error
 _COMMANDS = (convert, info, validate, show, reshape, run, watch, stores, cache)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(scrubbed(message))  # it quotes arguments, which may be signed URLs
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="lightcoco",
         description="COCO-style annotations as memory-mapped Arrow shards that all ranks and workers share.",
         epilog="Example: lightcoco convert train.json",

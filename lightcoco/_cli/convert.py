@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
                 status = 1
             else:
                 # A dataset that is given the file notices when it changes.
-                follows = None if options.output or options.combine else without_secrets(name)
+                follows = None if options.output or options.combine else name
                 summarise(outcome, time.monotonic() - started, follows, options.output)
     return status
 
@@ -88,15 +88,17 @@ def summarise(outcome: Outcome, seconds: float, source: str | None, output: str 
     say(f"  {megabytes(manifest.source.size)} source, {megabytes(store.size)} store")
     for finding in manifest.warnings:
         say(f"  warning: {finding}")
-    say(*_advice(store, source or path))
+    name = source or (str(output) if is_url(output) else path)
+    # Without its secrets, a URL names something else.
+    say(*_advice(store, repr(name) if name == without_secrets(name) else "the_same_url"))
 
 
 def _advice(store: Store, name: str) -> list[str]:
-    """How to read the store, or what will not."""
+    """How to read the store, or what will not. `name` is Python code."""
     from lightcoco._records.detection import Detectron2Format, OneClassFormat, contiguous_ids
 
     if store.is_items:
-        return [f"Next: dataset = lightcoco.LightCocoDataset({name!r})"]
+        return [f"Next: dataset = lightcoco.LightCocoDataset({name})"]
     if not store.images.count:
         use = (
             "Results go to lightcoco.COCO's loadRes; save whole records as JSON Lines."
@@ -112,6 +114,6 @@ def _advice(store: Store, name: str) -> list[str]:
         return [
             "The default format will not read it:",
             *reasons,
-            f'Next: dataset = lightcoco.LightCocoDataset({name!r}, format="coco")',
+            f'Next: dataset = lightcoco.LightCocoDataset({name}, format="coco")',
         ]
-    return [f'Next: dataset = lightcoco.LightCocoDataset({name!r}, image_root="...", filter_empty=True)']
+    return [f'Next: dataset = lightcoco.LightCocoDataset({name}, image_root="...", filter_empty=True)']

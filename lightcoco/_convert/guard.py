@@ -27,7 +27,8 @@ def refuse_overwrite(
         return
     refusal = f"{output}: this would change the input {without_secrets(name)}. Choose another output."
     if url := destination(output):
-        for protected in map(without_secrets, (name, read_manifest(store.path).source.path)):
+        origin = read_manifest(store.path).source
+        for protected in map(without_secrets, (name, origin.path, *(origin.combined or ()))):
             if f"{url}/".startswith(protected.partition(MEMBER_SEPARATOR)[0].rstrip("/") + "/"):
                 raise LightCocoError(refusal)
         return

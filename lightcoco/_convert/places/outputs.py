@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from contextlib import ExitStack
+from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
 from typing import Any, Callable, Mapping, TypeVar, cast
@@ -19,12 +20,14 @@ from lightcoco._store.reader import Store
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_stands_for: dict[Path, Remote] = {}  # folders of stand-ins, while their function runs
+_running: ContextVar[_Outbox] = ContextVar("outbox")
 
 
 def destination(output: Path) -> str | None:
     """The URL that a stand-in will be uploaded to."""
-    return (_stands_for[output.parent] / output.name).name if output.parent in _stands_for else None
+    outbox = _running.get(None)
+    remote = outbox.folders.get(output.parent) if outbox else None
+    return (remote / output.name).name if remote else None
 
 
 def uploads(parameter: str) -> Callable[[Function], Function]:
@@ -57,9 +60,10 @@ def uploads(parameter: str) -> Callable[[Function], Function]:
 class _Outbox(ExitStack):
     def __init__(self) -> None:
         super().__init__()
-        self.folders: dict[str, Path] = {}  # by the URL of the folder that each stands for
+        self.folders: dict[Path, Remote] = {}  # of stand-ins, with what each stands for
 
     def __enter__(self) -> _Outbox:
+        self.callback(_running.reset, _running.set(self))
         return self
 
     def stand_in(self, output: Any) -> Any:
@@ -69,17 +73,18 @@ class _Outbox(ExitStack):
         parent, _, name = output.rstrip("/").rpartition("/")
         if not is_url(parent):
             raise LightCocoError(f"{Remote(output).name}: name a file in this bucket.")
-        if parent not in self.folders:
+        remote = Remote(parent, LightCocoError)
+        folder = next((path for path, each in self.folders.items() if each.identity == remote.identity), None)
+        if folder is None:
             (user_cache() / DOWNLOADS).mkdir(parents=True, exist_ok=True)
-            folder = self.folders[parent] = self.enter_context(scratch_in(user_cache() / DOWNLOADS))
-            _stands_for[folder] = Remote(parent, LightCocoError)
-            self.callback(_stands_for.pop, folder)
-        return self.folders[parent] / name
+            folder = self.enter_context(scratch_in(user_cache() / DOWNLOADS))
+            self.folders[folder] = remote
+        return folder / name
 
     def upload(self) -> None:
-        for folder in self.folders.values():
+        for folder, parent in self.folders.items():
             for path in sorted(folder.iterdir()):
-                remote = _stands_for[folder] / path.name
+                remote = parent / path.name
                 if path.is_dir():
                     upload_store(Store.open(path), remote)
                 else:
@@ -92,6 +97,6 @@ class _Outbox(ExitStack):
             return {key: self.with_urls(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(self.with_urls, value))
-        for folder in self.folders.values() if isinstance(value, str) else ():
-            value = value.replace(str(folder), _stands_for[folder].name)
+        for folder, remote in self.folders.items() if isinstance(value, str) else ():
+            value = value.replace(str(folder), remote.name)
         return value

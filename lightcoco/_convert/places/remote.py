@@ -40,11 +40,13 @@ class Version(NamedTuple):
 
 class Remote:
     def __init__(self, url: str, error: type[LightCocoError] = SourceError) -> None:
-        self._url, self._error, self.name = url, error, without_secrets(url)
+        self._error, self.name = error, without_secrets(url)
         self.is_http = url.startswith(("http://", "https://"))
-        base, _, self._query = url.partition("?") if self.is_http else (url, "", "")
+        self._url = re.sub("#[^@]*$", "", url) if self.is_http else url  # a fragment is not for the server
+        base, _, self._query = self._url.partition("?") if self.is_http else (url, "", "")
         self._base = base.rstrip("/")
-        self.file_name = unquote(self._base.rpartition("/")[2]) if self.is_http else self._base.rpartition("/")[2]
+        file_name = self.name.rstrip("/").rpartition("/")[2]
+        self.file_name = unquote(file_name) if self.is_http else file_name
 
     def __truediv__(self, name: str) -> Remote:
         return Remote(f"{self._base}/{name}" + f"?{self._query}" * bool(self._query), self._error)

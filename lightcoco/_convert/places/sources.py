@@ -12,6 +12,7 @@ import time
 import weakref
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Iterable
 
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError
@@ -30,6 +31,7 @@ from lightcoco._base.paths import (
 from lightcoco._base.scratch import scratch_in
 from lightcoco._base.urls import is_url, refuse_mangled, without_file_scheme
 from lightcoco._convert.places.remote import Remote, Version, progress
+from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, SOURCE_SUFFIXES, Source
 
 
@@ -50,15 +52,25 @@ def read_named(name: PathLike) -> bytes:
     return source.path.read_bytes()
 
 
-def local_names(name: PathLike) -> list[PathLike]:
-    """What `combine` is to read in place of a file, a folder or a glob."""
-    name = without_file_scheme(name)
-    if not is_url(name):
-        return [name]
-    remote = Remote(str(name))
+def local_collection(names: Iterable[PathLike]) -> Collection:
+    """The files, folders and globs to combine, with a download in place of each object."""
+    paths: list[PathLike] = []
+    urls = {}
+    for name in map(without_file_scheme, names):
+        if not is_url(name):
+            paths.append(name)
+            continue
+        for remote in _objects(str(name)):
+            paths.append(path := str(_download(remote)))
+            urls[path] = remote.name
+    return Collection(paths, urls)
+
+
+def _objects(name: str) -> list[Remote]:
+    remote = Remote(name)
     if remote.is_http:
-        return [_download(remote)]
-    if glob.has_magic(str(name)):
+        return [remote]
+    if glob.has_magic(name):
         found = [Remote(url) for url in remote.matches() if f"{STORE_SUFFIX}/" not in url]
     elif (below := sorted(remote.files())) == [""]:
         found = [remote]
@@ -68,7 +80,7 @@ def local_names(name: PathLike) -> list[PathLike]:
         ]
     if not found:
         raise SourceError(f"{remote.name}: no JSON file is there.")
-    return list(map(_download, found))
+    return found
 
 
 class _Copy(Source):

@@ -9,7 +9,7 @@ import uuid
 from collections import deque
 from concurrent.futures import Executor, Future
 from pathlib import Path
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -41,13 +41,15 @@ class _Part(NamedTuple):
 
 
 class Collection(Source):
-    def __init__(self, names: Sequence[str | os.PathLike[str]]) -> None:
+    def __init__(self, names: Sequence[str | os.PathLike[str]], urls: Mapping[str, str] | None = None) -> None:
+        """`urls` has, for each name that is a download, where it came from."""
         if not names:
             raise SourceError("there is no file to combine.")
         super().__init__(names[0])
         self._is_one_folder = len(names) == 1 and self.path.is_dir()
-        self.name = os.fspath(names[0]) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
-        self._names = [str(absolute(name)) for name in names]
+        self._urls = urls or {}
+        self.name = self._urls.get(self.name, self.name) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+        self._names = [self._urls.get(name, name) for name in map(str, map(absolute, names))]
         self._files = list(dict.fromkeys(file for name in names for file in _expand(os.fspath(name))))
         self._sizes = np.fromiter(map(os.path.getsize, self._files), np.int64)
 
@@ -66,7 +68,7 @@ class Collection(Source):
         return self._files
 
     def origin(self, named: bool) -> Origin:
-        return Origin(self.absolute_name, self.size(), self.stamp(), None, self._names, named)
+        return Origin(self._names[0], self.size(), self.stamp(), None, self._names, named)
 
     def start_checksum(self, executor: Executor) -> Callable[[], str]:
         batches = (self._files[low : low + _FILES_AT_ONCE] for low in range(0, len(self._files), _FILES_AT_ONCE))
@@ -84,6 +86,7 @@ class Collection(Source):
         class_names: dict[str, Any] = {}
         for part in self._parts(job):
             for file, values in part.members:
+                file = self._urls.get(file, file)
                 _refuse_other_classes(file, values.get("categories"), class_names)
                 for key in members.add(values):
                     dropped.add(dropped.count, f"{shown(key)} of {file}")
