@@ -90,6 +90,23 @@ def test_images_that_repeat_an_id(tmp_path):
     assert result == document([image(1, n=1)], [annotation(1, 1)])
     result = edited(tmp_path, content, lambda record: {**record, "id": record["n"]})
     assert result["annotations"] == [annotation(1, 1), annotation(1, 2)]
+    assert edited(tmp_path, content, lambda record: {**record, "id": 5})["annotations"] == [annotation(1, 5)]
+    content["images"].append(image(1, n=2))
+    with pytest.raises(RecordError, match="would pool"):
+        edited(tmp_path, content, lambda record: {**record, "id": 3 - record["n"]})
+
+
+def test_a_new_id_must_be_free(tmp_path):
+    content = document(map(image, (1, 2, "a")), [annotation(1, 1), annotation(2, 2), annotation(3, 9)])
+
+    def moving(ids):
+        return lambda record: (new := ids.get(record["id"], record["id"])) and {**record, "id": new}
+
+    for ids in ({1: 2}, {1: 2.0}, {1: "a"}, {1: 9}, {1: 5, 2: 5}):
+        with pytest.raises(RecordError, match=r"images\[0\].id = 1.* would pool"):
+            edited(tmp_path, content, moving(ids))
+    for ids, owners in [({1: 2, 2: 1}, [2, 1, 9]), ({1: 2, 2: None}, [2, 9])]:
+        assert [each["image_id"] for each in edited(tmp_path, content, moving(ids))["annotations"]] == owners
 
 
 @pytest.mark.parametrize("output", ["out.json", "out.lightcoco"])
@@ -100,6 +117,7 @@ def test_a_failure_names_the_record_and_leaves_no_output(tmp_path, output):
         "FileNotFoundError": lambda record: os.stat(tmp_path / "absent"),
         "a dict or None, not True": lambda record: True,
         "a list of dicts": lambda record: {**record, "annotations": None},
+        'no "annotations"': lambda record: image(7),
         "not JSON serializable": lambda record: {**record, "tags": {1}},
     }.items():
         with pytest.raises(RecordError, match=rf"images\[1\] \(id 7\).*{message}") as caught:

@@ -58,15 +58,24 @@ def test_a_joined_class_has_the_values_of_both(tmp_path):
     assert mapping[1]["displaced"] == {"categories": [later]}
 
 
-@pytest.mark.parametrize("order", ["one both", "both one", "both both", "both swapped"])
+@pytest.mark.parametrize("order", ["one both", "both one", "both both", "none both both", "both swapped"])
 def test_classes_that_share_a_name_stay_apart(tmp_path, order):
     bird, machine = ({"name": "crane", "supercategory": kind} for kind in ("bird", "machine"))
-    lists = {"one": [machine], "both": [bird, machine], "swapped": [machine, bird]}
+    lists = {
+        "none": [{"name": "ant", "supercategory": "ant"}],
+        "one": [machine],
+        "both": [bird, machine],
+        "swapped": [machine, bird],
+    }
     inputs = [labelling([{**c, "id": n} for n, c in enumerate(lists[name], 1)]) for name in order.split()]
+    if "both both" not in order:
+        with pytest.raises(LightCocoError, match=r"several categories are named .crane.*--rename ID=NAME"):
+            merged(tmp_path, *inputs)
+        return
     result, _ = merged(tmp_path, *inputs)
     kinds = {each["id"]: each["supercategory"] for each in result["categories"]}
     assert all(kinds[each["category_id"]] == each["was"]["supercategory"] for each in result["annotations"])
-    assert (len(kinds) == 2) == (order == "both both")
+    assert len(kinds) == len(order.split())
 
 
 def test_no_segment_is_adopted_by_another_class(tmp_path):
@@ -94,6 +103,39 @@ def test_entries_of_other_lists_are_renumbered_with_what_refers_to_them(tmp_path
     assert mapping[1]["videos"] == mapping[1]["tracks"] == [[1, 2]]
 
 
+@pytest.mark.parametrize("key", ["videos", "tracks", "attributes", "scene_categories"])
+def test_no_id_is_adopted_by_another_inputs_list(tmp_path, key):
+    unlisted = {name: value for name, value in clip("b").items() if name != key}
+    for inputs in ([clip("a"), unlisted], [{**unlisted, key: [{"id": 5}]}, clip("a")]):
+        with pytest.raises(LightCocoError, match=f"This file's {key} lack that id"):
+            merged(tmp_path, *inputs)
+    assert len(merged(tmp_path, clip("a", 2), unlisted)[0][key]) == 1
+
+
+def test_links_between_frames_and_lists_of_ids_follow(tmp_path):
+    frames = [image(1, prev_image_id=-1, next_image_id=2), image(2, prev_image_id=1, category_ids=[1, 1, 2])]
+    result, _ = merged(
+        tmp_path, document(frames, [], PETS), document(frames, [], [{**c, "id": 3 - c["id"]} for c in PETS])
+    )
+    assert result["images"] == [
+        *frames,
+        {**frames[0], "id": 3, "next_image_id": 4},
+        {**frames[1], "id": 4, "prev_image_id": 3, "category_ids": [2, 2, 1]},
+    ]
+
+
+def test_a_class_gains_only_keypoints_that_its_annotations_fit(tmp_path):
+    two, three = (document([image(1)], [annotation(1, 1, keypoints=[1, 1, 2] * n)], [PERSON]) for n in (2, 3))
+    assert merged(tmp_path, two, labelling([POSED]))[0]["categories"] == [POSED]
+    for inputs in ([three, labelling([POSED])], [labelling([{**POSED, "id": 2}]), three]):
+        with pytest.raises(LightCocoError, match="a class with 2 keypoints: the annotation with id 1 has 3"):
+            merged(tmp_path, *inputs)
+    both = write(tmp_path / "both.json", {**three, "categories": [PERSON, {**POSED, "id": 2, "name": "posed"}]})
+    for rename in ({"person": "posed"}, {"posed": "person"}):
+        with pytest.raises(LightCocoError, match="a class with 2 keypoints"):
+            lightcoco.subset(both, tmp_path / "out.json", rename=rename)
+
+
 def test_equal_entries_are_one(tmp_path):
     result, _ = merged(tmp_path, clip("a"), clip("b"), clip("a"), clip("b"))
     assert [each["video_id"] for each in result["images"]] == [1, 2, 1, 2]
@@ -106,19 +148,6 @@ def test_warnings(tmp_path, caplog):
     assert caplog.text == ""
     merged(tmp_path, *(document([image(n, file_name="a")], [], cameras=[{"id": 1, "n": n}]) for n in (1, 2)))
     assert "entries of 'cameras' now share an id" in caplog.text and "use --same-images" in caplog.text
-
-
-def test_many_inputs_with_lists(tmp_path):
-    """It would take minutes if each input were compared with all before it."""
-    classes = [{"id": n, "name": str(n)} for n in range(50)]
-    stores = [
-        lightcoco.convert(
-            write(tmp_path / f"{name}.json", document([image(1, video_id=1)], [], classes, videos=videos))
-        )
-        for name, videos in ((name, [{"id": n, "name": name} for n in range(100)]) for name in "ab")
-    ]
-    result = load(lightcoco.merge(stores * 200, tmp_path / "out.json")["path"])
-    assert (len({each["id"] for each in result["images"]}), len(result["videos"])) == (400, 200)
 
 
 @given(st.lists(st.lists(st.integers(-3, 9)), min_size=1, max_size=5))

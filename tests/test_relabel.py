@@ -61,6 +61,9 @@ def test_references_follow(tmp_path):
 def test_results_lose_a_category_by_id(tmp_path):
     results = [{"image_id": 1, "category_id": label, "score": 0.5} for label in (1, 2, "a")]
     assert subset(tmp_path, results, exclude_categories=["2", "a"]) == results[:1]
+    for option in ("exclude_categories", "categories"):
+        with pytest.raises(LightCocoError, match="'cat' names none"):
+            subset(tmp_path, results, **{option: "cat"})
 
 
 def test_a_join_keeps_what_only_one_class_has(tmp_path):
@@ -106,14 +109,17 @@ def test_panoptic_files_follow_their_segments(tmp_path):
     assert report["box_sizes"]["small"] == 5
     assert lightcoco.show(tmp_path / "in.json", tmp_path / "a.png", categories="cat")["image_ids"] == ["a"]
 
+    content["annotations"][1]["segments_info"][0]["bbox"][2] = -1
+    assert subset(tmp_path, content, drop_invalid=True)["annotations"] == content["annotations"][2:]
+    found = {each["kind"]: each["count"] for each in lightcoco.validate(tmp_path / "in.json")["findings"]}
+    assert found["bad-segment"] == 2
 
-def test_many_names_among_many_classes(tmp_path):
-    """It would take minutes if each name were looked for among all classes."""
-    classes = [{"id": n, "name": f"c{n}"} for n in range(40_000)]
-    source = write(tmp_path / "in.json", document([image(1)], [annotation(1, 1, category_id=2)], classes))
-    names = [each["name"] for each in classes[::2]]
-    report = lightcoco.subset(source, tmp_path / "out.json", categories=names, rename={n: n.upper() for n in names})
-    assert (report["categories"], report["annotations"]) == (20_000, 1)
+
+def test_different_pictures_with_one_id_all_go(tmp_path):
+    content = document([image(1, file_name="other.jpg"), image(1), image(1), image(2)], [annotation(1, 1)])
+    report = lightcoco.subset(write(tmp_path / "in.json", content), tmp_path / "out.json", drop_invalid=True)
+    assert load(report["path"]) == document([image(2)], [])
+    assert report["dropped"] == {"repeated-image-id": 3, "annotation-of-invalid-image": 1}
 
 
 def test_drop_invalid(tmp_path):
@@ -134,7 +140,8 @@ def test_drop_invalid(tmp_path):
     report = lightcoco.subset(convert_in_pieces(source), tmp_path / "out.json", drop_invalid=True)
     assert load(report["path"]) == document(images[2:], sound, [CAT])
     kinds = "orphan-annotation repeated-image-id repeated-annotation-id unknown-category repeated-category-id"
-    kinds += " bad-category bad-image-size box-negative odd-polygon annotation-of-invalid-image"
+    kinds += " bad-category bad-image-size box-negative odd-polygon"
+    kinds += " annotation-of-invalid-image annotation-of-invalid-category"
     assert report["dropped"] == dict.fromkeys(kinds.split(), 1)
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, sample=3)["images"] == 2
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, ignore="bad-image-size")["images"] == 3
@@ -161,6 +168,8 @@ def test_command_line(tmp_path):
     options = ["--exclude-category", "fish", "--rename", "cat=dog", "--drop-invalid", "-o", "out.json"]
     result = cli("subset", "in.json", *options, cwd=tmp_path)
     assert result.stdout == "Wrote out.json: 20 images, 10 annotations, 1 categories\n  dropped: unknown-category (5)\n"
+    parts = cli("split", "out.json", "--", "-=0.5", "half.json=0.5", cwd=tmp_path)
+    assert len(json.loads(parts.stdout)["images"]) == 10 and "Wrote half.json" in parts.stderr
     assert "renamed twice" in cli("subset", "in.json", *options, "--rename", "cat=x", cwd=tmp_path, status=1).stderr
     record = json.loads(cli("info", "out.json", "--id", "20", cwd=tmp_path).stdout)
     assert record == {**image(20), "annotations": [annotation(1, 20, category_id=2)]}

@@ -42,6 +42,11 @@ def test_items_keep_their_shape(corpus_file, tmp_path, name, where):
     lightcoco.export(tmp_path / "one.lightcoco", out)
     assert parts(out, where) in [([each], rest) for each in records]
 
+    assert lightcoco.validate(source)["findings"] == []
+    assert lightcoco.merge([source, source], tmp_path / "two.lightcoco")["images"] == 2 * len(records)
+    lightcoco.export(tmp_path / "two.lightcoco", out)
+    assert parts(out, where) == (records * 2, rest)
+
     if len(records) > 1:
         other = out.with_name(f"other{source.suffix}")
         lightcoco.split(source, {out: 0.5, other: 0.5})
@@ -51,10 +56,10 @@ def test_items_keep_their_shape(corpus_file, tmp_path, name, where):
 def test_what_needs_ids_or_categories_is_refused(corpus_file, tmp_path):
     source, out = corpus_file("odvg-lines.jsonl", "shapes"), tmp_path / "out.jsonl"
     for attempt in (
-        lambda: lightcoco.validate(source),
         lambda: lightcoco.info(source, image_id=0),
         lambda: lightcoco.show(source, tmp_path / "out.png"),
-        lambda: lightcoco.merge([source, source], out),
+        lambda: lightcoco.merge([source, source], out, same_images=True),
+        lambda: lightcoco.merge([source], out, min_score=0.5),
         lambda: lightcoco.subset(source, out, image_ids=[0]),
         lambda: lightcoco.subset(source, out, categories=[0]),
         lambda: lightcoco.subset(source, out, exclude_categories=["kettle"]),
@@ -69,6 +74,17 @@ def test_what_needs_ids_or_categories_is_refused(corpus_file, tmp_path):
         lightcoco.subset(write(tmp_path / "coco.json", document([], [])), out, sample=1)
     assert not out.exists()
     assert cli("info", source).stdout.splitlines()[-1].startswith("items        2: detection (in 1), filename")
+
+
+def test_items_merge_only_with_their_like(corpus_file, tmp_path):
+    source, lines = corpus_file("data-list.json", "shapes"), corpus_file("odvg-lines.jsonl", "shapes")
+    other = write(tmp_path / "other.json", {**load(source), "metainfo": {"classes": ["other"]}})
+    coco = write(tmp_path / "coco.json", document([], []))
+    for inputs, message in [([source, other], "metainfo"), ([source, lines], "shapes"), ([coco, lines], "shapes")]:
+        with pytest.raises(LightCocoError, match=message):
+            lightcoco.merge(inputs, tmp_path / "out.json")
+    assert cli("merge", lines, lines, "-o", "a.jsonl", cwd=tmp_path).stdout == "Wrote a.jsonl: 4 items\n"
+    assert cli("subset", lines, "--sample", "2", "-o", "a.jsonl", cwd=tmp_path).stdout == "Wrote a.jsonl: 2 items\n"
 
 
 def test_too_few_lines_to_be_opened_again(corpus_file, tmp_path, caplog):

@@ -114,7 +114,7 @@ def merge(options: argparse.Namespace) -> None:
         options.paths, options.output, same_images=options.same_images, min_score=options.min_score
     )
     changes = f"  new ids for {_counts(report['renumbered'])}: see {report['mapping']}"
-    _print(report, [_written(report), changes], options)
+    _print(report, [_written(report)] if "records" in report else [_written(report), changes], options)
 
 
 def _part(text: str) -> tuple[str, float]:
@@ -138,11 +138,14 @@ def _counts(counts: dict[str, int]) -> str:
 
 def _written(report: dict[str, Any]) -> str:
     counts = {name: report[name] for name in ("images", "annotations", "categories")}
+    if "records" in report:
+        counts = {report["records"]: report["images"]}
     return f"Wrote {report['path']}: {_counts(counts)}"
 
 
 def _print(report: Any, lines: list[str], options: argparse.Namespace) -> None:
-    has_data_on_stdout = isinstance(report, dict) and report["path"] == STANDARD_STREAM
+    parts = report if isinstance(report, list) else [report]
+    has_data_on_stdout = any(part["path"] == STANDARD_STREAM for part in parts)
     with redirect_stdout(sys.stderr if has_data_on_stdout else sys.stdout):
         if options.json:
             say_json(report)

@@ -18,9 +18,9 @@ from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
 from lightcoco._tools.reshape.categories import category_of, ids_of, objects_of, showing
 from lightcoco._tools.reshape.rewrite import owning
+from lightcoco._tools.shapes import require_pictures
 from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.pictures import image_file, require_root
-from lightcoco._tools.validate.shapes import require_pictures
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _SAMPLE, _MOST = 9, 100

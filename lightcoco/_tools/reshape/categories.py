@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from itertools import zip_longest
-from typing import Any, Callable, Collection, Iterable
+from typing import Any, Callable, Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.rewrite import each_parsed
-from lightcoco._tools.validate.shapes import refuse_items
+from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, within
+from lightcoco._tools.shapes import refuse_items
 
 _DEFINING = ("keypoints", "isthing")  # an annotation means something else if these differ
 _BLANK: tuple[Any, ...] = (None, [], "")
@@ -31,8 +31,10 @@ def find(store: Store, values: Iterable[Any]) -> list[list[Any]]:
     for value in choice.listed(values):
         spellings = [spelling for spelling in choice.spellings(value) if identity(spelling)]
         named = by_name.get(value) if isinstance(value, str) else None
-        # A results file has no list to check an id against.
         found = named or [key for key in spellings if key in known or not known]
+        # A results file has no list. Any number may be an id there, but text that no result has is a name.
+        if not known and all(isinstance(key, str) for key in found) and not showing(store, set(found)).any():
+            raise LightCocoError(f"{store.path}: it lists no categories, so {shown(value)} names none. Give an id.")
         if not found:
             raise LightCocoError(
                 f"{store.path}: no category has the name or id {shown(value)}. `lightcoco info` lists them."
@@ -106,6 +108,27 @@ def unite(kept: Record, other: Record, refusal: str) -> bool:
                 )
             loses = True
     return loses
+
+
+def refuse_other_keypoints(rewrite: Rewrite, joined: Mapping[Any, Record], new_ids: Mapping[Any, Any]) -> None:
+    """A class that gains `keypoints` from the one that it joins must not have annotations with another number."""
+    store, gained = rewrite.store, {}
+    for key, category in store.categories_by_id.items() if "keypoints" in store.annotations.fields else ():
+        names = joined.get(new_ids.get(key, key), {}).get("keypoints")
+        if names and isinstance(names, list) and not category.get("keypoints"):
+            gained[key] = len(names)
+    if not gained:
+        return
+    marks = labelled(store, gained) & rewrite.keep["annotations"]
+    for block in store.scan():
+        for annotation in each_parsed(block, "annotations", np.flatnonzero(within(block, "annotations", marks))):
+            points, key = annotation.get("keypoints"), annotation["category_id"]
+            if points and isinstance(points, list) and len(points) != 3 * gained[key]:
+                raise LightCocoError(
+                    f"{store.path}: cannot join {shown(store.categories_by_id[key].get('name'))} to a class with "
+                    f"{gained[key]} keypoints: the annotation with id {shown(annotation.get('id'))} has "
+                    f"{len(points) / 3:g}. Give the two classes different names."
+                )
 
 
 def _difference(key: str, first: Any, second: Any) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Selector, Store
-from lightcoco._tools.validate.shapes import refuse_items
+from lightcoco._tools.shapes import refuse_items
 
 
 def candidates(store: Store) -> Selector:

@@ -19,11 +19,12 @@ from lightcoco._kernel import dumps
 from lightcoco._open import open_store
 from lightcoco._store.block import Block, Record
 from lightcoco._store.document import Members
+from lightcoco._store.ids import identity
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.output import SUFFIXES, writing
-from lightcoco._tools.reshape.rewrite import Rewrite
+from lightcoco._tools.reshape.rewrite import Rewrite, within
 from lightcoco._tools.reshape.spill import Spill
 
 logger = logging.getLogger("lightcoco")
@@ -78,7 +79,10 @@ class _Edited(Rewrite):
         super().__init__(store)
         self._spills = {table: Spill(file, len(self.keep[table])) for table, file in zip(TABLES, files)}
         self._counts = np.zeros(store.record_count, np.int64)  # of the annotations that each record gives
-        self._new_ids: dict[int, Any] = {}  # of images that repeat an id, by the record that holds their annotations
+        self._shared_ids: dict[int, Any] = {}  # of images that repeat an id, by the record that holds their annotations
+        self._moved = np.zeros(store.record_count, bool)  # the records that were given a new id
+        self._keys = store.marks(lambda block: block.id_keys("images")[0]).astype(np.int64)  # of the output's ids
+        self._claims_id = store.marks(lambda block: block.id_keys("images")[1])
 
     def apply(self, function: Callable[[Record], Any], block: Block, row: int) -> None:
         record, originals, _ = block.read(row)
@@ -95,7 +99,9 @@ class _Edited(Rewrite):
             if not isinstance(result, dict):
                 raise TypeError(f"the function must return a dict or None, not {shown(result)}")
             image, new_id = dict(result), result.get("id")
-            annotations = _owned(image.pop("annotations", []) if in_table else [], self.store, old_id, new_id)
+            if in_table and "annotations" not in result:
+                raise ValueError('the returned dict has no "annotations". To remove them all, give it an empty list')
+            annotations = _owned(image.pop("annotations") if in_table else [], self.store, old_id, new_id)
             if in_table and nested is not ...:
                 image = {**result, "annotations": nested}
             text, texts = dumps(image), list(map(dumps, annotations))
@@ -104,12 +110,20 @@ class _Edited(Rewrite):
             name = f"{self.table_keys[0]}[{position}] (id {shown(old_id)})"
             name = f"record {position} (from 0)" if self.store.is_items else name
             raise RecordError(f"{self.store.path}: editing {name}: {type(error).__name__}: {error}") from error
-        self._spills["images"].put(block.records.start + row, [text])
-        spill, key = self._spills["annotations"], block.records.start + holder
-        # Images that go on sharing an id share their annotations: those of the last. One with a new id has its own.
-        parted = (holder != row or key in self._new_ids) and self._new_ids.setdefault(key, new_id) != new_id
-        if originals and not parted:
-            self._counts[key] = len(texts)
+        index, holder_index = block.records.start + row, block.records.start + holder
+        self._spills["images"].put(index, [text])
+        # Images that repeat an id hold one set of annotations. It goes to the id that the first of them is given.
+        is_later = holder_index in self._shared_ids
+        has_copies = is_later and self._shared_ids[holder_index] != new_id
+        if holder != row:
+            self._shared_ids.setdefault(holder_index, new_id)
+        if is_later and not has_copies:
+            self._claims_id[index] = False  # the first has
+        elif (has_copies or new_id != old_id) and not self.store.is_items and (pair := identity(new_id)):
+            self._keys[index], self._moved[index], self._claims_id[index] = pair[0], True, True
+        spill = self._spills["annotations"]
+        if originals and not has_copies:
+            self._counts[holder_index] = len(texts)
             spill.put(block.annotations.start + block.span(holder).start, _placed(originals, annotations, texts))
         elif texts:
             spill.put(len(spill.starts), texts)
@@ -124,6 +138,20 @@ class _Edited(Rewrite):
         for table, spill in self._spills.items():
             spill.file.flush()
             self.keep[table] = np.asarray(spill.lengths)[: len(self.keep[table])] > 0
+        if self._moved.any():
+            self._refuse_pooling()
+
+    def _refuse_pooling(self) -> None:
+        """A new id must not be that of another image in the output, nor one that an orphan refers to."""
+        store = self.store
+        keys = np.sort(self._keys[self._claims_id & (self.keep["images"] | ~store.marks(Block.is_image))])
+        pooled = self._moved & np.isin(self._keys, keys[1:][keys[1:] == keys[:-1]])
+        if pooled.any():
+            tally = store.tally("images", "id", lambda block: within(block, "images", pooled))
+            raise RecordError(
+                f"{store.path}: {tally} was changed to the id of another image or of an orphan annotation, which would "
+                "pool their annotations. Give each image an id of its own."
+            )
 
     def count(self, table: str) -> int:
         return int(self._counts.sum()) + len(self._appended()) if table == "annotations" else super().count(table)

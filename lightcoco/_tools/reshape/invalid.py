@@ -12,6 +12,7 @@ from lightcoco._store.block import Block
 from lightcoco._store.hazards import repeated_annotation_keys
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Selector, Store, usable_categories
+from lightcoco._tools.reshape.categories import showing
 from lightcoco._tools.reshape.renumber import places_in
 from lightcoco._tools.reshape.rewrite import Rewrite, within
 from lightcoco._tools.validate.kinds import WARNINGS
@@ -45,18 +46,34 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
     for table, select in (_HAZARDS[kind] for kind in errors.keys() & _HAZARDS.keys()):
         rewrite.keep[table] &= ~store.marks(select)
 
+    if "repeated-image-id" in errors:
+        dropped["repeated-image-id"] += _drop_ambiguous_images(rewrite)
+
     before = rewrite.count("annotations")
     rewrite.keep_records(rewrite.keep["images"] | ~store.marks(Block.is_image))
     dropped["annotation-of-invalid-image"] = before - rewrite.count("annotations")
     if "repeated-annotation-id" in errors:
         dropped["repeated-annotation-id"] = _drop_repeats(rewrite)
     gone = _drop_categories(rewrite, invalid["categories"], "repeated-category-id" in errors)
+    if gone:
+        dropped["annotation-of-invalid-category"] = int((rewrite.keep["annotations"] & showing(store, gone)).sum())
     return {kind: count for kind, count in dropped.items() if count}, gone
 
 
 def _by_row(store: Store, table: str, by_position: np.ndarray) -> np.ndarray:
     padded = np.append(by_position, False)  # a record without an image is at -1
     return store.marks(lambda block: padded[block.table(table)["position"]])
+
+
+def _drop_ambiguous_images(rewrite: Rewrite) -> int:
+    """Where different pictures share an id, nothing tells whose the annotations are. So the last goes as well."""
+    keep, before = rewrite.keep["images"], rewrite.count("images")
+    for block in rewrite.store.scan():
+        for row in np.flatnonzero(traits.REPEATED_IMAGE(block)).tolist():
+            first, second = (each.get("file_name", each) for each in (block.image(row), block.image(row + 1)))
+            if first != second:
+                keep[block.records.start + block.holder(row)] = False
+    return before - rewrite.count("images")
 
 
 def _drop_repeats(rewrite: Rewrite) -> int:

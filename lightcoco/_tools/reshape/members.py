@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections import Counter
 from itertools import count
@@ -42,13 +43,14 @@ class Input(Rewrite):
 
 
 def join_categories(inputs: Sequence[Input]) -> list[Any]:
-    """Categories are matched by name. A name that one input uses twice says nothing, so only equal entries match."""
+    """Categories are matched by name. Those that share a name in one input are matched by their whole entries."""
     ambiguous = {
         name
         for each in inputs
         for name, uses in Counter(map(_name, each.store.categories_by_id.values())).items()
         if uses > 1
     }
+    _refuse_other_namesakes(inputs, ambiguous)
 
     def match(category: Record) -> str:
         return canonical(category) if _name(category) in ambiguous else _name(category)
@@ -60,10 +62,29 @@ def join_categories(inputs: Sequence[Input]) -> list[Any]:
 
     lists: list[Any] = [each.store.member("categories") if each.store.categories else [] for each in inputs]
     joined = _join_entries("categories", inputs, lists, match, unite)
+    by_id = _by_id(joined)
+    for each in inputs:
+        categories.refuse_other_keypoints(each, by_id, each.new_ids.get("categories", {}))
     if ambiguous and len(joined) > len(lists[0]):
         names = ", ".join(sorted(ambiguous)[:3])
         logger.warning("lightcoco: several categories are named %s. They are kept apart.", printable(names))
     return joined
+
+
+def _refuse_other_namesakes(inputs: Sequence[Input], ambiguous: set[str]) -> None:
+    first: dict[str, tuple[Input, set[str]]] = {}
+    for each in inputs:
+        namesakes: dict[str, set[str]] = {}
+        for category in each.store.categories_by_id.values() if ambiguous else ():
+            if _name(category) in ambiguous:
+                namesakes.setdefault(_name(category), set()).add(canonical(category))
+        for name, entries in namesakes.items():
+            earlier, expected = first.setdefault(name, (each, entries))
+            if entries != expected:
+                raise LightCocoError(
+                    f"{earlier.name} and {each.name}: several categories are named {name}, and the two files' entries "
+                    "differ, so it is not known which are the same. Name each with `lightcoco subset --rename ID=NAME`."
+                )
 
 
 def refuse_adoption(inputs: Sequence[Input], joined: list[Any]) -> None:
@@ -76,6 +97,25 @@ def refuse_adoption(inputs: Sequence[Input], joined: list[Any]) -> None:
             "is not in this file's categories, and would become a class of another input. Add the category, or remove "
             "the annotations.",
         )
+
+
+def refuse_other_adoption(inputs: Sequence[Input], members: Members, key: str) -> None:
+    """The same for another list, such as `videos`."""
+    text, (field,) = members.get(key), references.FIELDS[key]
+    if key in inputs[0].table_keys or not isinstance(text, (bytes, memoryview)):
+        return
+    differing = [each for each in inputs if key not in each.keys or each.store.member_text(key) != text]
+    ids = _by_id(json.loads(bytes(text))) if differing else {}
+    for each in differing:
+        own = _by_id(each.store.member(key))
+        for where, record in () if ids.keys() <= own.keys() else references.referrers(each, field):
+            value = record.get(field, [])
+            for id in value if isinstance(value, list) else [value]:
+                if not isinstance(id, (list, dict)) and id in ids and id not in own:
+                    raise LightCocoError(
+                        f"{each.name}: in {where}, the record with id {shown(record.get('id'))} has {field} "
+                        f"{shown(id)}. This file's {key} lack that id, so it would mean another input's. Add the entry."
+                    )
 
 
 def join_members(inputs: Sequence[Input]) -> Members:
@@ -121,6 +161,11 @@ def _join_entries(
     tables = list(map(_by_id, lists))
     ids = set().union(*tables)
     numbers = count(int(max(filter(_is_whole, ids), default=0)) + 1)
+
+    def unused(old: Any) -> Any:
+        candidates = (f"{old}-{number}" if isinstance(old, str) else number for number in numbers)
+        return next(new for new in candidates if new not in ids and new not in taken)
+
     joined, taken = list(lists[0]), set(tables[0])
     known = {match(entry): entry for entry in tables[0].values()}
     without_ids = set(map(canonical, _without_ids(lists[0])))
@@ -129,15 +174,13 @@ def _join_entries(
         for old, entry in table.items():
             kept = known.get(matched := match(entry))
             if kept is None:
-                new = old
-                while new in taken or (new is not old and new in ids):
-                    new = f"{old}-{next(numbers)}" if isinstance(old, str) else next(numbers)
+                new = unused(old) if old in taken else old
                 kept = known[matched] = {**entry, "id": new}
                 joined.append(kept)
                 taken.add(new)
             elif unite:
                 unite(kept, entry, each)
-            if kept["id"] is not old and kept["id"] != old:
+            if kept["id"] is not old and kept["id"] != old:  # NaN differs from itself
                 changes[old] = kept["id"]
         others = [entry for entry in _without_ids(entries) if canonical(entry) not in without_ids]
         without_ids.update(map(canonical, others))
@@ -145,8 +188,9 @@ def _join_entries(
     return joined
 
 
-def _by_id(entries: list[Any]) -> dict[Any, Record]:
-    return {entries[index]["id"]: entries[index] for index in usable_categories(entries)}
+def _by_id(entries: Any) -> dict[Any, Record]:
+    usable = usable_categories(entries) if isinstance(entries, list) else ()
+    return {entries[index]["id"]: entries[index] for index in usable}
 
 
 def _without_ids(entries: list[Any]) -> list[Any]:

@@ -24,11 +24,17 @@ from lightcoco._store.block import Block
 from lightcoco._store.document import write_array
 from lightcoco._store.manifest import TABLES
 from lightcoco._tools.reshape import overlay, references
-from lightcoco._tools.reshape.members import Input, join_categories, join_members, refuse_adoption
+from lightcoco._tools.reshape.members import (
+    Input,
+    join_categories,
+    join_members,
+    refuse_adoption,
+    refuse_other_adoption,
+)
 from lightcoco._tools.reshape.output import SUFFIXES, writing
 from lightcoco._tools.reshape.renumber import Renumbering, collisions, renumberings
 from lightcoco._tools.reshape.rewrite import each_parsed
-from lightcoco._tools.validate.shapes import has_videos, refuse_items
+from lightcoco._tools.shapes import has_videos, refuse_items
 
 logger = logging.getLogger("lightcoco")
 
@@ -63,6 +69,8 @@ def merge(
         refuse_overwrite(target, name, each.store)
         refuse_overwrite(mapping, name, each.store)
         _refuse_other_kind(first, each, same_images)
+        if same_images or min_score is not None:
+            refuse_items(each.store, "add or filter annotations")
     if min_score is not None:
         overlay.drop_below(later if same_images else inputs, min_score)
     if same_images:
@@ -72,14 +80,17 @@ def merge(
     refuse_adoption([each for each in inputs if each.store.categories or each is first or not same_images], categories)
     _renumber(inputs, same_images)
     members = join_members(inputs)
+    refuse_other_adoption(inputs, members, "tracks")  # a tracker numbers its own
+    for key in () if same_images else ("videos", "attributes", "scene_categories"):
+        refuse_other_adoption(inputs, members, key)
     for each in inputs:
-        references.follow_in_tables(each, each.new_ids)
+        references.follow_in_tables(each, each.all_new_ids())
     if categories:
         members["categories"] = dumps(categories)
     for table in TABLES:
         if holders := [each for each in inputs if table in each.store.tables]:
             members[first.store.key_of(table)] = chain.from_iterable([each.texts(table) for each in holders])
-    shared_names = 0 if same_images else _warn_of_shared_names(inputs)
+    shared_names = 0 if same_images or first.store.is_items else _warn_of_shared_names(inputs)
     made_by = f"`lightcoco merge` of {', '.join(str(each.store.path) for each in inputs)}"
     with writing() as writer:
         writer.dataset(target, members, first.store, made_by)
@@ -90,6 +101,7 @@ def merge(
         renumbered.update({key: len(ids) for key, ids in {**each.renumberings, **each.new_ids}.items() if ids})
     return {
         "path": str(target),
+        **({"records": "items"} if first.store.is_items else {}),
         **{table: sum(each.count(table) for each in inputs) for table in TABLES},
         "categories": len(categories),
         "mapping": str(mapping),
@@ -99,8 +111,12 @@ def merge(
 
 
 def _refuse_other_kind(first: Input, other: Input, same_images: bool) -> None:
-    refuse_items(other.store, "merge it")
-    both = f"{first.name} and {other.name}"
+    both, stores = f"{first.name} and {other.name}", (first.store, other.store)
+    if any(store.is_items for store in stores):
+        if len({(store.is_items, store.key_of("images")) for store in stores}) > 1:
+            raise LightCocoError(f"{both}: their records have different shapes. Merge files of one kind.")
+        if first.store.member("metainfo") != other.store.member("metainfo"):
+            raise LightCocoError(f"{both}: their metainfo differs, and labels are places in it. Make the two agree.")
     if has_videos(first.store) != has_videos(other.store):
         raise LightCocoError(f"{both}: only one has videos as its records. Merge files of one kind.")
     if first.store.is_results != other.store.is_results and not same_images:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 from functools import partial
-from typing import Any, Dict
+from typing import Any, Dict, Iterator, Mapping
 
 from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.categories import is_panoptic, labelled
-from lightcoco._tools.reshape.rewrite import Rewrite
+from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, within
 
 NewIds = Dict[str, Any]  # for a list's key, what has a dict's `get`: from old ids to new ones, or to REMOVED
 REMOVED = object()
 
+_LINKS = ("prev_image_id", "next_image_id", "first_frame_image_id")  # between a video's frames
 # A list comes after those that its own entries refer to.
 FIELDS = {
-    "images": ("image_id", "image_ids"),
+    "images": ("image_id", "image_ids", *_LINKS),
     "annotations": ("annotation_id", "annotation_ids"),
     "categories": (
         "category_id",
@@ -36,10 +37,11 @@ FIELDS = {
 
 
 def follow_in_tables(rewrite: Rewrite, new_ids: NewIds) -> None:
-    store, by_field = rewrite.store, _by_field(new_ids)
+    # In the tables, a `Renumbering` replaces the ids of images and annotations itself, from the index.
+    store, by_field = rewrite.store, _by_field(new_ids, {**FIELDS, "images": _LINKS, "annotations": ()})
     for table in TABLES:
         used = {field: ids for field, ids in by_field.items() if field in store.table(table).fields}
-        if table == "annotations" and is_panoptic(store) and by_field:
+        if table == "annotations" and is_panoptic(store) and by_field.keys() - _LINKS:
             rewrite.change_each(table, partial(_follow, by_field))
         elif table == "annotations" and list(used) == ["category_id"]:  # the index tells which to parse
             marks = labelled(store, used["category_id"]) | store.marks(traits.WITHOUT_CATEGORY)
@@ -60,8 +62,20 @@ def followed_member(store: Store, key: str, new_ids: NewIds) -> Any:
     return [entry for entry in value if _follow(by_field, entry)] if isinstance(value, list) else value
 
 
-def _by_field(new_ids: NewIds) -> dict[str, Any]:
-    return {field: ids for key, ids in new_ids.items() if ids for field in FIELDS[key]}
+def referrers(rewrite: Rewrite, field: str) -> Iterator[tuple[str, Record]]:
+    """The records that may have this field, each with the key of its list."""
+    store = rewrite.store
+    for table in TABLES:
+        for block in store.scan() if field in store.table(table).fields else ():
+            rows = within(block, table, rewrite.keep[table]).nonzero()[0]
+            yield from ((store.key_of(table), record) for record in each_parsed(block, table, rows))
+    for key in store.member_keys:
+        if re.search(f'"{field}"'.encode(), store.member_text(key)) and isinstance(entries := store.member(key), list):
+            yield from ((key, entry) for entry in entries if isinstance(entry, dict))
+
+
+def _by_field(new_ids: NewIds, fields: Mapping[str, tuple[str, ...]] = FIELDS) -> dict[str, Any]:
+    return {field: ids for key, ids in new_ids.items() if ids for field in fields[key]}
 
 
 def _follow(by_field: dict[str, Any], record: Record) -> bool:
@@ -73,8 +87,13 @@ def _follow(by_field: dict[str, Any], record: Record) -> bool:
         old = record.get(field, {})
         if isinstance(old, list):
             new = [each if isinstance(each, (list, dict)) else ids.get(each, each) for each in old]
-            if new != old:  # two classes may have become one
-                record[field] = list({repr(each): each for each in new if each is not REMOVED}.values())
+            if new != old:
+                origins: dict[str, Any] = {}  # of two ids that became one, only the first stays
+                record[field] = [
+                    after
+                    for before, after in zip(old, new)
+                    if after is not REMOVED and origins.setdefault(repr(after), before) == before
+                ]
         elif not isinstance(old, dict):
             if (new := ids.get(old, old)) is REMOVED:
                 stays = False

@@ -18,7 +18,9 @@ def relabel(rewrite: Rewrite, wanted: set[Any] | None, excluded: set[Any], renam
     removed = excluded | (set() if wanted is None else store.categories_by_id.keys() - wanted)
     listed = rewrite.members.get("categories", store.categories)
     usable = {index: dict(listed[index]) for index in usable_categories(listed)}
-    joins = _rename(store, {each["id"]: each for each in usable.values() if each["id"] not in removed}, rename)
+    kept = {each["id"]: each for each in usable.values() if each["id"] not in removed}
+    joins = _rename(store, kept, rename)
+    categories.refuse_other_keypoints(rewrite, kept, joins)
     changes = {**dict.fromkeys(removed, references.REMOVED), **joins}
     if usable:
         rewrite.members["categories"] = [

@@ -101,6 +101,7 @@ class Rewrite:
         writer.dataset(target, self.document(), self.store, f"`lightcoco {command}` of {self.store.path}")
         return {
             "path": str(target),
+            **({"records": "items"} if self.store.is_items else {}),
             **{table: self.count(table) for table in TABLES},
             "categories": len(self.members.get("categories", self.store.categories)),
         }

@@ -12,9 +12,9 @@ from lightcoco._base.findings import Tally
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Selector, Store, usable_categories
+from lightcoco._tools.shapes import has_videos
 from lightcoco._tools.validate.encodings import side_length
 from lightcoco._tools.validate.faults import Faults, Found
-from lightcoco._tools.validate.shapes import has_videos
 
 _SIDES = ("width", "height")
 _SLACK = 1  # pixels: tools round, and some count from 1

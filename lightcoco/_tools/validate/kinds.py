@@ -27,6 +27,7 @@ ERRORS = {
         "segmentations are neither polygons nor RLE. Write finite numbers as [[x, y, ...]], wrapping a flat polygon "
         "in a list, or RLE with counts and size"
     ),
+    "bad-segment": "panoptic annotations have a segment with an unlisted category or a bad box. Correct or remove it",
     "odd-polygon": "annotations have a polygon with an odd number of coordinates. Write x and y for each point",
     "rle-size": "masks are RLE whose size or runs do not match the image. Encode them at [height, width]",
     "keypoint-count": "annotations do not have three finite numbers for each of their category's keypoints. Pad with 0",

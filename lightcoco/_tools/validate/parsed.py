@@ -9,6 +9,7 @@ from typing import Any, Iterator
 
 import numpy as np
 
+from lightcoco._base.errors import shown
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
@@ -46,6 +47,8 @@ class _Checks:
         self._images = store.key_of("images")
         self._greatest_code = float("inf") if voc_size is None else voc_size
         self._valid_codes: set[int] = set()
+        self._category_ids = store.categories_by_id
+        self._has_segments = "segments_info" in store.annotations.fields
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
         self._has_words = "rec" in store.annotations.fields and not store.is_results
@@ -72,6 +75,8 @@ class _Checks:
                     self._segmentation(position, annotation, bad_shape, size)
                 if annotation.get("keypoints"):
                     self._keypoints(position, annotation, category)
+                if self._has_segments:
+                    self._segments(position, annotation)
                 if self._has_curves and bad_curve:
                     self._note("bad-curve", position, annotation, "bezier_pts", _length(annotation.get("bezier_pts")))
                 if self._has_words:
@@ -102,6 +107,20 @@ class _Checks:
         elif unusable := [len(polygon) for polygon in shape if len(polygon) % 2 or len(polygon) < 6]:
             kind = "odd-polygon" if any(length % 2 for length in unusable) else "short-polygon"
             self._note(kind, position, annotation, "segmentation")
+
+    def _segments(self, position: int, annotation: Record) -> None:
+        segments = annotation.get("segments_info", [])
+        for index, segment in enumerate(segments if type(segments) is list else [None]):
+            key, box = (segment.get("category_id", []), segment.get("bbox")) if type(segment) is dict else ([], None)
+            # Predictions come without a list of categories.
+            if isinstance(key, (list, dict)) or (self._category_ids and key not in self._category_ids):
+                remark = f"segment {index} has no listed category_id"
+            elif box is not None and not (are_finite(box) and len(box) == 4 and min(box[2:]) >= 0):
+                remark = f"segment {index} has the bbox {shown(box)}"
+            else:
+                continue
+            self._note("bad-segment", position, annotation, "segments_info", remark)
+            return
 
     def _rle(self, position: int, annotation: Record, image_size: list[int]) -> None:
         size, runs = annotation["segmentation"].get("size"), run_lengths(annotation["segmentation"]["counts"])

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from typing import Any, Iterable
 
-from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._base.errors import LightCocoError, printable, shown
 from lightcoco._base.findings import Finding
 from lightcoco._base.paths import PathLike
 from lightcoco._open import open_store
 from lightcoco._store.hazards import find_hazards
 from lightcoco._store.reader import Store
+from lightcoco._tools.shapes import refuse_items, require_pictures
 from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.faults import Faults
 from lightcoco._tools.validate.indexed import check_index
 from lightcoco._tools.validate.kinds import ERRORS, HAZARDS, WARNINGS
 from lightcoco._tools.validate.parsed import check_records
 from lightcoco._tools.validate.pictures import check_files, require_root
-from lightcoco._tools.validate.shapes import refuse_items, require_pictures
+
+logger = logging.getLogger("lightcoco")
 
 
 def validate(
@@ -34,7 +37,11 @@ def validate(
     if images is not None:
         require_root(images)
     store = open_store(path)
-    findings, _ = examine(store, images, voc_size, ignore)
+    if store.is_items:
+        logger.warning(
+            "lightcoco: %s has one record for each item, so only its JSON is checked.", printable(store.path)
+        )
+    findings = [] if store.is_items else examine(store, images, voc_size, ignore)[0]
     errors = [_entry(each, "error") for each in findings if each.kind not in WARNINGS]
     warnings = [_entry(each, "warning") for each in findings if each.kind in WARNINGS]
     return {"store": str(store.path), "errors": len(errors), "warnings": len(warnings), "findings": errors + warnings}

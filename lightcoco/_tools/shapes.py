@@ -10,7 +10,7 @@ def refuse_items(store: Store, action: str) -> None:
     if store.is_items:
         raise LightCocoError(
             f"{store.path}: cannot {action}: this file has one record for each item, and no COCO ids or categories. "
-            "`info`, `subset --sample`, `split` and `lightcoco.edit` work on it."
+            "`info`, `subset --sample`, `split`, `merge` and `lightcoco.edit` work on it."
         )
 
 
