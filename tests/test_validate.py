@@ -178,7 +178,6 @@ CORPUS_ERRORS = {
     "supervisely-categories-not-list.json": {"missing-table", "unknown-category"},
     "tables-no-file-name.json": {"missing-file-name"},
     "taco-unofficial-infinity.json": {"box-not-finite"},
-    "tube-video-tracks.json": {"missing-table"},
     "via-export-flat-polygons.json": {
         "orphan-annotation",
         "id-types-differ",
