@@ -73,6 +73,11 @@ def test_a_join_keeps_what_only_one_class_has(tmp_path):
     ]
 
 
+def test_a_repeated_entry_is_renamed_too(tmp_path):
+    result = subset(tmp_path, pets(categories=[CAT, DOG, CAT]), rename={"cat": "lion"})
+    assert [each["name"] for each in result["categories"]] == ["lion", "dog", "lion"]
+
+
 def test_refusals(tmp_path):
     classes = [{**CAT, "keypoints": ["l", "r"]}, {**DOG, "keypoints": ["r", "l"]}, FISH, {"id": 9, "name": "fish"}]
     source = write(tmp_path / "in.json", pets(categories=classes))

@@ -20,6 +20,9 @@ def relabel(rewrite: Rewrite, wanted: set[Any] | None, excluded: set[Any], renam
     usable = {index: dict(listed[index]) for index in usable_categories(listed)}
     kept = {each["id"]: each for each in usable.values() if each["id"] not in removed}
     joins = _rename(store, kept, rename)
+    for each in usable.values():  # entries that repeat an id are renamed along with the last
+        if "name" in each and each["name"] == store.categories_by_id[each["id"]].get("name"):
+            each["name"] = kept.get(each["id"], each).get("name", each["name"])
     categories.refuse_other_keypoints(rewrite, kept, joins)
     changes = {**dict.fromkeys(removed, references.REMOVED), **joins}
     if usable:
