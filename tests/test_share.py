@@ -360,3 +360,10 @@ def test_the_folder_must_be_private(private_cache):
 
 def test_it_needs_no_torch():
     python("-c", "import sys, lightcoco; assert lightcoco.share(int)('3') == 3 and 'torch' not in sys.modules")
+
+
+def test_a_large_part_that_cannot_be_mapped_is_reported(caplog):
+    share(lambda: [bytes(1000) for _ in range(5000)])()
+    assert not caplog.text
+    share(lambda: bytes(5 << 20))()
+    assert "each rank holds its own copy" in caplog.text and "5 MiB" in caplog.text

@@ -5,9 +5,9 @@ import random
 import sys
 import time
 
-from helpers import python
+from helpers import many, python, write
 
-from lightcoco import share
+from lightcoco import COCO, convert, share
 from lightcoco._share.build import inputs
 
 MODE = "r"
@@ -45,6 +45,15 @@ def test_each_change_builds_it_again_and_is_named(tmp_path, caplog, monkeypatch)
         earlier, result = result, cached(tmp_path, *suffix)
         assert result[2] != earlier[2] and result[:2] == load(tmp_path, *suffix)[:2]
         assert message in caplog.text
+
+
+def test_it_depends_on_the_source_of_a_store_that_it_reads(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(inputs, "_start_of", lambda process: time.time())
+    convert(path := write(tmp_path / "a.json", many(3)))
+    cached = share(lambda: len(COCO(path).imgs), cache=True)
+    assert [cached(), cached(), cached()] == [3] * 3 and "reusing" in caplog.text
+    write(path, many(4))
+    assert cached() == 4
 
 
 def test_another_seed_builds_it_again(caplog, monkeypatch):

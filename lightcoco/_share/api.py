@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Callable, Iterable, TypeVar, overload
 
 from lightcoco._base.paths import PathLike
-from lightcoco._share import frameworks, meeting
+from lightcoco._share import frameworks, meeting, savings
 from lightcoco._share.build import child, draws, inputs, kept, metadata, outcome
 from lightcoco._share.build.outcome import RESULT, Outcome
 from lightcoco._share.call import Call, Options
@@ -115,7 +115,7 @@ def _meet(call: Call) -> tuple[Path, Outcome]:
     except Exception as error:
         return Path(), Outcome(reason=f"what it is given cannot be compared between ranks ({error})")
     identity = Fingerprint([call.digest, call.code, call.scope.digests, os.getcwd()]).digest
-    _calls[identity] += 1
+    _calls.update([identity, call.name])
     try:
         return _current(call, [job_name(), identity, _calls[identity]])
     except OSError as error:
@@ -134,11 +134,12 @@ def _current(call: Call, key: list[Any]) -> tuple[Path, Outcome]:
     if change is None:
         return folder, found
     # This process would read something else than the one that made the call first, which keeps its result.
-    logger.info("lightcoco: not using an earlier result of %s: %s has changed", call.name, change)
+    logger.warning("lightcoco: not using an earlier result of %s: %s has changed", call.name, change)
     return _current(call, [*key, "again"])
 
 
 def _produce(call: Call, folder: Path) -> Outcome:
+    savings.warn_if_ranks_differ(call, _calls[call.name])
     result = kept.reuse(call, folder) if call.options.cache else None
     if result is None:
         (folder / RESULT).unlink(missing_ok=True)  # it may be a link to a kept result
@@ -150,6 +151,7 @@ def _produce(call: Call, folder: Path) -> Outcome:
                 kept.keep(call, folder, result)
             except OSError as error:
                 logger.warning("lightcoco: the result of %s cannot be kept for later jobs: %s", call.name, error)
+    savings.warn_if_copied(call, result.copied)
     for remark in result.remarks:
         what = "draw" if "random" in remark else "answer"
         logger.warning("lightcoco: %s runs once, but %s: all ranks get this one %s", call.name, remark, what)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from typing import Any, Callable, NamedTuple, Protocol, Sequence
 
 from lightcoco._base.paths import PathLike
@@ -45,7 +46,7 @@ class Call:
 
     def compare(self) -> None:
         """Work out `digest`, `code`, `scope` and `given`. Raises if something does not pickle."""
-        function = self.function
+        function, self._directory = self.function, os.getcwd()
         self.code = Fingerprint(function.__code__ if inspect.isfunction(function) else None).digest
         self._held_elsewhere = set() if self.owner is None else attributes_held_elsewhere(self.owner)
         self._inputs = self._fingerprint_inputs()
@@ -58,6 +59,14 @@ class Call:
         names = [self.name, getattr(function, "__qualname__", None), code]
         manner = [self.options.unasked, not self.options.effects]
         self.digest = Fingerprint([names, manner, self._inputs.digest, attributes]).digest
+
+    def parts(self) -> dict[str, list[str]]:
+        """The digests that tell ranks apart, by what a user would call them."""
+        found = {"an argument, or a variable of its closure": [self._inputs.digest]}
+        found.update({f"self.{name}": [each.digest] for name, each in self._attributes.items()})
+        for name, digest in self.scope.digests:
+            found.setdefault(name, []).append(digest)
+        return {**found, "the working directory": [self._directory]}
 
     def _fingerprint_inputs(self) -> Fingerprint:
         function = self.function
@@ -72,6 +81,8 @@ class Call:
         """What the builder has changed that the ranks have their own of, and would not see changed."""
         if not self._has_same_inputs():
             return "an argument, or a variable of its closure"
+        if os.getcwd() != self._directory:
+            return "the working directory"
         names = sorted(self._held_elsewhere.intersection(self._edited_attributes()))
         return f"self.{names[0]}, which something else refers to as well" if names else None
 

@@ -5,6 +5,7 @@ The search stays in the builder's own code: its package, and whatever is not an 
 
 from __future__ import annotations
 
+import dis
 import functools
 import os
 import random
@@ -12,8 +13,10 @@ import site
 import sys
 from argparse import Namespace
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import Enum
+from importlib.util import resolve_name
 from numbers import Number
 from pathlib import PurePath
 from re import Pattern
@@ -24,12 +27,21 @@ import numpy as np
 
 from lightcoco._share.build.metadata import CATALOGS
 from lightcoco._share.containers import graph
-from lightcoco._share.fingerprint import Fingerprint, is_importable
+from lightcoco._share.fingerprint import Fingerprint, closure_of, is_importable
 from lightcoco._share.result.refusals import Unshareable
 
 _DATA = (type(None), Number, Collection, slice, Pattern, PurePath, Enum, Namespace, SimpleNamespace, functools.partial)
 _STATEFUL = (Iterator, random.Random, np.random.RandomState, np.random.Generator)  # an open file is an iterator
+_SERVICES = ("PathManager", "Registry")  # a library's, whose state follows from what a rank has used so far
+_READ_ARGV = {"argv", "parse_args", "parse_known_args"}
 _CODE = (FunctionType, type, ModuleType)
+_HOLDERS: dict[type, str] = {
+    staticmethod: "__func__",
+    classmethod: "__func__",
+    property: "fget",
+    functools.cached_property: "func",
+    type(functools.lru_cache(int)): "__wrapped__",
+}
 _LIBRARIES = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
 
 
@@ -54,12 +66,24 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
+def _imported_by(function: FunctionType) -> Iterator[Any]:
+    """The modules that its own `import` statements give. One that is not loaded yet is the same in all ranks."""
+    for code in codes_in(function.__code__):
+        has_imports = dis.opmap["IMPORT_NAME"] in code.co_code[::2]
+        steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"] if has_imports else []
+        for level, step in zip(steps, steps[2:]):
+            if step.opname == "IMPORT_NAME":
+                with suppress(ImportError, ValueError):
+                    name = resolve_name("." * level.argval + step.argval, function.__globals__.get("__package__"))
+                    yield from map(sys.modules.get, (name, name.partition(".")[0]))
+
+
 class Scope:
     def __init__(self, module: str, roots: Iterable[Any]) -> None:
         """`module` is the builder's. Raises if a variable does not pickle."""
         self.variables: list[Variable] = []
         self._package = module.partition(".")[0]
-        self._homes: list[Any] = []  # the globals of modules, and classes
+        self._homes: list[Any] = []  # the globals of modules, classes and functions
         self._searched: list[Any] = []  # those that any code may reach into, as in `config.SIZE` or `self.SIZE`
         self._names: set[str] = set()
         self._seen: set[Any] = set()
@@ -70,6 +94,8 @@ class Scope:
             for home in self._searched[:]:
                 implicit = [name for name, each in _members(home).items() if _is_special_method(home, name, each)]
                 self._read(home, self._names.union(implicit))
+        if self._names & _READ_ARGV:
+            self._add("sys.argv", sys.argv)
         self._bindings = [_bindings(home) for home in self._homes]
         self.digests = [(f"the global {each.name}", each.contents.digest) for each in self.variables]
         self.digests.append(("the code that it calls", Fingerprint([*map(_name_of, self._homes)]).digest))
@@ -81,7 +107,8 @@ class Scope:
         if package == "lightcoco" or module == CATALOGS:
             return False
         file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-        return package in (self._package, "__main__") or (file is not None and not file.startswith(_LIBRARIES))
+        is_library = file is None or file.startswith(_LIBRARIES) or "/site-packages/" in file
+        return package in (self._package, "__main__") or not is_library
 
     def _is_new(self, key: Any) -> bool:
         is_new = key not in self._seen
@@ -106,6 +133,16 @@ class Scope:
                 names = {word for word in words if type(word) is str and not word.startswith("__")}
                 self._names |= names
                 self._read(code.__globals__, names)
+                self._follow_all(_imported_by(code))
+                self._search(code)
+                self._read_bound(code)
+
+    def _read_bound(self, function: FunctionType) -> None:
+        """What was fixed when it was defined, as in `def load(limit=args.limit)`."""
+        defaults, named, *cells = closure_of(function)
+        cells = cells if is_importable(function) else []  # or they are part of its fingerprint
+        for value in (*(defaults or ()), *(named or {}).values(), *cells):
+            self._take(f"{_name_of(function)}'s default or closure", value)
 
     def _search(self, *homes: Any) -> None:
         self._searched += [home for home in homes if self._is_new(("searched", id(home)))]
@@ -118,12 +155,16 @@ class Scope:
             if not self._is_new((id(home), name)):
                 continue
             value = members[name]
-            if isinstance(value, (staticmethod, classmethod, property)):
-                value = value.fget if isinstance(value, property) else value.__func__
-            if self._is_data(value) and not (isinstance(home, type) and type(value) is FunctionType):
-                self._add(f"{_name_of(home)}.{name}", value)
+            if isinstance(home, type) and type(_function_in(value)) is FunctionType:
+                self._follow_all([_function_in(value)])
             else:
-                self._follow_all([value.__wrapped__ if type(value) is _CACHED else value])
+                self._take(f"{_name_of(home)}.{name}", value)
+
+    def _take(self, name: str, value: Any) -> None:
+        if self._is_data(value):
+            self._add(name, value)
+        else:
+            self._follow_all([_function_in(value)])
 
     def _is_data(self, value: Any) -> bool:
         kind = type(value)
@@ -131,15 +172,24 @@ class Scope:
             return self._is_own(value.__globals__.get("__name__")) and not is_importable(value)
         if kind is MethodType:
             return self._is_data(value.__self__)
-        if issubclass(kind, _CODE) or kind.__module__ == CATALOGS or value is sys.stdout or value is sys.stderr:
+        if issubclass(kind, (*_CODE, *_HOLDERS)) or kind.__module__ == CATALOGS:
             return False
-        return issubclass(kind, (*_DATA, *_STATEFUL)) or is_dataclass(kind) or self._is_own(kind.__module__)
+        is_service = kind.__name__.endswith(_SERVICES) and not self._is_own(kind.__module__)
+        return not (is_service or value is sys.stdout or value is sys.stderr)
+
+    def _must_pickle(self, value: Any) -> bool:
+        """False of a logger, and of a library's lock or client, which a builder may use without depending on it."""
+        kind = type(value.__self__ if type(value) is MethodType else value)
+        is_state = issubclass(kind, (FunctionType, *_DATA, *_STATEFUL)) or is_dataclass(kind)
+        return is_state or (self._is_own(kind.__module__) and not kind.__name__.endswith("Logger"))
 
     def _add(self, name: str, value: Any) -> None:
         try:
             contents = Fingerprint(value)
         except Exception as error:
-            raise Unshareable(f"the global {name}: {error}") from None
+            if self._must_pickle(value):
+                raise Unshareable(f"the global {name}: {error}") from None
+            return
         self.variables.append(Variable(name, contents))
         self._follow_all(contents.objects)
 
@@ -166,10 +216,10 @@ class Scope:
     def replay(self, changes: Changes) -> None:
         for place, name, value in changes.bound:
             home = self._homes[place]
-            (setattr if isinstance(home, type) else dict.__setitem__)(home, name, value)
+            (dict.__setitem__ if isinstance(home, dict) else setattr)(home, name, value)
         for place, name in changes.deleted:
             home = self._homes[place]
-            (delattr if isinstance(home, type) else dict.__delitem__)(home, name)
+            (dict.__delitem__ if isinstance(home, dict) else delattr)(home, name)
         for place, contents in changes.refilled:
             graph.refill(self.variables[place].contents.value, contents)
         for name, value in changes.environment.items():
@@ -177,15 +227,16 @@ class Scope:
             os.environ.update({} if value is None else {name: value})
 
 
-_CACHED = type(functools.lru_cache(int))
+def _function_in(value: Any) -> Any:
+    return next((getattr(value, name) for kind, name in _HOLDERS.items() if issubclass(type(value), kind)), value)
 
 
 def _members(home: Any) -> Any:
-    return vars(home) if isinstance(home, type) else home
+    return home if isinstance(home, dict) else vars(home)
 
 
 def _name_of(home: Any) -> str:
-    name = f"{home.__module__}.{home.__qualname__}" if isinstance(home, type) else str(home.get("__name__"))
+    name = str(home.get("__name__")) if isinstance(home, dict) else f"{home.__module__}.{home.__qualname__}"
     return name.replace("__mp_main__", "__main__")
 
 

@@ -151,14 +151,14 @@ class _Build:
             try:
                 if call.options.cache:
                     self.reads.write_inputs(call)
-                writer.finish((value, attributes, changes, catalogs.changes(), extras), call.links())
+                copied = writer.finish((value, attributes, changes, catalogs.changes(), extras), call.links())
             except Unshareable as error:
                 self.step_aside(str(error))
             except OSError as error:
                 self.step_aside(f"its result cannot be written to {self.folder} ({error}); set LIGHTCOCO_CACHE")
             except Exception as error:
                 self.step_aside(f"its result cannot be pickled ({error})")
-        self.end(Outcome(draws=drawn, remarks=remarks))
+        self.end(Outcome(draws=drawn, remarks=remarks, copied=copied))
 
     def call_builder(self, writer: Writer) -> tuple[Any, Any, Any]:
         """What it returns, the attributes of `self`, and what else is to be mapped."""

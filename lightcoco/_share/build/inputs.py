@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Sequence
 import psutil
 import xxhash
 
+from lightcoco._base.imports import after_import
 from lightcoco._base.paths import PathLike
 from lightcoco._base.version import __version__
 from lightcoco._share.build import metadata, tripwires
@@ -110,7 +111,7 @@ class Watch:
     """Notes what this process reads from now on, and what its forks read, as those of a pool do."""
 
     def __init__(self, folder: Path, depends_on: Sequence[PathLike]) -> None:
-        self._folder, self._directory = folder, os.getcwd()
+        self._folder = folder
         self._log = open(folder / "reads", "a+b", buffering=0)  # noqa: SIM115
         self._log.truncate(0)
         self._seen: set[tuple[str, str]] = set()
@@ -121,6 +122,19 @@ class Watch:
         sys.addaudithook(self._audit)
         tripwires.on_environment(partial(self._note_name, _VARIABLE))
         metadata.on_read(partial(self._note_name, "metadata"))
+        after_import("lightcoco._open", self._watch_sources)
+
+    def _watch_sources(self, module: Any) -> None:
+        """A file whose store is current is never opened, yet the builder depends on it."""
+        original = module.local_source
+
+        def local_source(name: Any) -> Any:
+            source = original(name)
+            if not source.path.is_dir():
+                self._note("file", source.path)
+            return source
+
+        module.local_source = local_source
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._is_on or event not in ("open", "os.listdir", "os.scandir") or isinstance(arguments[0], int):
@@ -161,7 +175,6 @@ class Watch:
 
     def write_inputs(self, call: Call) -> None:
         stamps = self._stamps_when_read()
-        os.chdir(self._directory)
         modules, started = _module_files(), _start_of(psutil.Process(os.getppid()))
         for path in modules.values():
             stamp = _stamp("module", path)

@@ -38,7 +38,8 @@ class Writer:
         self._stream.write(items)
         return self._stream.held
 
-    def finish(self, root: Any, given: dict[int, Any]) -> None:
+    def finish(self, root: Any, given: dict[int, Any]) -> int:
+        """Returns the size of what is not mapped, as a pickle."""
         output = self._output
         if not output.inner_links <= set(given.values()):
             raise Unshareable("it edits an object that it has yielded")
@@ -57,7 +58,9 @@ class Writer:
             output.containers.append((type(container), values, *index_columns))
         factories = [getattr(each, "default_factory", None) for each in containers]
         output.depth = max(output.depth, plan.depth)
-        output.close(self._dump((root, factories), is_root=True))
+        pickled = self._dump((root, factories), is_root=True)
+        output.close(pickled)
+        return len(pickled)
 
     def _write_keys(self, container: Any) -> list[Column]:
         if not isinstance(container, dict):
