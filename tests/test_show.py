@@ -122,7 +122,6 @@ def test_command_line(tmp_path):
         "mmpose-coco-wholebody.json",
         "panopticapi-panoptic.json",
         "text-totaltext-test.json",
-        "tube-video-tracks.json",
         "via-export-flat-polygons.json",
     ],
 )

@@ -170,7 +170,8 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__native(void) {
+/* setup.py hides all other symbols, and before Python 3.9 PyMODINIT_FUNC does not export this one. */
+__attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__native(void) {
     PyObject *json = PyImport_ImportModule("json");
     parse_text = json ? PyObject_GetAttrString(json, "loads") : NULL;
     Py_XDECREF(json);
