@@ -1,6 +1,6 @@
 """Check a shard past 2 GiB, with one column past 2**31 bytes: python -m tools.huge_shard FILE
 
-FILE needs 3 GB or more, and the check about twice its size in memory.
+FILE's annotations must pack to more than that, as 2.4 GB of RLE strings do. It needs twice that in memory.
 """
 
 from __future__ import annotations
