@@ -251,6 +251,35 @@ def test_unasked_sharing_leaves_these_alone(action, reason):
     assert (inside, [reason in each for each in reasons]) == ((False, [True]) if reason else (True, []))
 
 
+def thinned(kind=set):
+    """Its table is larger than a copy's would be."""
+    ids = set(range(100))
+    ids.difference_update(set(range(100)) - {1, 8, 70})
+    return kind([7, 15]) if kind is frozenset else ids
+
+
+def among_records(ids, times=1):
+    return [{"id": n, "ids": ids if n < times else {n}} for n in range(3000)]
+
+
+@pytest.mark.parametrize(
+    ("build", "is_reordered"),
+    [
+        (lambda: {"ids": {*[7, 15]}}, True),
+        (lambda: among_records(thinned()), True),
+        (lambda: among_records(thinned(frozenset), times=2), True),
+        (lambda: (each for each in [{"ids": {*[7, 15]}}]), True),
+        (lambda: among_records(set(range(500))), False),
+    ],
+)
+def test_a_set_never_changes_its_order_silently(build, is_reordered, caplog):
+    reasons = []
+    wrap(build, Options(unasked=True, in_place=reasons.append))()
+    assert ["another order" in each for each in reasons] == [True] * is_reordered
+    share(build)()
+    assert ("another order" in caplog.text) == is_reordered
+
+
 def test_nested_calls_run_in_place():
     assert share(lambda: share(os.getpid)() == os.getpid())()
 

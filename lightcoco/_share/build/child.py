@@ -23,6 +23,7 @@ from lightcoco._share.build.outcome import RESULT, Outcome
 from lightcoco._share.call import Call
 from lightcoco._share.owner import attributes_of
 from lightcoco._share.result.refusals import Unshareable
+from lightcoco._share.result.sets import REORDERED
 from lightcoco._share.result.writer import Writer
 
 _PR_SET_PDEATHSIG = 1
@@ -158,7 +159,9 @@ class _Build:
                 self.step_aside(f"its result cannot be written to {self.folder} ({error}); set LIGHTCOCO_CACHE")
             except Exception as error:
                 self.step_aside(f"its result cannot be pickled ({error})")
-        self.end(Outcome(draws=drawn, remarks=remarks, copied=copied))
+        if writer.reorders_a_set() and call.options.unasked:
+            self.step_aside(REORDERED)
+        self.end(Outcome(draws=drawn, remarks=remarks, reorders_a_set=writer.reorders_a_set(), copied=copied))
 
     def call_builder(self, writer: Writer) -> tuple[Any, Any, Any]:
         """What it returns, the attributes of `self`, and what else is to be mapped."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from lightcoco._share.containers import codec, graph
 from lightcoco._share.containers.keys import is_stable
+from lightcoco._share.result.sets import any_reordered
 
 LARGE_BYTES = 1 << 18  # of heap. Less, such as a list of class names, is better left a real list
 _FEW, _MANY = 32, 1000
@@ -62,6 +63,7 @@ class Plan:
         self.shared: set[int] = set()  # ids of the records that others may link to
         self.given = given
         self.depth = 0
+        self.reorders_a_set = False
         self._met: dict[int, Any] = {}  # outside the records
         self._met_inside: set[int] = set()
         self._storages: dict[int, np.ndarray] = {}
@@ -87,12 +89,16 @@ class Plan:
             level = self._below(entered + states)
 
     def _below(self, level: list[Any]) -> list[Any]:
-        found = graph.below(level)
+        found, kinds = graph.below(level), set(map(type, level))
+        self._look_for_sets(level, kinds)
         tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-        if tensor in set(map(type, level)):
+        if tensor in kinds:
             arrays = [self.array_of(each) for each in level if type(each) is tensor]
             found += [array.base for array in arrays if array is not None and isinstance(array.base, np.ndarray)]
         return found
+
+    def _look_for_sets(self, objects: list[Any], kinds: set[type]) -> None:
+        self.reorders_a_set = self.reorders_a_set or any_reordered(objects, kinds)
 
     def array_of(self, tensor: Any) -> np.ndarray | None:
         """As a view of one array for each storage, so that tensors that share memory go on doing so."""
@@ -149,6 +155,10 @@ class Plan:
             suspects.append(key)
             return False
         if graph.is_value(part):
+            if key not in self._met_inside:
+                self._met_inside.add(key)
+                for level in graph.levels_of(part):
+                    self._look_for_sets(level, set(map(type, level)))
             return False
         suspects.append(key)
         is_first = key not in self._met_inside

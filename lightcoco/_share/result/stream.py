@@ -16,6 +16,7 @@ import numpy as np
 from lightcoco._share.containers import codec, graph
 from lightcoco._share.result.layout import Column, Output
 from lightcoco._share.result.refusals import Unshareable, careful_reducers
+from lightcoco._share.result.sets import any_reordered
 
 _DELAY = 4  # items, by when the generator's own variables have moved on
 
@@ -23,6 +24,7 @@ _DELAY = 4  # items, by when the generator's own variables have moved on
 class Stream:
     def __init__(self, output: Output, given: dict[int, Any]) -> None:
         self.held: list[Any] = []
+        self.reorders_a_set = False
         self._output, self._given, self._reducers = output, given, careful_reducers()
         self._held_places: list[int] = []
         self._count = 0
@@ -59,6 +61,8 @@ class Stream:
     def _look_at(self, box: list[Any]) -> tuple[int, bool, bool]:
         """The item's depth, whether it may hold an argument, and whether each part plainly has one owner."""
         levels = graph.levels_of(box[0])
+        kinds = set(map(type, chain.from_iterable(levels)))
+        self.reorders_a_set = self.reorders_a_set or any_reordered(chain.from_iterable(levels), kinds)
         is_deep = len(levels) > graph.ANY_DEPTH
         is_linked = is_deep or not self._given.keys().isdisjoint(map(id, chain.from_iterable(levels)))
         owners = max(chain.from_iterable(map(graph.references, levels)), default=0)

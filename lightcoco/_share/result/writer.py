@@ -62,6 +62,10 @@ class Writer:
         output.close(pickled)
         return len(pickled)
 
+    def reorders_a_set(self) -> bool:
+        """After `finish`."""
+        return self._plan.reorders_a_set or bool(self._stream and self._stream.reorders_a_set)
+
     def _write_keys(self, container: Any) -> list[Column]:
         if not isinstance(container, dict):
             return []

@@ -1,0 +1,31 @@
+"""Sets whose copies are equal to them, but iterate in another order. That order follows from a set's history."""
+
+from __future__ import annotations
+
+import os
+from numbers import Number
+from typing import Any, Collection, Iterable
+
+REORDERED = "a copy of a set in its result iterates in another order"
+
+_SETS = (set, frozenset)
+_HAS_HASH_SEED = os.environ.get("PYTHONHASHSEED", "").isdigit()
+
+
+def any_reordered(objects: Iterable[Any], kinds: Collection[type]) -> bool:
+    """`kinds` are the types of `objects`."""
+    if not any(issubclass(kind, _SETS) for kind in kinds):
+        return False
+    return any(_is_reordered(each) for each in objects if isinstance(each, _SETS))
+
+
+def _is_reordered(members: Collection[Any]) -> bool:
+    order = list(members)
+    return all(map(_hashes_alike_in_every_run, order)) and order != list(set(order))  # as pickle fills it
+
+
+def _hashes_alike_in_every_run(member: Any) -> bool:
+    """If not, the set has no order that a script could depend on."""
+    if isinstance(member, (tuple, frozenset)):
+        return all(map(_hashes_alike_in_every_run, member))
+    return isinstance(member, Number) or (_HAS_HASH_SEED and isinstance(member, (str, bytes)))
