@@ -9,6 +9,7 @@ import signal
 import threading
 import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, namedtuple
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -351,6 +352,17 @@ def test_a_pool_from_before_the_fork_does_not_hang(pool):
             print(lightcoco.share(lambda: list({pool}.map(abs, [-3])))())"""
     result = python("-c", script, timeout=60)
     assert result.stdout == "[2]\n[3]\n" and result.stderr.count("started before it") == 1
+
+
+def test_a_pool_that_the_builder_leaves_open_ends_with_it():
+    def build():
+        pool = ProcessPoolExecutor(1)
+        pool.itself = pool  # so that it outlives the call
+        return pool.submit(os.getpid).result()
+
+    worker = share(build)()
+    with pytest.raises(ProcessLookupError):
+        os.kill(worker, 0)
 
 
 def test_it_pickles_as_a_path_and_holds_no_descriptors():

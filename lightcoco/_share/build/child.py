@@ -13,9 +13,10 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from concurrent.futures import process as process_pools
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Iterator, NoReturn
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._share.build import draws, inputs, metadata, outcome, tripwires
@@ -107,6 +108,17 @@ def _become_child(parent: int, states: dict[str, bytes]) -> None:
         sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
 
 
+@contextmanager
+def _closing_pools() -> Iterator[None]:
+    """As the interpreter does at exit. After `os._exit`, their workers would live on, and hold the job's pipes open."""
+    pools: Any = process_pools
+    pools._threads_wakeups.clear()  # the rank's
+    try:
+        yield
+    finally:
+        pools._python_exit()
+
+
 class _Build:
     def __init__(self, call: Call, folder: Path) -> None:
         self.call, self.folder = call, folder
@@ -170,9 +182,10 @@ class _Build:
             before = effects and effects.before()
             tripwires.on_rank(self.notice)
             tripwires.on_entropy(self.notice)
-            value = call.run()
-            if inspect.isgenerator(value):
-                value = writer.stream(value, call.links())
+            with _closing_pools():
+                value = call.run()
+                if inspect.isgenerator(value):
+                    value = writer.stream(value, call.links())
             attributes = None if call.owner is None else _Attributes(attributes_of(call.owner).items())
             return value, attributes, effects and effects.after(before)
         except Unshareable as error:
