@@ -68,6 +68,16 @@ def test_values_types_and_order_are_equal():
     assert not any(each.flags.owndata for each in ours["arrays"]) and ours["arrays"][0].flags.f_contiguous
 
 
+@pytest.mark.parametrize("name", ["default", "ordered"])
+def test_numpy_takes_a_mapping_for_one_object_as_it_does_a_dict(name, tmp_path):
+    ours, real = share(everything)()[name], everything()[name]
+    assert np.array(ours).item() is ours and np.shape([ours, ours]) == np.shape([real, real]) == (2,)
+    np.save(tmp_path / "saved.npy", ours)
+    assert np.load(tmp_path / "saved.npy", allow_pickle=True).item() == real
+    with pytest.raises((TypeError, ValueError)):
+        np.array(ours, int)
+
+
 def test_arrays_are_copied_on_write_and_views_stay_views(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(5))
 

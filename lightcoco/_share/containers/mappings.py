@@ -7,6 +7,8 @@ from collections.abc import ItemsView, KeysView, Mapping, MutableMapping, Values
 from reprlib import recursive_repr
 from typing import Any, Iterator, Sequence
 
+import numpy as np
+
 from lightcoco._share.containers.disguise import disguise
 from lightcoco._share.containers.graph import Opaque
 from lightcoco._share.containers.keys import index_of, stable_hash
@@ -181,6 +183,12 @@ class SharedDict(Opaque, MutableMapping):
     def __ior__(self, other: Any) -> Any:
         self.update(other)
         return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """To numpy, a dict is one object. Anything else with a length and items would be the list of its keys."""
+        box = np.empty((), object)
+        box[()] = self
+        return box if dtype is None else box.astype(dtype)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return type(self), (), vars(self)
