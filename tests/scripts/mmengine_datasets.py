@@ -52,7 +52,7 @@ def rank(number, barrier):
             print(type(dataset).__name__, len(dataset), hashlib.md5(repr(state).encode()).hexdigest(), file=file)
             if isinstance(dataset, datasets.LVISV1Dataset):
                 print(pickle.loads(pickle.dumps(dataset)).get_cat_ids(7), file=file)
-                print("owns its bytes:", dataset.data_bytes.flags.owndata)
+                print(f"owns its bytes: {dataset.data_bytes.flags.owndata}")  # one write, or the ranks interleave
     barrier.wait()
 
 
