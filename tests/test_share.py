@@ -9,6 +9,7 @@ import signal
 import threading
 import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, namedtuple
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -65,6 +66,16 @@ def test_values_types_and_order_are_equal():
     for name in ("counter", "arrays", "small"):
         assert_same(ours[name], real[name])
     assert not any(each.flags.owndata for each in ours["arrays"]) and ours["arrays"][0].flags.f_contiguous
+
+
+@pytest.mark.parametrize("name", ["default", "ordered"])
+def test_numpy_takes_a_mapping_for_one_object_as_it_does_a_dict(name, tmp_path):
+    ours, real = share(everything)()[name], everything()[name]
+    assert np.array(ours).item() is ours and np.shape([ours, ours]) == np.shape([real, real]) == (2,)
+    np.save(tmp_path / "saved.npy", ours)
+    assert np.load(tmp_path / "saved.npy", allow_pickle=True).item() == real
+    with pytest.raises((TypeError, ValueError)):
+        np.array(ours, int)
 
 
 def test_arrays_are_copied_on_write_and_views_stay_views(tmp_path):
@@ -251,6 +262,35 @@ def test_unasked_sharing_leaves_these_alone(action, reason):
     assert (inside, [reason in each for each in reasons]) == ((False, [True]) if reason else (True, []))
 
 
+def thinned(kind=set):
+    """Its table is larger than a copy's would be."""
+    ids = set(range(100))
+    ids.difference_update(set(range(100)) - {1, 8, 70})
+    return kind([7, 15]) if kind is frozenset else ids
+
+
+def among_records(ids, times=1):
+    return [{"id": n, "ids": ids if n < times else {n}} for n in range(3000)]
+
+
+@pytest.mark.parametrize(
+    ("build", "is_reordered"),
+    [
+        (lambda: {"ids": {*[7, 15]}}, True),
+        (lambda: among_records(thinned()), True),
+        (lambda: among_records(thinned(frozenset), times=2), True),
+        (lambda: (each for each in [{"ids": {*[7, 15]}}]), True),
+        (lambda: among_records(set(range(500))), False),
+    ],
+)
+def test_a_set_never_changes_its_order_silently(build, is_reordered, caplog):
+    reasons = []
+    wrap(build, Options(unasked=True, in_place=reasons.append))()
+    assert ["another order" in each for each in reasons] == [True] * is_reordered
+    share(build)()
+    assert ("another order" in caplog.text) == is_reordered
+
+
 def test_nested_calls_run_in_place():
     assert share(lambda: share(os.getpid)() == os.getpid())()
 
@@ -322,6 +362,17 @@ def test_a_pool_from_before_the_fork_does_not_hang(pool):
             print(lightcoco.share(lambda: list({pool}.map(abs, [-3])))())"""
     result = python("-c", script, timeout=60)
     assert result.stdout == "[2]\n[3]\n" and result.stderr.count("started before it") == 1
+
+
+def test_a_pool_that_the_builder_leaves_open_ends_with_it():
+    def build():
+        pool = ProcessPoolExecutor(1)
+        pool.itself = pool  # so that it outlives the call
+        return pool.submit(os.getpid).result()
+
+    worker = share(build)()
+    with pytest.raises(ProcessLookupError):
+        os.kill(worker, 0)
 
 
 def test_it_pickles_as_a_path_and_holds_no_descriptors():

@@ -13,9 +13,10 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from concurrent.futures import process as process_pools
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Iterator, NoReturn
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._share.build import draws, inputs, metadata, outcome, tripwires
@@ -23,6 +24,7 @@ from lightcoco._share.build.outcome import RESULT, Outcome
 from lightcoco._share.call import Call
 from lightcoco._share.owner import attributes_of
 from lightcoco._share.result.refusals import Unshareable
+from lightcoco._share.result.sets import REORDERED
 from lightcoco._share.result.writer import Writer
 
 _PR_SET_PDEATHSIG = 1
@@ -106,6 +108,17 @@ def _become_child(parent: int, states: dict[str, bytes]) -> None:
         sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
 
 
+@contextmanager
+def _closing_pools() -> Iterator[None]:
+    """As the interpreter does at exit. After `os._exit`, their workers would live on, and hold the job's pipes open."""
+    pools: Any = process_pools
+    pools._threads_wakeups.clear()  # the rank's
+    try:
+        yield
+    finally:
+        pools._python_exit()
+
+
 class _Build:
     def __init__(self, call: Call, folder: Path) -> None:
         self.call, self.folder = call, folder
@@ -158,7 +171,9 @@ class _Build:
                 self.step_aside(f"its result cannot be written to {self.folder} ({error}); set LIGHTCOCO_CACHE")
             except Exception as error:
                 self.step_aside(f"its result cannot be pickled ({error})")
-        self.end(Outcome(draws=drawn, remarks=remarks, copied=copied))
+        if writer.reorders_a_set() and call.options.unasked:
+            self.step_aside(REORDERED)
+        self.end(Outcome(draws=drawn, remarks=remarks, reorders_a_set=writer.reorders_a_set(), copied=copied))
 
     def call_builder(self, writer: Writer) -> tuple[Any, Any, Any]:
         """What it returns, the attributes of `self`, and what else is to be mapped."""
@@ -167,9 +182,10 @@ class _Build:
             before = effects and effects.before()
             tripwires.on_rank(self.notice)
             tripwires.on_entropy(self.notice)
-            value = call.run()
-            if inspect.isgenerator(value):
-                value = writer.stream(value, call.links())
+            with _closing_pools():
+                value = call.run()
+                if inspect.isgenerator(value):
+                    value = writer.stream(value, call.links())
             attributes = None if call.owner is None else _Attributes(attributes_of(call.owner).items())
             return value, attributes, effects and effects.after(before)
         except Unshareable as error:
