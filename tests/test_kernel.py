@@ -1,5 +1,6 @@
 """The compiled kernel against plain Python and `json`, and the package without it."""
 
+import itertools
 import json
 import random
 import struct
@@ -44,6 +45,22 @@ def packed(text):
 @pytest.mark.parametrize("check", [fuzz_kernel.check_scanner, fuzz_kernel.check_unpacker])
 def test_the_kernel_equals_plain_python(check):
     assert 100 < sum(check(random.Random(seed)) for seed in range(600)) < 550
+
+
+@compiled
+def test_both_scanners_stop_at_the_same_broken_number():
+    for letters, padding in itertools.product(itertools.product(b"01.e- ", repeat=5), (b"", b" " * 8)):
+        text = bytes(letters) + padding
+        ours, theirs = (each.scan(text, 0, len(text), False, True, Role.NONE, ()) for each in (_kernel.backend, plain))
+        assert (ours[:2], ours[3]) == (theirs[:2], theirs[3]), text
+
+
+@compiled
+def test_an_integer_past_64_bits_is_damage():
+    data = packed(b'{"id": -9223372036854775807}')
+    assert _kernel.backend.unpack(data, 0, len(data), INDEXED_KEYS, None) == [{"id": 1 - 2**63}]
+    with pytest.raises(ValueError):
+        _kernel.backend.unpack(data[:-1] + b"\x03", 0, len(data), INDEXED_KEYS, None)
 
 
 @compiled

@@ -17,6 +17,7 @@ from lightcoco._kernel.reference import read_value
 
 _SPACE: Any = re.compile(r"[ \t\r\n]*")
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"?|[^"\[\]{}]+', re.DOTALL)
+_BROKEN_NUMBER = re.compile(r"-?(0\d|\d+\.(?!\d)|\d+(\.\d+)?[eE](?![+-]?\d))", re.ASCII)
 _TAG_TEXT = 9
 _DECODER = json.JSONDecoder()
 
@@ -57,6 +58,8 @@ def scan(
 
 def _value_end(text: bytes, letters: str, start: int) -> tuple[int, bool]:
     """Where a value ends and True, or where it stops being valid and False."""
+    if _BROKEN_NUMBER.match(letters, start):  # json would take the start of "01", "1." or "1e" for a whole value
+        return start, False
     try:
         end = _DECODER.raw_decode(letters, start)[1]
         text[start:end].decode()

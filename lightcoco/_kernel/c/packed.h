@@ -75,7 +75,7 @@ static inline bool read_varint(Cursor *cursor, uint64_t *value) {
     *value = 0;
     for (int shift = 0, byte; shift < 64 && read_byte(cursor, &byte); shift += 7) {
         *value |= (uint64_t)(byte & 127) << shift;
-        if (byte < 128) return true;
+        if (byte < 128) return shift < 63 || byte < 2; /* the tenth byte has room for one bit */
     }
     return false;
 }
