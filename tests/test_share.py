@@ -2,6 +2,7 @@
 
 import enum
 import json
+import operator
 import os
 import pickle
 import random
@@ -12,6 +13,7 @@ from collections import Counter, OrderedDict, defaultdict, namedtuple
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import orjson
 import pytest
 from helpers import assert_same, python
 
@@ -76,6 +78,44 @@ def test_numpy_takes_a_mapping_for_one_object_as_it_does_a_dict(name, tmp_path):
     assert np.load(tmp_path / "saved.npy", allow_pickle=True).item() == real
     with pytest.raises((TypeError, ValueError)):
         np.array(ours, int)
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.int64(2) * x",
+        "x * np.int64(2)",
+        "np.multiply(np.int64(2), x)",
+        "x * np.arange(9000)",
+        "np.arange(9000) * x",
+        "operator.imul(x, np.array(2))",
+        "np.float32(2) + x",
+        "np.int64(2) == x",
+        "np.sum(x) * np.max(x)",
+    ],
+)
+def test_arithmetic_with_numpy_is_that_of_the_real_sequence(kind, expression):
+    def build():
+        return kind(range(9000))
+
+    ours, real = (eval(expression, {"np": np, "operator": operator, "x": x}) for x in (share(build)(), build()))
+    assert isinstance(ours, type(real)) and np.array_equal(ours, real)
+
+
+def containers():
+    return [list(range(9000)), tuple(range(9000)), {str(n): n for n in range(9000)}]
+
+
+def test_orjson_gives_no_stand_in_to_its_default():
+    ours = share(containers)()
+    assert type(ours[0]) is SharedList
+    assert orjson.loads(orjson.dumps([ours, 1j], default=str)) == json.loads(json.dumps([containers(), "1j"]))
+
+
+def test_torchs_tree_map_enters_a_stand_in():
+    tree_map = pytest.importorskip("torch.utils._pytree").tree_map
+    assert tree_map(str, share(containers)()) == tree_map(str, containers())
 
 
 def test_arrays_are_copied_on_write_and_views_stay_views(tmp_path):

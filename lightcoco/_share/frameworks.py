@@ -1,4 +1,7 @@
-"""Libraries that need to know a stand-in. detectron2 and mmengine would pickle all its records into each rank."""
+"""Libraries that need to know a stand-in.
+
+detectron2 and mmengine would pickle all its records into each rank. The others go by a value's exact type.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,15 @@ import functools
 import inspect
 import json.encoder
 import sys
+from collections import OrderedDict, defaultdict
 from types import SimpleNamespace
 from typing import Any
 
-from lightcoco._base.imports import after_import
+from lightcoco._base.imports import after_import, rebind
 from lightcoco._share.containers.fresh import FreshList
 from lightcoco._share.containers.mappings import SharedDict
-from lightcoco._share.containers.sequences import SharedList, SharedSequence
+from lightcoco._share.containers.sequences import SharedList, SharedSequence, SharedTuple
+from lightcoco._share.containers.variants import SharedDefaultDict, SharedOrderedDict
 
 
 def _adapt_detectron2(module: Any) -> None:
@@ -65,8 +70,40 @@ def _adapt_json() -> None:
     encoder.c_make_encoder = c_make_encoder
 
 
+def _adapt_orjson(module: Any) -> None:
+    """It would pass a stand-in to `default`, which is often `str`."""
+    original = module.dumps
+
+    @functools.wraps(original)
+    def dumps(value: Any, /, default: Any = None, option: int | None = None) -> Any:
+        def real_or_default(part: Any) -> Any:
+            if isinstance(part, SharedDict):
+                return dict(part.items())
+            return list(part) if isinstance(part, SharedSequence) else default(part)
+
+        return original(value, default and real_or_default, option)
+
+    rebind("dumps", original, dumps)
+
+
+def treat_as(stand_in: type, real: type) -> None:
+    """Have torch's `tree_map` and its like enter the class as they enter `real`, and not take it for a leaf."""
+
+    def register(pytree: Any) -> None:
+        if real in pytree.SUPPORTED_NODES:
+            pytree.SUPPORTED_NODES[stand_in] = pytree.SUPPORTED_NODES[real]
+
+    after_import("torch.utils._pytree", register)
+
+
 @functools.lru_cache(maxsize=None)  # once a process
 def adapt() -> None:
     _adapt_json()
+    after_import("orjson", _adapt_orjson)
+    treat_as(SharedList, list)
+    treat_as(SharedTuple, tuple)
+    treat_as(SharedDict, dict)
+    treat_as(SharedDefaultDict, defaultdict)
+    treat_as(SharedOrderedDict, OrderedDict)
     after_import("detectron2.data.common", _adapt_detectron2)
     after_import("mmengine.dataset.base_dataset", _adapt_mmengine)

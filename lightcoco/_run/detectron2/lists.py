@@ -8,6 +8,7 @@ import numpy as np
 
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._share import SharedList
+from lightcoco._share.frameworks import treat_as
 from lightcoco._store.orders import as_array
 
 
@@ -34,6 +35,9 @@ class StoreList(SharedList):
         if origin is None:
             raise ValueError(f"record {index} has been edited or put in, so no store describes it")
         return origin[0], int(origin[1][0])
+
+
+treat_as(StoreList, list)
 
 
 def indexed(records: Any, guess: LightCocoDataset | None = None) -> LightCocoDataset | None:

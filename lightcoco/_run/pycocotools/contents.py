@@ -23,6 +23,7 @@ from lightcoco._share.containers.keeper import Keeper
 from lightcoco._share.containers.mappings import SharedDict
 from lightcoco._share.containers.slots import Slots
 from lightcoco._share.containers.variants import SharedDefaultDict
+from lightcoco._share.frameworks import treat_as
 
 
 class _Indexed(SharedDict):
@@ -35,6 +36,10 @@ class _Indexed(SharedDict):
 
 class _IndexedDefault(_Indexed, SharedDefaultDict):
     pass
+
+
+treat_as(_Indexed, dict)
+treat_as(_IndexedDefault, defaultdict)
 
 
 def fill(coco: Any, file: str, library: ModuleType) -> None:

@@ -21,6 +21,8 @@ from lightcoco._share.containers.slots import MASK, SHIFT, Slots, as_numpy
 from lightcoco._share.containers.source import Source
 
 SHORT = 256  # a slice of up to this many items is a real list
+# By their instruction's name and, from Python 3.11 on, by BINARY_OP's argument.
+_OPERATORS = {"INPLACE_ADD": "+=", "BINARY_MULTIPLY": "*", "INPLACE_MULTIPLY": "*=", 13: "+=", 5: "*", 18: "*="}
 
 
 def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -121,14 +123,20 @@ class SharedSequence(Opaque, Sequence):
 
     def __radd__(self, other: Any) -> Any:
         # Python asks this first even for `real += self`, which must extend the real list: others may refer to it.
-        if not isinstance(other, self._real) or (isinstance(other, list) and _is_adding_in_place(sys._getframe(1))):
+        if not isinstance(other, self._real) or (isinstance(other, list) and _operator_in(sys._getframe(1)) == "+="):
             return NotImplemented
         return self.joined([other, self])
 
-    def __mul__(self, times: int) -> Any:
-        return self.joined([self] * times)
+    def __mul__(self, times: Any) -> Any:
+        return self.joined([self] * times) if isinstance(times, (int, np.integer)) else self._real(self) * times
 
     __rmul__ = __mul__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any:
+        # `np.int64(2) * items` repeats a real list, but multiplies any other sequence, as `np.multiply` does.
+        if isinstance(inputs[0], np.generic) and _operator_in(sys._getframe(1)) in ("*", "*=") and ufunc is np.multiply:
+            return self * inputs[0]
+        return getattr(ufunc, method)(*map(_as_real, inputs), **{key: _as_real(each) for key, each in named.items()})
 
     def __copy__(self) -> Any:
         return self.of(self._slots.copy())
@@ -141,9 +149,15 @@ class SharedSequence(Opaque, Sequence):
         return repr(self._real(self))
 
 
-def _is_adding_in_place(frame: FrameType) -> bool:
+def _as_real(value: Any) -> Any:
+    return value._real(value) if isinstance(value, SharedSequence) else value
+
+
+def _operator_in(frame: FrameType) -> str | None:
+    """The one that the frame is carrying out, if it is among _OPERATORS."""
     operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    return dis.opname[operation] == "INPLACE_ADD" or (dis.opname[operation], argument) == ("BINARY_OP", 13)
+    name = dis.opname[operation]
+    return _OPERATORS.get(argument if name == "BINARY_OP" else name)
 
 
 class SharedTuple(SharedSequence):
@@ -180,7 +194,9 @@ class SharedList(SharedSequence, MutableSequence):
             for value in values:
                 self.append(value)
 
-    def __imul__(self, times: int) -> Any:
+    def __imul__(self, times: Any) -> Any:
+        if not isinstance(times, (int, np.integer)):
+            return operator.imul(list(self), times)
         self._slots = (self * times)._slots
         return self
 
