@@ -7,10 +7,12 @@ import os
 import pickle
 import random
 import signal
+import sys
 import threading
 import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, namedtuple
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import orjson
@@ -404,15 +406,22 @@ def test_a_pool_from_before_the_fork_does_not_hang(pool):
     assert result.stdout == "[2]\n[3]\n" and result.stderr.count("started before it") == 1
 
 
-def test_a_pool_that_the_builder_leaves_open_ends_with_it():
-    def build():
-        pool = ProcessPoolExecutor(1)
-        pool.itself = pool  # so that it outlives the call
-        return pool.submit(os.getpid).result()
+def test_pools_that_the_builder_leaves_open_end_with_it():
+    def lose_the_race(wake):
+        wake()
+        raise OSError("as when a pool that was dropped closes its pipe at that moment")
 
-    worker = share(build)()
-    with pytest.raises(ProcessLookupError):
-        os.kill(worker, 0)
+    def build():
+        pools = [ProcessPoolExecutor(1), ProcessPoolExecutor(1)]
+        pools.append(pools)  # so that they outlive the call
+        workers = [pool.submit(os.getpid).result() for pool in pools[:2]]
+        first = next(iter(sys.modules["concurrent.futures.process"]._threads_wakeups.values()))
+        first.wakeup = partial(lose_the_race, first.wakeup)
+        return workers
+
+    for worker in share(build)():
+        with pytest.raises(ProcessLookupError):
+            os.kill(worker, 0)
 
 
 def test_it_pickles_as_a_path_and_holds_no_descriptors():

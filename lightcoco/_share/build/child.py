@@ -116,7 +116,11 @@ def _closing_pools() -> Iterator[None]:
     try:
         yield
     finally:
-        pools._python_exit()
+        pools._global_shutdown = True
+        for manager, pipe in list(pools._threads_wakeups.items()):
+            with suppress(OSError, TypeError):  # a pool that was just dropped may be closing this pipe by itself
+                pipe.wakeup()
+            manager.join()
 
 
 class _Build:
