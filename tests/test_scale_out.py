@@ -21,6 +21,7 @@ from helpers import (
     load,
     many,
     start,
+    wait_until,
     write,
 )
 
@@ -124,8 +125,11 @@ def test_a_dask_cluster_without_workers(monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(dask, "PATIENCE_SECONDS", 0.2)
     local = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
-    with local, pytest.raises(lightcoco.LightCocoError, match="no Dask cluster with workers"):
-        dask.dask_executor(local.scheduler_address).__enter__()
+    with local:
+        with pytest.raises(lightcoco.LightCocoError, match="no Dask cluster with workers"):
+            dask.dask_executor(local.scheduler_address).__enter__()
+        # A client that stays open outlives the cluster, and logs an error half a minute later.
+        wait_until(lambda: not any(name.startswith("Client-") for name in local.scheduler.clients), 10)
 
 
 def test_two_nodes_with_their_own_caches_see_every_record_once(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Iterator
 
 from lightcoco._base.errors import LightCocoError
@@ -19,10 +19,10 @@ def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
     require("distributed", "dask")
     from distributed import Client
 
-    try:
-        client = Client(address, set_as_default=False)
-        client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
-    except (OSError, ValueError, asyncio.TimeoutError) as error:
-        raise LightCocoError(f"{address}: no Dask cluster with workers answers ({error}). Start one.") from None
-    with client:
+    with ExitStack() as stack:
+        try:
+            client = stack.enter_context(Client(address, set_as_default=False))
+            client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+        except (OSError, ValueError, asyncio.TimeoutError) as error:
+            raise LightCocoError(f"{address}: no Dask cluster with workers answers ({error}). Start one.") from None
         yield client.get_executor(pure=False), sum(client.nthreads().values())
