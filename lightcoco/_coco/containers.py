@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import operator
+import sys
 from collections import defaultdict
 from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from lightcoco._base.operators import adds_in_place
 from lightcoco._coco.index import Index
 from lightcoco._coco.readonly import NoDictEdits, NoListEdits, editable
 from lightcoco._store.orders import as_array
@@ -60,7 +62,7 @@ class LazyList(View, NoListEdits, Sequence[Any]):
         return [*self, *other]
 
     def __radd__(self, other: list[Any]) -> list[Any]:
-        return [*other, *self]
+        return NotImplemented if adds_in_place(sys._getframe(1)) else [*other, *self]
 
     def copy(self) -> list[Any]:
         return list(self)

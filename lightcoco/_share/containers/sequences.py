@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import dis
 import operator
 import sys
 from array import array
 from collections.abc import MutableSequence, Sequence
 from reprlib import recursive_repr
-from types import FrameType
 from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 
+from lightcoco._base.operators import adds_in_place, operator_in
 from lightcoco._share.containers.disguise import disguise
 from lightcoco._share.containers.fresh import FreshList
 from lightcoco._share.containers.graph import Opaque
@@ -21,8 +20,6 @@ from lightcoco._share.containers.slots import MASK, SHIFT, Slots, as_numpy
 from lightcoco._share.containers.source import Source
 
 SHORT = 256  # a slice of up to this many items is a real list
-# By their instruction's name and, from Python 3.11 on, by BINARY_OP's argument.
-_OPERATORS = {"INPLACE_ADD": "+=", "BINARY_MULTIPLY": "*", "INPLACE_MULTIPLY": "*=", 13: "+=", 5: "*", 18: "*="}
 
 
 def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -122,8 +119,7 @@ class SharedSequence(Opaque, Sequence):
         return self.joined([self, other]) if isinstance(other, self._real) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
-        # Python asks this first even for `real += self`, which must extend the real list: others may refer to it.
-        if not isinstance(other, self._real) or (isinstance(other, list) and _operator_in(sys._getframe(1)) == "+="):
+        if not isinstance(other, self._real) or (isinstance(other, list) and adds_in_place(sys._getframe(1))):
             return NotImplemented
         return self.joined([other, self])
 
@@ -134,7 +130,7 @@ class SharedSequence(Opaque, Sequence):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any:
         # `np.int64(2) * items` repeats a real list, but multiplies any other sequence, as `np.multiply` does.
-        if isinstance(inputs[0], np.generic) and _operator_in(sys._getframe(1)) in ("*", "*=") and ufunc is np.multiply:
+        if isinstance(inputs[0], np.generic) and operator_in(sys._getframe(1)) in ("*", "*=") and ufunc is np.multiply:
             return self * inputs[0]
         return getattr(ufunc, method)(*map(_as_real, inputs), **{key: _as_real(each) for key, each in named.items()})
 
@@ -151,13 +147,6 @@ class SharedSequence(Opaque, Sequence):
 
 def _as_real(value: Any) -> Any:
     return value._real(value) if isinstance(value, SharedSequence) else value
-
-
-def _operator_in(frame: FrameType) -> str | None:
-    """The one that the frame is carrying out, if it is among _OPERATORS."""
-    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    name = dis.opname[operation]
-    return _OPERATORS.get(argument if name == "BINARY_OP" else name)
 
 
 class SharedTuple(SharedSequence):
