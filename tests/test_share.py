@@ -318,18 +318,19 @@ def among_records(ids, times=1):
 @pytest.mark.parametrize(
     ("build", "is_reordered"),
     [
-        (lambda: {"ids": {*[7, 15]}}, True),
+        (lambda: [{"ids": {*[7, 15]}}], True),
         (lambda: among_records(thinned()), True),
         (lambda: among_records(thinned(frozenset), times=2), True),
         (lambda: (each for each in [{"ids": {*[7, 15]}}]), True),
         (lambda: among_records(set(range(500))), False),
     ],
 )
-def test_a_set_never_changes_its_order_silently(build, is_reordered, caplog):
+def test_a_set_never_changes_its_order(build, is_reordered, caplog, monkeypatch):
     reasons = []
     wrap(build, Options(unasked=True, in_place=reasons.append))()
     assert ["another order" in each for each in reasons] == [True] * is_reordered
-    share(build)()
+    monkeypatch.setattr(api, "_warned", set())
+    assert_same([list(each["ids"]) for each in share(build)()], [list(each["ids"]) for each in build()])
     assert ("another order" in caplog.text) == is_reordered
 
 

@@ -22,7 +22,6 @@ from lightcoco._share.fingerprint import Fingerprint, is_importable
 from lightcoco._share.job import job_name
 from lightcoco._share.owner import is_made_by_init, set_attributes
 from lightcoco._share.result import reader
-from lightcoco._share.result.sets import REORDERED
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -153,8 +152,6 @@ def _produce(call: Call, folder: Path) -> Outcome:
             except OSError as error:
                 logger.warning("lightcoco: the result of %s cannot be kept for later jobs: %s", call.name, error)
     savings.warn_if_copied(call, result.copied)
-    if result.reorders_a_set:
-        logger.warning("lightcoco: %s is shared, but %s: if that matters, return it as a list", call.name, REORDERED)
     for remark in result.remarks:
         what = "draw" if "random" in remark else "answer"
         logger.warning("lightcoco: %s runs once, but %s: all ranks get this one %s", call.name, remark, what)

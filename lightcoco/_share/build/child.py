@@ -175,9 +175,9 @@ class _Build:
                 self.step_aside(f"its result cannot be written to {self.folder} ({error}); set LIGHTCOCO_CACHE")
             except Exception as error:
                 self.step_aside(f"its result cannot be pickled ({error})")
-        if writer.reorders_a_set() and call.options.unasked:
+        if writer.reorders_a_set():
             self.step_aside(REORDERED)
-        self.end(Outcome(draws=drawn, remarks=remarks, reorders_a_set=writer.reorders_a_set(), copied=copied))
+        self.end(Outcome(draws=drawn, remarks=remarks, copied=copied))
 
     def call_builder(self, writer: Writer) -> tuple[Any, Any, Any]:
         """What it returns, the attributes of `self`, and what else is to be mapped."""

@@ -21,7 +21,6 @@ class Outcome(NamedTuple):
     traceback: str = ""
     draws: dict[str, Any] = {}  # noqa: RUF012
     remarks: tuple[str, ...] = ()
-    reorders_a_set: bool = False
     copied: int = 0  # bytes of the result that each rank unpickles
     stamps: dict[tuple[str, str], Any] = {}  # of what the builder read, as it left them  # noqa: RUF012
 

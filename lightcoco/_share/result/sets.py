@@ -6,7 +6,7 @@ import os
 from numbers import Number
 from typing import Any, Collection, Iterable
 
-REORDERED = "a copy of a set in its result iterates in another order"
+REORDERED = "a copy of a set in its result iterates in another order; return a list or a dict in its place"
 
 _SETS = (set, frozenset)
 _HAS_HASH_SEED = os.environ.get("PYTHONHASHSEED", "").isdigit()
