@@ -129,7 +129,7 @@ def test_a_dask_cluster_without_workers(monkeypatch):
         with pytest.raises(lightcoco.LightCocoError, match="no Dask cluster with workers"):
             dask.dask_executor(local.scheduler_address).__enter__()
         # A client that stays open outlives the cluster, and logs an error half a minute later.
-        wait_until(lambda: not any(name.startswith("Client-") for name in local.scheduler.clients), 10)
+        wait_until(lambda: not any(name.startswith("Client-") for name in list(local.scheduler.clients)))
 
 
 def test_two_nodes_with_their_own_caches_see_every_record_once(tmp_path):

@@ -18,25 +18,25 @@ from PIL import Image
 import lightcoco
 from lightcoco._tools.watch.trends import Trend
 
-# A job repeats its step until the watcher has written enough rows, so a slow machine changes nothing.
+# After each step the job waits for a sample, so it is seen at every one however late it starts.
 JOB = """
 import os, sys, time
-kept, rows = [], 0
-while rows < int(sys.argv[1]):
+kept, written = [], lambda: os.path.getsize(os.path.dirname(__file__) + "/rows.csv")
+for n in range(int(sys.argv[1])):
     {step}
-    while (now := len(open(os.path.dirname(__file__) + "/rows.csv").readlines())) == rows:
+    before = written()
+    while written() == before:
         time.sleep(0.001)
-    rows = now
 """
 
 
-def job(tmp_path, step, rows=50):
+def job(tmp_path, step, steps=50):
     (tmp_path / "job.py").write_text(JOB.format(step=step))
-    return [sys.executable, str(tmp_path / "job.py"), str(rows)]
+    return [sys.executable, str(tmp_path / "job.py"), str(steps)]
 
 
-def watched(tmp_path, step, rows=50, **options):
-    return lightcoco.watch(job(tmp_path, step, rows), interval=0.01, csv=tmp_path / "rows.csv", **options)
+def watched(tmp_path, step, steps=50, **options):
+    return lightcoco.watch(job(tmp_path, step, steps), interval=0.01, csv=tmp_path / "rows.csv", **options)
 
 
 def rows_of(tmp_path):
@@ -49,7 +49,7 @@ def rows_of(tmp_path):
     [
         ("kept.append(os.dup(1))", ["descriptors-climb"]),
         ("kept.append(b'x' * (3 << 20))", ["memory-climbs"]),
-        ("kept = [open(os.devnull) for _ in range(rows % 4 * 10)], b'x' * (rows % 4 << 22)", []),
+        ("kept = [open(os.devnull) for _ in range(n % 4 * 10)], b'x' * (n % 4 << 22)", []),
         (
             "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40)); "
             "kept = kept or [os.dup(1) for _ in range(30)]",
@@ -58,7 +58,7 @@ def rows_of(tmp_path):
     ],
 )
 def test_warnings(tmp_path, caplog, step, kinds):
-    report = watched(tmp_path, step)
+    report = watched(tmp_path, step, 150)  # several windows, as a pause of the job hides a climb from one
     assert report["status"] == 0
     assert [warning["kind"] for warning in report["warnings"]] == kinds
     assert all(warning["message"] in caplog.text for warning in report["warnings"])
@@ -68,7 +68,7 @@ def test_reading_a_mapped_file_is_no_leak(tmp_path):
     with open(tmp_path / "data", "wb") as file:
         file.write(bytes(128 << 20))
     mapping = f"mmap.mmap(os.open({str(tmp_path / 'data')!r}, 0), 0, prot=mmap.PROT_READ)"
-    report = watched(tmp_path, f"import mmap; kept = kept or {mapping}; kept[: rows << 21 : 4096]")
+    report = watched(tmp_path, f"import mmap; kept = kept or {mapping}; kept[: n << 21 : 4096]")
     assert report["peak"]["pss"] > 80 << 20
     assert report["warnings"] == []
 

@@ -9,6 +9,7 @@ import argparse
 import gc
 import resource
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +36,9 @@ class Usage(NamedTuple):
 
 def usage() -> Usage:
     gc.collect()
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":  # a DataLoader leaves these to close its pipes after it has ended
+            thread.join(20)
     process, maps = psutil.Process(), Path("/proc/self/maps").read_text()
     return Usage(process.num_fds(), maps.count(".lightcoco/"), maps.count("\n"), len(process.children(recursive=True)))
 
