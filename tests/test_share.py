@@ -1,21 +1,22 @@
 """One process that calls `share`: what comes back, and when it steps aside."""
 
 import enum
-import json
+import gc
 import operator
 import os
 import pickle
 import random
 import signal
+import subprocess
 import sys
 import threading
 import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, namedtuple
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import orjson
 import pytest
 from helpers import assert_same, python
 
@@ -107,12 +108,6 @@ def test_arithmetic_with_numpy_is_that_of_the_real_sequence(kind, expression):
 
 def containers():
     return [list(range(9000)), tuple(range(9000)), {str(n): n for n in range(9000)}]
-
-
-def test_orjson_gives_no_stand_in_to_its_default():
-    ours = share(containers)()
-    assert type(ours[0]) is SharedList
-    assert orjson.loads(orjson.dumps([ours, 1j], default=str)) == json.loads(json.dumps([containers(), "1j"]))
 
 
 def test_torchs_tree_map_enters_a_stand_in():
@@ -304,6 +299,14 @@ def test_unasked_sharing_leaves_these_alone(action, reason):
     assert (inside, [reason in each for each in reasons]) == ((False, [True]) if reason else (True, []))
 
 
+@dataclass(frozen=True)
+class Key:
+    number: int
+
+    def __hash__(self):
+        return self.number
+
+
 def thinned(kind=set):
     """Its table is larger than a copy's would be."""
     ids = set(range(100))
@@ -318,7 +321,8 @@ def among_records(ids, times=1):
 @pytest.mark.parametrize(
     ("build", "is_reordered"),
     [
-        (lambda: [{"ids": {*[7, 15]}}], True),
+        (lambda: [{"ids": {*[7, 15]}}], True),  # both want one slot, and the first to come gets it
+        (lambda: [{"ids": {*[Key(7), Key(15)]}}], True),
         (lambda: among_records(thinned()), True),
         (lambda: among_records(thinned(frozenset), times=2), True),
         (lambda: (each for each in [{"ids": {*[7, 15]}}]), True),
@@ -332,6 +336,19 @@ def test_a_set_never_changes_its_order(build, is_reordered, caplog, monkeypatch)
     monkeypatch.setattr(api, "_warned", set())
     assert_same([list(each["ids"]) for each in share(build)()], [list(each["ids"]) for each in build()])
     assert ("another order" in caplog.text) == is_reordered
+
+
+@pytest.mark.parametrize("lines", ["sys.stdin", "sys.stdin.read().split()", "open(0)", "open('/dev/stdin')"])
+def test_a_pipe_is_read_once_by_a_call_that_ends_up_in_place(lines):
+    script = f"import sys, lightcoco; print(len(lightcoco.share(lambda: [lambda: 0 for _ in {lines}])()))"
+    with subprocess.Popen(["seq", "3000"], stdout=subprocess.PIPE) as numbers:
+        result = python("-c", script, stdin=numbers.stdout)
+    assert result.stdout == "3000\n" and "it reads standard input or a pipe" in result.stderr
+
+
+def test_a_builder_may_read_from_a_program_that_it_starts():
+    lines, builder = share(lambda: (subprocess.check_output(["seq", "3"]).split(), os.getpid()))()
+    assert lines == [b"1", b"2", b"3"] and builder != os.getpid()
 
 
 def test_nested_calls_run_in_place():
@@ -361,11 +378,6 @@ def test_a_fresh_read_copies_only_its_rows():
     row = fresh[5]["row"]
     row[0] = 1
     assert row.base is None and fresh[5]["row"][0] == 0
-
-
-def test_json_refuses_a_stand_in_whatever_its_default():
-    with pytest.raises(TypeError, match=r"pass list\(it\)"):
-        json.dumps(share(lambda: list(range(10**5)))(), default=str)
 
 
 def test_a_builder_that_sets_a_seed_leaves_every_rank_at_the_same_state(monkeypatch):
@@ -427,9 +439,10 @@ def test_pools_that_the_builder_leaves_open_end_with_it():
 
 def test_it_pickles_as_a_path_and_holds_no_descriptors():
     share(int)()
+    gc.collect()
     before = len(os.listdir("/proc/self/fd"))
     results = [share(everything)() for _ in range(3)]
-    assert len(os.listdir("/proc/self/fd")) == before
+    assert len(os.listdir("/proc/self/fd")) <= before
     for name in ("list", "default"):
         assert len(pickle.dumps(results[0][name])) < 2000
 

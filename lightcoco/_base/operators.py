@@ -1,25 +1,56 @@
-"""Which operator a frame is carrying out, where Python does not tell the method that it calls."""
+"""Operators that give a stand-in's user the result that a real list or dict would."""
 
 from __future__ import annotations
 
 import dis
-import operator
+import sys
+from collections.abc import KeysView, Set
 from types import FrameType
+from typing import Any, Callable
 
 _INSTRUCTIONS = {"BINARY_ADD": "+", "INPLACE_ADD": "+=", "BINARY_MULTIPLY": "*", "INPLACE_MULTIPLY": "*="}
 _BINARY_OP_ARGUMENTS = {0: "+", 13: "+=", 5: "*", 18: "*="}  # from Python 3.11 on, one instruction does them all
+_IN_PLACE_ADDERS = {"iadd", "__iadd__"}
+_ADDERS = {"sum", "add", "__add__", *_IN_PLACE_ADDERS}
 
 
 def operator_in(frame: FrameType) -> str | None:
-    """One of + += * *=, or None."""
+    """Which of + += * *= the frame is carrying out. Python does not tell the method that it calls."""
     operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
     name = dis.opname[operation]
     return _BINARY_OP_ARGUMENTS.get(argument) if name == "BINARY_OP" else _INSTRUCTIONS.get(name)
 
 
 def adds_in_place(frame: FrameType) -> bool:
-    """Python asks `lazy.__radd__` even for `real += lazy`. It must decline then, or the real list is not extended."""
+    """Whether the frame is at `real += lazy`. Python asks `lazy.__radd__` even then, which must decline."""
     if symbol := operator_in(frame):
         return symbol == "+="
-    # A function in C is adding, such as `sum` or `operator.iadd`, and it has no frame of its own.
-    return "iadd" in frame.f_code.co_names or any(each is operator.iadd for each in frame.f_locals.values())
+    # A function in C is adding, and has no frame. Take it for the one that the caller named last.
+    if _IN_PLACE_ADDERS.isdisjoint(frame.f_code.co_names):
+        return False
+    before = (step for step in dis.get_instructions(frame.f_code) if step.offset < frame.f_lasti)
+    named = [step.argval for step in before if step.opcode in dis.hasname and step.argval in _ADDERS]
+    return bool(named) and named[-1] in _IN_PLACE_ADDERS
+
+
+def _on_real_keys(name: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        # From 3.9 on, & walks the smaller side. So does the inherited method, which need not read every key.
+        if "and" in name and sys.version_info >= (3, 9) and not (isinstance(other, Set) and len(other) >= len(self)):
+            return KeysView.__and__(self, other)
+        return getattr(_real(self), name)(_real(other))
+
+    return method
+
+
+def _real(value: Any) -> Any:
+    return dict.fromkeys(value).keys() if isinstance(value, Keys) else value
+
+
+class Keys(KeysView):
+    """A set's order follows from how it was made, so these make theirs as a real dict's keys do."""
+
+    __sub__, __rsub__ = _on_real_keys("__sub__"), _on_real_keys("__rsub__")
+    __or__, __ror__ = _on_real_keys("__or__"), _on_real_keys("__ror__")
+    __xor__, __rxor__ = _on_real_keys("__xor__"), _on_real_keys("__rxor__")
+    __and__, __rand__ = _on_real_keys("__and__"), _on_real_keys("__rand__")

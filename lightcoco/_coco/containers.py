@@ -10,7 +10,8 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lightcoco._base.operators import adds_in_place
+from lightcoco._base.operators import Keys, adds_in_place
+from lightcoco._base.serialisers import StandIn, adapt_serialisers
 from lightcoco._coco.index import Index
 from lightcoco._coco.readonly import NoDictEdits, NoListEdits, editable
 from lightcoco._store.orders import as_array
@@ -26,7 +27,11 @@ def _pieces(rows: Sequence[int]) -> Iterator[np.ndarray]:
         low, size = low + size, min(size * 4, _ROWS_AT_ONCE)
 
 
-class View:
+class View(StandIn):
+    def __new__(cls, *arguments: Any) -> Any:
+        adapt_serialisers()  # here, since unpickling skips __init__
+        return super().__new__(cls)
+
     def __init__(self, index: Index) -> None:
         self._index = index
 
@@ -88,6 +93,9 @@ class LazyDict(View, NoDictEdits, Mapping[Any, Any]):
     def __iter__(self) -> Iterator[Any]:
         for rows in _pieces(self._rows()):
             yield from self._keys(rows)
+
+    def keys(self) -> Any:
+        return Keys(self)
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401

@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import json.encoder
 import re
 import sys
 from typing import Any
+
+from lightcoco._base.serialisers import adapt_json
 
 _NAMED = re.compile(r"Shared(List|Tuple|\w*Dict)|_Indexed|StoreList|from lightcoco|lightcoco\.share")
 
 
 def install() -> None:
-    encoder: Any = json.encoder
-    make_encoder, report = encoder.c_make_encoder, sys.excepthook
-
-    # With `default=str`, json's C encoder would silently write a stand-in's repr.
-    def c_make_encoder(markers: Any, default: Any, *others: Any) -> Any:
-        def real_or_default(value: Any) -> Any:
-            if type(value).__module__.startswith("lightcoco.") and isinstance(value, (list, tuple, dict)):
-                return dict(value.items()) if isinstance(value, dict) else list(value)
-            return default(value)
-
-        return make_encoder(markers, real_or_default, *others)
+    adapt_json(even_without_default=True)
+    report = sys.excepthook
 
     def excepthook(kind: Any, error: BaseException, traceback: Any) -> None:
         report(kind, error, traceback)
@@ -29,4 +21,4 @@ def install() -> None:
             advice = "To give the script the real one, pass --leave with the name of that dataset, or with its file."
             print(f"lightcoco: this error is about what stands in for a list or a dict. {advice}", file=sys.stderr)
 
-    encoder.c_make_encoder, sys.excepthook = make_encoder and c_make_encoder, excepthook
+    sys.excepthook = excepthook

@@ -1,19 +1,19 @@
 """Libraries that need to know a stand-in.
 
-detectron2 and mmengine would pickle all its records into each rank. The others go by a value's exact type.
+detectron2 and mmengine would pickle all its records into each rank. torch goes by a value's exact type.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import json.encoder
 import sys
 from collections import OrderedDict, defaultdict
 from types import SimpleNamespace
 from typing import Any
 
-from lightcoco._base.imports import after_import, rebind
+from lightcoco._base.imports import after_import
+from lightcoco._base.serialisers import adapt_serialisers
 from lightcoco._share.containers.fresh import FreshList
 from lightcoco._share.containers.mappings import SharedDict
 from lightcoco._share.containers.sequences import SharedList, SharedSequence, SharedTuple
@@ -55,37 +55,6 @@ def _adapt_mmengine(module: Any) -> None:
     module.BaseDataset._serialize_data = _serialize_data
 
 
-def _adapt_json() -> None:
-    """With `default=str`, json's C encoder would silently write a stand-in's repr."""
-    encoder: Any = json.encoder
-    original = encoder.c_make_encoder
-
-    def c_make_encoder(markers: Any, default: Any, *others: Any) -> Any:
-        def refusing(value: Any) -> Any:
-            is_stand_in = isinstance(value, (SharedSequence, SharedDict))
-            return json.JSONEncoder().default(value) if is_stand_in else default(value)
-
-        return original(markers, refusing, *others)
-
-    encoder.c_make_encoder = c_make_encoder
-
-
-def _adapt_orjson(module: Any) -> None:
-    """It would pass a stand-in to `default`, which is often `str`."""
-    original = module.dumps
-
-    @functools.wraps(original)
-    def dumps(value: Any, /, default: Any = None, option: int | None = None) -> Any:
-        def real_or_default(part: Any) -> Any:
-            if isinstance(part, SharedDict):
-                return dict(part.items())
-            return list(part) if isinstance(part, SharedSequence) else default(part)
-
-        return original(value, default and real_or_default, option)
-
-    rebind("dumps", original, dumps)
-
-
 def treat_as(stand_in: type, real: type) -> None:
     """Have torch's `tree_map` and its like enter the class as they enter `real`, and not take it for a leaf."""
 
@@ -98,8 +67,7 @@ def treat_as(stand_in: type, real: type) -> None:
 
 @functools.lru_cache(maxsize=None)  # once a process
 def adapt() -> None:
-    _adapt_json()
-    after_import("orjson", _adapt_orjson)
+    adapt_serialisers()
     treat_as(SharedList, list)
     treat_as(SharedTuple, tuple)
     treat_as(SharedDict, dict)

@@ -148,6 +148,7 @@ class _Build:
         call = self.call
         borrowed, generators, catalogs = call.borrowed_records(), draws.Watch(states), metadata.Watch()
         tripwires.on_collective(self.step_aside)
+        tripwires.on_pipe(self.step_aside)
         if had_threads:
             tripwires.on_lost_thread(self.step_aside)
         with open(self.folder / RESULT, "wb", buffering=1 << 20) as file:

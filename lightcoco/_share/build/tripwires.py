@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import Pool
+from pathlib import Path
 from types import FrameType
 from typing import Any, Callable
 
@@ -96,6 +97,29 @@ def on_entropy(notice: Notice) -> None:
     precede(os, "urandom", drew)
     precede(random, "_urandom", drew)  # numpy's unseeded generators, and SystemRandom
     precede(random.Random, "seed", lambda self, a=None, *_, **__: drew() if a is None else None)
+
+
+def on_pipe(notice: Notice) -> None:
+    """Before it is read. What the child takes from a pipe is gone, should the call have to run in place after all."""
+    child = os.getpid()
+
+    def read(*_: Any) -> None:
+        if os.getpid() == child:
+            notice("it reads standard input or a pipe")
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY and _is_inherited_pipe(arguments[0]):
+            read()
+
+    sys.addaudithook(audit)
+    for stream in (sys.stdin, sys.__stdin__):
+        for name in ("readinto", "readall"):  # every way of reading a stream ends in one of these
+            precede(getattr(getattr(stream, "buffer", None), "raw", None), name, read)
+
+
+def _is_inherited_pipe(file: Any) -> bool:
+    """Other descriptors than standard input's are the builder's own, such as those of a program that it starts."""
+    return file == 0 if isinstance(file, int) else Path(os.fsdecode(file)).is_fifo()
 
 
 def on_lost_thread(notice: Notice) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import ItemsView, KeysView, Mapping, MutableMapping, ValuesView
+from collections.abc import ItemsView, Mapping, MutableMapping, ValuesView
 from reprlib import recursive_repr
 from typing import Any, Iterator, Sequence
 
 import numpy as np
 
+from lightcoco._base.operators import Keys
+from lightcoco._base.serialisers import StandIn
 from lightcoco._share.containers.disguise import disguise
 from lightcoco._share.containers.graph import Opaque
 from lightcoco._share.containers.keys import index_of, stable_hash
@@ -16,7 +18,7 @@ from lightcoco._share.containers.sequences import SharedList
 from lightcoco._share.containers.slots import Slots, as_array
 
 
-class _Keys(KeysView):
+class _Keys(Keys):
     _mapping: SharedDict
 
     def __reversed__(self) -> Iterator[Any]:
@@ -46,7 +48,7 @@ class _Items(ItemsView):
         return ((key, self._mapping[key]) for key in reversed(self._mapping))
 
 
-class SharedDict(Opaque, MutableMapping):
+class SharedDict(Opaque, StandIn, MutableMapping):
     __class__ = disguise(dict)
 
     def __init__(self, *pairs: Any, **named: Any) -> None:

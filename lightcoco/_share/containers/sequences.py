@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterable, Iterator
 import numpy as np
 
 from lightcoco._base.operators import adds_in_place, operator_in
+from lightcoco._base.serialisers import StandIn
 from lightcoco._share.containers.disguise import disguise
 from lightcoco._share.containers.fresh import FreshList
 from lightcoco._share.containers.graph import Opaque
@@ -34,7 +35,7 @@ def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return method
 
 
-class SharedSequence(Opaque, Sequence):
+class SharedSequence(Opaque, StandIn, Sequence):
     _real: Any
 
     def __init__(self, items: Iterable[Any] = ()) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from numbers import Number
+from enum import Enum
+from pathlib import PurePath
 from typing import Any, Collection, Iterable
 
 REORDERED = "a copy of a set in its result iterates in another order; return a list or a dict in its place"
 
 _SETS = (set, frozenset)
+_HASHED_AS_TEXT = (str, bytes, Enum, PurePath)
 _HAS_HASH_SEED = os.environ.get("PYTHONHASHSEED", "").isdigit()
 
 
@@ -21,11 +23,12 @@ def any_reordered(objects: Iterable[Any], kinds: Collection[type]) -> bool:
 
 def _is_reordered(members: Collection[Any]) -> bool:
     order = list(members)
-    return all(map(_hashes_alike_in_every_run, order)) and order != list(set(order))  # as pickle fills it
+    return order != list(set(order)) and not any(map(_hashes_anew_in_every_run, order))  # pickle fills it so
 
 
-def _hashes_alike_in_every_run(member: Any) -> bool:
-    """If not, the set has no order that a script could depend on."""
+def _hashes_anew_in_every_run(member: Any) -> bool:
+    """If so, the set has no order that a script could depend on."""
     if isinstance(member, (tuple, frozenset)):
-        return all(map(_hashes_alike_in_every_run, member))
-    return isinstance(member, Number) or (_HAS_HASH_SEED and isinstance(member, (str, bytes)))
+        return any(map(_hashes_anew_in_every_run, member))
+    is_hashed_by_address = member is not None and type(member).__hash__ is object.__hash__
+    return is_hashed_by_address or (not _HAS_HASH_SEED and isinstance(member, _HASHED_AS_TEXT))
