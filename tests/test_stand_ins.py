@@ -81,11 +81,12 @@ def test_a_serialisers_default_never_gets_a_stand_in(lazy, dump):
     assert is_equal
 
 
-def test_nor_does_it_in_a_process_that_unpickled_one(tmp_path):
-    images = COCO(write(tmp_path / "a.json", document([image(1)], []))).dataset["images"]
-    (tmp_path / "images").write_bytes(pickle.dumps(images))
+def test_nor_does_it_in_a_process_that_unpickled_one(lazy, tmp_path):
     code = "import json, pickle, sys; print(json.dumps(pickle.load(open(sys.argv[1], 'rb')), default=str))"
-    assert json.loads(python("-c", code, tmp_path / "images").stdout) == [image(1)]
+    for ours, real in zip(lazy, containers()):
+        (tmp_path / "pickle").write_bytes(pickle.dumps(ours))
+        is_equal = python("-c", code, tmp_path / "pickle").stdout == json.dumps(real) + "\n"
+        assert is_equal
 
 
 def test_json_without_a_default_refuses_them(lazy):

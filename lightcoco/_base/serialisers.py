@@ -16,6 +16,10 @@ class StandIn:
 
     __slots__ = ()
 
+    def __new__(cls, /, *arguments: Any, **named: Any) -> Any:
+        adapt_serialisers()  # here, since a worker that unpickles one may run nothing else of lightcoco
+        return super().__new__(cls)
+
 
 def _real_or(default: Default) -> Default:
     def real_or_default(value: Any) -> Any:

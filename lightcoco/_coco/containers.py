@@ -11,7 +11,7 @@ from typing import Any, Iterator, Mapping, Sequence
 import numpy as np
 
 from lightcoco._base.operators import Keys, adds_in_place
-from lightcoco._base.serialisers import StandIn, adapt_serialisers
+from lightcoco._base.serialisers import StandIn
 from lightcoco._coco.index import Index
 from lightcoco._coco.readonly import NoDictEdits, NoListEdits, editable
 from lightcoco._store.orders import as_array
@@ -28,10 +28,6 @@ def _pieces(rows: Sequence[int]) -> Iterator[np.ndarray]:
 
 
 class View(StandIn):
-    def __new__(cls, *arguments: Any) -> Any:
-        adapt_serialisers()  # here, since unpickling skips __init__
-        return super().__new__(cls)
-
     def __init__(self, index: Index) -> None:
         self._index = index
 
