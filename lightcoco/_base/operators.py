@@ -35,9 +35,6 @@ def adds_in_place(frame: FrameType) -> bool:
 
 def _on_real_keys(name: str) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
-        # From 3.9 on, & walks the smaller side. So does the inherited method, which need not read every key.
-        if "and" in name and sys.version_info >= (3, 9) and not (isinstance(other, Set) and len(other) >= len(self)):
-            return KeysView.__and__(self, other)
         return getattr(_real(self), name)(_real(other))
 
     return method
@@ -53,4 +50,13 @@ class Keys(KeysView):
     __sub__, __rsub__ = _on_real_keys("__sub__"), _on_real_keys("__rsub__")
     __or__, __ror__ = _on_real_keys("__or__"), _on_real_keys("__ror__")
     __xor__, __rxor__ = _on_real_keys("__xor__"), _on_real_keys("__rxor__")
-    __and__, __rand__ = _on_real_keys("__and__"), _on_real_keys("__rand__")
+
+    def __and__(self, other: Any) -> Any:
+        return super().__and__(other) if self._is_only_looked_up(other) else _real(self) & _real(other)
+
+    def __rand__(self, other: Any) -> Any:
+        return super().__and__(other) if self._is_only_looked_up(other) else _real(self).__rand__(_real(other))
+
+    def _is_only_looked_up(self, other: Any) -> bool:
+        """From 3.9 on, & walks `other` unless that is a set at least as large. So does the inherited method."""
+        return sys.version_info >= (3, 9) and not (isinstance(other, Set) and len(other) >= len(self))

@@ -23,7 +23,7 @@ def any_reordered(objects: Iterable[Any], kinds: Collection[type]) -> bool:
 
 def _is_reordered(members: Collection[Any]) -> bool:
     order = list(members)
-    return order != list(set(order)) and not any(map(_hashes_anew_in_every_run, order))  # pickle fills it so
+    return not any(map(_hashes_anew_in_every_run, order)) and order != list(set(order))  # as pickle fills it
 
 
 def _hashes_anew_in_every_run(member: Any) -> bool:
