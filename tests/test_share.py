@@ -2,6 +2,7 @@
 
 import enum
 import gc
+import json
 import operator
 import os
 import pickle
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import orjson
 import pytest
 from helpers import assert_same, python
 
@@ -108,6 +110,12 @@ def test_arithmetic_with_numpy_is_that_of_the_real_sequence(kind, expression):
 
 def containers():
     return [list(range(9000)), tuple(range(9000)), {str(n): n for n in range(9000)}]
+
+
+def test_orjson_gives_no_stand_in_to_its_default():
+    ours = share(containers)()
+    assert type(ours[0]) is SharedList
+    assert orjson.loads(orjson.dumps([ours, 1j], default=str)) == json.loads(json.dumps([containers(), "1j"]))
 
 
 def test_torchs_tree_map_enters_a_stand_in():
@@ -442,7 +450,7 @@ def test_it_pickles_as_a_path_and_holds_no_descriptors():
     gc.collect()
     before = len(os.listdir("/proc/self/fd"))
     results = [share(everything)() for _ in range(3)]
-    assert len(os.listdir("/proc/self/fd")) <= before
+    assert len(os.listdir("/proc/self/fd")) == before
     for name in ("list", "default"):
         assert len(pickle.dumps(results[0][name])) < 2000
 
