@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lightcoco._open import convert, export, verify
     from lightcoco._records.batching import collate
     from lightcoco._records.dataset import LightCocoDataset
-    from lightcoco._share.api import share
+    from lightcoco._share.once.api import share
     from lightcoco._tools.inspect.info import info
     from lightcoco._tools.inspect.show import show
     from lightcoco._tools.reshape.edit import edit
@@ -54,7 +54,7 @@ _HOMES = {
     "export": "_open",
     "info": "_tools.inspect.info",
     "merge": "_tools.reshape.merge",
-    "share": "_share.api",
+    "share": "_share.once.api",
     "show": "_tools.inspect.show",
     "split": "_tools.reshape.select",
     "subset": "_tools.reshape.select",

@@ -11,10 +11,10 @@ from typing import Any, Callable, Mapping
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from lightcoco._base.paths import PathLike
+from lightcoco._detectron2 import hooks, loaders
+from lightcoco._detectron2.lists import StoreList
 from lightcoco._records.detection import Detectron2Format
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
-from lightcoco._run.detectron2 import downloads, hooks, loaders
-from lightcoco._run.detectron2.lists import StoreList
 from lightcoco._run.pycocotools.hook import serve_to_evaluators
 
 __all__ = ["register_coco_instances", "register_coco_panoptic", "register_lvis_instances", "register_text_instances"]
@@ -77,7 +77,7 @@ def register_coco_panoptic(
         "label_divisor": 1000,
     }
 
-    downloads.fetch_with_lightcoco(os.fspath(panoptic_json), serve_to_evaluators)
+    loaders.fetch_with_lightcoco(os.fspath(panoptic_json), serve_to_evaluators)
 
     def load() -> Any:
         return loaders.panoptic(panoptic_json, image_root, panoptic_root, metadata)
@@ -99,4 +99,4 @@ def _register(
     MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type=evaluator_type, **metadata)
     if json_file is not None:
         serve_to_evaluators(os.fspath(json_file))
-        downloads.fetch_with_lightcoco(os.fspath(json_file), serve_to_evaluators)
+        loaders.fetch_with_lightcoco(os.fspath(json_file), serve_to_evaluators)

@@ -1,12 +1,18 @@
 """Small documents, strict comparison, and running the product as a user does."""
 
+import io
 import json
+import logging
+import multiprocessing
 import os
+import pickle
 import random
 import socket
 import subprocess
 import sys
 import time
+import traceback
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -99,6 +105,54 @@ def cli(*arguments, **options):
     result = python("-m", "lightcoco", *arguments, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def _as_rank(function, job, pipe):
+    os.environ["PYTHON_LIGHTCOCO_JOB"] = job
+    log = io.StringIO()
+    logging.getLogger("lightcoco").addHandler(logging.StreamHandler(log))
+    try:
+        pipe.send_bytes(pickle.dumps((function(), None, log.getvalue())))
+    except BaseException:
+        pipe.send((None, traceback.format_exc(), log.getvalue()))
+    pipe.recv()
+
+
+def on_ranks(*functions, together=False):
+    """Run each in a forked process of one job, and give their results and their log. All live until the last is done.
+
+    Unless they run `together`, each starts when the one before it has returned.
+    """
+    context, job, ranks = multiprocessing.get_context("fork"), uuid.uuid4().hex, []
+    try:
+        for function in functions:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_as_rank, args=(function, job, theirs))
+            process.start()
+            theirs.close()
+            ranks.append((process, ours))
+            assert together or ours.poll(200)
+        assert all(pipe.poll(200) for _, pipe in ranks)
+        results, errors, logs = zip(*(pipe.recv() for _, pipe in ranks))
+        for process, pipe in ranks:
+            pipe.send(None)
+            process.join(60)
+    finally:
+        for process, _ in ranks:
+            process.kill()
+    assert not any(errors), "".join(filter(None, errors))
+    return list(results), "".join(logs)
+
+
+def who_built(call, count=2):
+    """Have ranks make `call`, which returns its builder's pid. Gives the number of builds, and the log."""
+    pids, log = on_ranks(*[call] * count)
+    return len(set(pids)), log
+
+
+def without_lightcoco(code, *arguments, **options):
+    """Run `code` in a Python that cannot import lightcoco."""
+    return python("-c", f"import sys; sys.modules['lightcoco'] = None\n{code}", *arguments, **options)
 
 
 def joined(content):

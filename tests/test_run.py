@@ -63,6 +63,9 @@ def test_a_killed_command_still_reports_and_leaves_no_folder(tmp_path):
         (["absent.py"], 1, "absent.py: no such Python script or command"),
         (["plain.sh"], 1, "lightcoco run bash plain.sh"),
         (["--share", "a.b", "x.py"], 2, "'a.b' is not MODULE:NAME"),
+        (["--share", "cvs:reader", "x.py"], 1, "--share cvs:reader: there is no module cvs"),
+        (["--share", "json.absent:name", "x.py"], 1, "there is no module json.absent"),
+        (["--memory", "much", "x.py"], 2, "'much' is not a number"),
         (["--share", "csv:absent", "x.py"], 1, "--share csv:absent: csv has no absent"),
         (["--share", "csv:QUOTE_ALL", "x.py"], 1, "not a function or a class"),
     ],
@@ -154,7 +157,8 @@ def test_what_share_names_is_built_once_and_stays_what_it_was(tmp_path):
     command = ["-m", "lightcoco", "run", "--cache", *(f"--share={target}" for target in targets)]
     actual, built, result = ran(*command)
     assert actual == expected and built == built_alone[::2] and result.stdout.split() == ["SharedList"] * 2
-    assert all(result.stderr.count(f"sharing {target}\n") == 1 for target in targets)
+    assert all(f"lightcoco: {target}: its data is " in result.stderr for target in targets)
+    assert "shared by 2 processes" in result.stderr
     assert NOTHING not in result.stderr and "no effect" not in result.stderr
 
     script_at(tmp_path / "lines.txt", "three\n")
@@ -163,28 +167,45 @@ def test_what_share_names_is_built_once_and_stays_what_it_was(tmp_path):
     assert result.stderr.count("reusing ") == 6
 
 
-def test_a_large_file_that_a_process_parses_is_named_once_with_the_option(tmp_path):
-    content = document([image(1)], [annotation(1, 1)], padding=" " * (16 << 20))
-    for name in ("a", "b", "left"):
-        write(tmp_path / f"{name}.json", content)
-    script_at(
-        tmp_path / "data.py",
-        "import json\n"
-        "from pycocotools.coco import COCO\n"
-        "class Base:\n"
-        "    def __init__(self): self.load()\n"
-        "    def load(self): self.coco = COCO('a.json')\n"
-        "class Boxes(Base): pass\n"
-        "def read(name): return [json.load(open(each)) for each in [name]]\n",
-    )
-    text = "import data, os; child = os.fork(); data.Boxes(), data.read('b.json'), data.read('left.json')\n"
-    script_at(tmp_path / "train.py", f"{text}child and os.wait()")
-    log = cli("run", "--leave", "left.json", "train.py", cwd=tmp_path).stderr.splitlines()
-    assert len(log) == 3 and NOTHING in log[2]
-    assert "'a.json' (16 MiB)" in log[0] and "--share data:Boxes would" in log[0] and "--pycocotools" in log[0]
-    assert "'b.json'" in log[1] and "--share data:read would" in log[1] and "--pycocotools" not in log[1]
-    log = cli("run", "--share", "data:Boxes", "--share", "data:read", "train.py", cwd=tmp_path).stderr
-    assert "by itself" not in log and "sharing data:Boxes" in log
+def test_sharing_main_runs_it_once_and_leaves_the_scripts_tracer(tmp_path):
+    text = "import sys\ntracer = lambda *_: None\nsys.settrace(tracer)\n"
+    text += "def main(): print('epoch'); return open(__file__)\nmain()\nprint(sys.gettrace() is tracer)"
+    result = cli("run", "--share", "__main__:main", script_at(tmp_path / "train.py", text))
+    assert result.stdout == "epoch\nTrue\n" and "all ranks" not in result.stderr and "no effect" not in result.stderr
+
+
+def test_share_finds_a_module_that_the_script_puts_on_the_path(tmp_path):
+    (tmp_path / "lib/data").mkdir(parents=True)
+    script_at(tmp_path / "lib/data/coco.py", "def load(): return 1")
+    script_at(tmp_path / "init_paths.py", "import sys; sys.path.append('lib')")
+    script_at(tmp_path / "train.py", "import init_paths, data.coco; print(data.coco.load())")
+    assert cli("run", "--share", "data.coco:load", "train.py", cwd=tmp_path).stdout == "1\n"
+
+
+SERVED = "import pycocotools.coco as c; print(type(c.COCO('a.json').anns) is not dict)"
+
+
+@pytest.mark.parametrize(("own", "seen"), [("NAME = 'theirs'", "theirs"), ("1 / 0", "none"), (None, "none")])
+def test_the_users_sitecustomize_is_theirs_and_cannot_lose_the_hooks(tmp_path, own, seen):
+    write(tmp_path / "a.json", document([image(1)], [annotation(4, 1)]))
+    if own:
+        script_at(tmp_path / "sitecustomize.py", own)
+    text = f"import sys; print(getattr(sys.modules.get('sitecustomize'), 'NAME', 'none'), 'startup' in str(sys.path))\n{SERVED}"
+    paths = {"PYTHONPATH": os.pathsep.join([ENVIRONMENT["PYTHONPATH"], str(tmp_path)])}
+    result = cli("run", "--pycocotools", script_at(tmp_path / "train.py", text), cwd=tmp_path, env=paths)
+    assert result.stdout.splitlines()[-2:] == [f"{seen} False", "True"]
+
+
+def test_the_settings_reach_a_node_that_gets_only_pythons_variables_unquoted(tmp_path):
+    """As DeepSpeed passes them."""
+    write(tmp_path / "a.json", document([image(1)], [annotation(4, 1)]))
+    script_at(tmp_path / "train.py", SERVED)
+    text = f"""if True:
+        import os, subprocess
+        exports = "".join(f"export {{k}}={{v}}; " for k, v in os.environ.items() if k.startswith("PYTHON"))
+        subprocess.run(exports + "{sys.executable} train.py", shell=True, env={{"HOME": "."}})"""
+    launcher = script_at(tmp_path / "launcher.py", text)
+    assert cli("run", "--pycocotools", "--leave", "a b'c", launcher, cwd=tmp_path).stdout == "True\n"
 
 
 def test_an_error_about_a_stand_in_names_the_option(tmp_path):

@@ -28,7 +28,12 @@ def test_every_idiom_prints_the_same(tmp_path):
     actual = python("-m", "lightcoco", "run", "--pycocotools", "--share", "__main__:Slimmed", *script)
     assert actual.stdout.splitlines() == expected.stdout.splitlines() and "in a worker" in expected.stdout
     assert "served: False False" in expected.stderr and "served: True True" in actual.stderr
-    for line in ("sharing __main__:Slimmed", "a createIndex of its own", "the file repeats ids", "no ids.json') alone"):
+    for line in (
+        "__main__:Slimmed: its data is",
+        "a createIndex of its own",
+        "the file repeats ids",
+        "no ids.json') alone",
+    ):
         assert line in actual.stderr
 
 

@@ -10,9 +10,9 @@ import text_project
 from helpers import annotation, assert_same, document, image, write
 
 from lightcoco import LightCocoDataset
-from lightcoco._run.detectron2 import known
-from lightcoco._run.detectron2.takeover import NoCounterpart, from_store
-from lightcoco._run.fingerprint import fingerprint
+from lightcoco._base.fingerprint import fingerprint
+from lightcoco._detectron2 import known
+from lightcoco._detectron2.takeover import NoCounterpart, from_store
 
 METADATA = text_project.MetadataCatalog.get
 SOURCE = '''
@@ -85,7 +85,7 @@ def loader(tmp_path, monkeypatch):
 @pytest.mark.parametrize("points", [1, 2, 25, 50])
 def test_text_records_are_the_loaders_to_the_last_bit(loader, points):
     expected = loader("theirs", num_pts_cfg=points)
-    actual = from_store("ours", lambda: loader("ours", num_pts_cfg=points), lambda dataset: dataset)
+    actual = from_store(lambda: loader("ours", num_pts_cfg=points), lambda dataset: dataset)
     assert isinstance(actual, LightCocoDataset) and len(expected) == 40
     assert_same(list(actual), expected, key_order=True)
     bits = [
@@ -108,7 +108,7 @@ def test_a_function_that_uses_or_keeps_the_result_or_does_more_has_to_run(loader
             return records  # noqa: B012
 
     with pytest.raises(NoCounterpart, match="does not just return"):
-        from_store("name", registered, list)
+        from_store(registered, list)
 
 
 def test_a_functions_other_effects_happen_once_and_see_the_metadata(loader):
@@ -119,7 +119,7 @@ def test_a_functions_other_effects_happen_once_and_see_the_metadata(loader):
         seen.append(dict(METADATA("once")))
         return records
 
-    assert len(from_store("once", registered, list)) == 40 and seen == [METADATA("once")] != [{}]
+    assert len(from_store(registered, list)) == 40 and seen == [METADATA("once")] != [{}]
 
 
 def test_an_unknown_loader_or_a_patched_library_has_to_run(loader, monkeypatch):
@@ -127,7 +127,7 @@ def test_an_unknown_loader_or_a_patched_library_has_to_run(loader, monkeypatch):
 
     monkeypatch.setattr(COCO, "loadImgs", lambda self, ids: [])
     with pytest.raises(NoCounterpart, match="COCO has been replaced or patched"):
-        from_store("name", lambda: loader("name"), list)
+        from_store(lambda: loader("name"), list)
     monkeypatch.setattr(text_project, "curve", lambda controls, u: u)
     with pytest.raises(NoCounterpart, match="not a version that lightcoco knows"):
-        from_store("name", lambda: loader("name"), list)
+        from_store(lambda: loader("name"), list)

@@ -1,29 +1,34 @@
-"""One process that calls `share`: what comes back, and when it steps aside."""
+"""`share`: what comes back, and when each rank builds for itself."""
 
 import enum
 import gc
 import json
+import multiprocessing
 import operator
 import os
 import pickle
 import random
+import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, namedtuple
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import orjson
 import pytest
-from helpers import assert_same, python
+from helpers import assert_same, on_ranks, python, wait_until, who_built
 
 from lightcoco import LightCocoError, share
-from lightcoco._share import Options, SharedDict, SharedList, api, is_building, wrap
+from lightcoco._containers import FreshList, SharedDict, SharedList
+from lightcoco._share.once.api import wrap
+from lightcoco._share.once.call import ShareOptions
 
 Pair = namedtuple("Pair", "left right")
 Mode = enum.IntEnum("Mode", "XYXY XYWH")
@@ -51,7 +56,7 @@ def varied(n):
 def everything():
     return {
         "list": [varied(n) for n in range(300)],
-        "tuple": tuple(f"{n}.jpg" for n in range(9000)),
+        "tuple": tuple(f"{n}.jpg" for n in range(40_000)),
         "ints": [*range(9000), -1, True, 2**64],
         "default": defaultdict(list, {str(n): [n] for n in reversed(range(4000))}),
         "ordered": OrderedDict(((n, None, "a"), n / 2) for n in range(9000)),
@@ -137,16 +142,14 @@ def test_arrays_are_copied_on_write_and_views_stay_views(tmp_path):
     assert type(on_disk) is np.memmap and on_disk.tolist() == [0, 1, 2, 3, 4]
 
 
-def test_tensors_and_a_fork_after_parallel_work():
+def test_tensors_keep_their_layout_and_their_views():
     torch = pytest.importorskip("torch")
 
     def build():
         table = torch.ones(600, 600) @ torch.ones(600, 600) + torch.arange(600)
         return table, table[3], table.T.bfloat16(), torch.nn.Parameter(torch.ones(2))
 
-    real = build()
-    *ours, threads = share(lambda: (*build(), torch.get_num_threads()))()
-    assert threads == 1
+    real, ours = build(), share(build)()
     for mine, theirs in zip(ours, real):
         assert (type(mine), mine.dtype, mine.stride()) == (type(theirs), theirs.dtype, theirs.stride())
         assert torch.equal(mine.float(), theirs.float())
@@ -160,6 +163,7 @@ def test_a_generator_is_written_in_bounded_memory():
         tracemalloc.start()
         yield from ({"text": str(n) * 500} for n in range(count))
         yield tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
 
     ours = lines(10_000)
     assert (len(ours), ours[123], lines(0)[:-1]) == (10_001, {"text": "123" * 500}, [])
@@ -179,7 +183,7 @@ class Dataset:
 
     def load(self):
         self.notes["new"] = 2
-        self.names = [str(n) for n in range(9000)]
+        self.names = [[n] for n in range(9000)]
         del self.doomed
         return self
 
@@ -195,29 +199,32 @@ class Decorated:
 def test_classes_methods_and_arguments():
     transforms = [lambda x: x]
     ours = share(Dataset)(transforms)
-    assert type(ours) is Dataset and ours.pid != os.getpid() == Dataset(count=0).pid
+    assert type(ours) is Dataset and type(ours.records) is SharedList
+    assert who_built(lambda: share(Dataset)(transforms).pid)[0] == 1
     assert ours.transforms is transforms and ours.last[0] is transforms[0] and ours.records[5]["owner"] is ours
     for load in (lambda each: share(each.load)(), share(Dataset.load)):
         mine = Dataset(transforms, count=2)
         records = mine.records
         assert load(mine) is mine and mine.records is records and mine.transforms is transforms
         assert type(mine.names) is SharedList and mine.notes == {"old": 1, "new": 2} and not hasattr(mine, "doomed")
-    assert isinstance(Decorated(), Decorated) and pickle.loads(pickle.dumps(Decorated())).pid != os.getpid()
+    assert isinstance(Decorated(), Decorated) and who_built(lambda: pickle.loads(pickle.dumps(Decorated())).pid)[0] == 1
     held = share(lambda f: [{"f": f, "n": n} for n in range(3000)])(transforms[0])
     assert type(held) is SharedList and held[9]["f"] is transforms[0]
 
 
-def test_the_child_starts_from_the_callers_random_state(caplog):
+def test_all_ranks_get_one_draw_and_go_on_from_where_it_ended(caplog):
     def draw():
         return random.random(), np.random.rand()
 
-    results = []
-    for function in (draw, share(draw)):
-        random.seed(1)
-        np.random.seed(1)
-        results.append([function(), draw()])
-    assert results[0] == results[1]
-    assert caplog.text.count("all ranks get this one draw") == 1
+    def rank(seed, function):
+        random.seed(seed)
+        np.random.seed(seed)
+        return function(), draw()
+
+    (first, same, other), log = on_ranks(*(lambda seed=seed: rank(seed, share(draw)) for seed in (1, 1, 2)))
+    assert first == same == rank(1, draw) and other == (first[0], rank(2, int)[1])
+    assert log.count("all ranks get this one draw") == 1
+    assert rank(1, share(draw)) == first and not caplog.text  # one process alone is not warned
 
 
 def circle():
@@ -233,6 +240,7 @@ class Items(list):
 
 def aliased():
     dataset = Dataset(count=0)
+    del dataset.pid
     return [dataset.load, dataset.notes]
 
 
@@ -243,39 +251,57 @@ def aliased():
         (Items.fill, Items, "changes an argument"),
         (lambda each: lambda: 1, int, "cannot be pickled"),
         (lambda each: object(), int, "would not be the same"),
+        (lambda each: tempfile.TemporaryDirectory(), int, "would not be the same"),
+        (lambda each: np.frombuffer(multiprocessing.RawArray("d", 4)), int, "in shared memory"),
+        (lambda each: multiprocessing.Value("i"), int, "would not be the same"),
         (lambda each: [Dataset(count=0)], int, "a copy of the Dataset"),
         (lambda each: circle(), int, "in a circle"),
         (lambda each: 1, threading.Lock, "cannot be compared"),
         (lambda each: [each[0]], lambda: share(everything)()["list"], "mapped already"),
     ],
 )
-def test_it_runs_in_place_after_one_warning(function, argument, reason, caplog, monkeypatch):
-    monkeypatch.setattr(api, "_warned", set())
-    shared = share(lambda each: (function(each), os.getpid()))
-    assert [shared(argument())[1] for _ in range(2)] == [os.getpid()] * 2
-    assert caplog.text.count(reason) == 1
+def test_in_doubt_each_rank_builds_once_and_one_says_why(function, argument, reason, tmp_path):
+    def build(each):
+        (tmp_path / str(os.getpid())).touch(exist_ok=False)
+        return function(each), os.getpid()
+
+    builds, log = who_built(lambda: share(build)(argument())[1], count=3)
+    assert builds == 3 and log.count(reason) == (3 if "compared" in reason else 1)
 
 
-def test_an_attribute_that_others_hold_is_edited_in_place(caplog):
-    load, notes = aliased()
-    share(load)()
-    assert notes == {"old": 1, "new": 2} and "self.notes" in caplog.text
-    items = Items()
-    share(items.fill)()
-    assert items == [1]
+def test_a_rank_that_builds_for_itself_still_maps_its_result():
+    def rank(number):
+        os.environ["RANK"] = str(number)
+        records = share(lambda: [{"id": n, "rank": os.environ["RANK"]} for n in range(20_000)])()
+        return type(records) is SharedList, records[7]["rank"]
+
+    results, log = on_ranks(lambda: rank(0), lambda: rank(1))
+    assert results == [(True, "0"), (True, "1")] and "it asks for its rank" in log
 
 
-def test_exceptions_and_deaths():
+def test_an_attribute_that_others_hold_is_edited_in_place():
+    def rank():
+        load, notes = aliased()
+        share(load)()
+        items = Items()
+        share(items.fill)()
+        return notes, list(items)
+
+    results, log = on_ranks(rank, rank)
+    assert results == [({"old": 1, "new": 2}, [1])] * 2 and "self.notes" in log
+
+
+def test_every_rank_gets_the_builders_exception():
     def fails():
-        raise KeyError("no such image")
+        raise KeyError(f"no image in {os.getpid()}")
 
-    with pytest.raises(KeyError, match="no such image") as caught:
-        share(fails)()
-    assert "in fails" in str(caught.value.__cause__)
-    with pytest.raises(LightCocoError, match="killed by SIGKILL, perhaps for lack of memory"):
-        share(lambda: os.kill(os.getpid(), signal.SIGKILL))()
-    with pytest.raises(LightCocoError, match="exited with status 3"):
-        share(lambda: os._exit(3))()
+    def rank():
+        with pytest.raises(KeyError, match="no image") as caught:
+            share(fails)()
+        return str(caught.value), str(caught.value.__cause__)
+
+    (first, second), _ = on_ranks(rank, rank)
+    assert first[0] == second[0] and "in fails" in second[1]
     with pytest.raises(TypeError, match="not a list"):
         share([])
 
@@ -292,19 +318,19 @@ def rebinds():
         (lambda: np.random.rand(), "random"),
         (lambda: np.random.default_rng().random(), "random"),
         (lambda: random.Random().random(), "random"),
-        (lambda: os.getenv("LOCAL_RANK"), "rank"),
         (lambda: SEEN.append(1), "test_share.SEEN"),
         (lambda: rebinds(), "test_share.COUNT"),
         (lambda: np.random.default_rng(0).random() + len(os.getenv("HOME", "")), None),
     ],
 )
-def test_unasked_sharing_leaves_these_alone(action, reason):
-    reasons = []
-    inside, classes = wrap(
-        lambda: (action(), is_building(), CLASSES)[1:], Options(unasked=True, in_place=reasons.append)
-    )()
-    assert classes is CLASSES
-    assert (inside, [reason in each for each in reasons]) == ((False, [True]) if reason else (True, []))
+def test_without_the_users_word_a_draw_is_a_doubt_too(action, reason):
+    def rank():
+        builder, classes = wrap(lambda: (action(), os.getpid(), CLASSES)[1:], ShareOptions(unasked=True))()
+        assert classes is CLASSES
+        return builder
+
+    builds, log = who_built(rank)
+    assert (builds, reason in log) == (2, True) if reason else (builds, log) == (1, "")
 
 
 @dataclass(frozen=True)
@@ -337,30 +363,35 @@ def among_records(ids, times=1):
         (lambda: among_records(set(range(500))), False),
     ],
 )
-def test_a_set_never_changes_its_order(build, is_reordered, caplog, monkeypatch):
-    reasons = []
-    wrap(build, Options(unasked=True, in_place=reasons.append))()
-    assert ["another order" in each for each in reasons] == [True] * is_reordered
-    monkeypatch.setattr(api, "_warned", set())
-    assert_same([list(each["ids"]) for each in share(build)()], [list(each["ids"]) for each in build()])
-    assert ("another order" in caplog.text) == is_reordered
+def test_a_set_never_changes_its_order(build, is_reordered):
+    orders, log = on_ranks(*[lambda: [list(each["ids"]) for each in share(build)()]] * 2)
+    assert orders == [[list(each["ids"]) for each in build()]] * 2
+    assert ("another order" in log) == is_reordered
 
 
 @pytest.mark.parametrize("lines", ["sys.stdin", "sys.stdin.read().split()", "open(0)", "open('/dev/stdin')"])
-def test_a_pipe_is_read_once_by_a_call_that_ends_up_in_place(lines):
-    script = f"import sys, lightcoco; print(len(lightcoco.share(lambda: [lambda: 0 for _ in {lines}])()))"
+def test_what_was_read_from_a_pipe_is_not_kept(lines):
+    script = f"import sys, lightcoco; print(len(lightcoco.share(lambda: [0 for _ in {lines}], cache=True)()))"
     with subprocess.Popen(["seq", "3000"], stdout=subprocess.PIPE) as numbers:
         result = python("-c", script, stdin=numbers.stdout)
     assert result.stdout == "3000\n" and "it reads standard input or a pipe" in result.stderr
 
 
 def test_a_builder_may_read_from_a_program_that_it_starts():
-    lines, builder = share(lambda: (subprocess.check_output(["seq", "3"]).split(), os.getpid()))()
-    assert lines == [b"1", b"2", b"3"] and builder != os.getpid()
+    assert who_built(share(lambda: subprocess.check_output(["seq", "3"]) and os.getpid())) == (1, "")
 
 
-def test_nested_calls_run_in_place():
-    assert share(lambda: share(os.getpid)() == os.getpid())()
+def test_a_nested_call_is_a_part_of_the_outer_one():
+    assert who_built(share(lambda: share(os.getpid)())) == (1, "")
+
+
+def test_a_generators_items_survive_a_full_disk():
+    def rank():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        return share(lambda: ({"n": n, "text": "x" * 99} for n in range(3000)))()
+
+    assert on_ranks(rank)[0] == [[{"n": n, "text": "x" * 99} for n in range(3000)]]
 
 
 def test_a_generators_items_are_those_of_its_list():
@@ -382,102 +413,196 @@ def test_a_fresh_read_copies_only_its_rows():
         table = np.zeros((3000, 200))
         return [{"row": row} for row in table]
 
-    fresh = share(build)().fresh()
+    fresh = FreshList(share(build)())
     row = fresh[5]["row"]
     row[0] = 1
     assert row.base is None and fresh[5]["row"][0] == 0
 
 
-def test_a_builder_that_sets_a_seed_leaves_every_rank_at_the_same_state(monkeypatch):
+def test_a_builder_that_sets_a_seed_leaves_every_rank_at_the_same_state():
     def build():
         random.seed(5)
         return random.random()
 
-    expected = build(), random.random()
-    for seed in (1, 2):  # as two ranks, whose first calls meet
-        monkeypatch.setattr(api, "_calls", Counter())
-        random.seed(seed)
-        assert (share(build)(), random.random()) == expected
+    ranks = [lambda seed=seed: (random.seed(seed), share(build)(), random.random())[1:] for seed in (1, 2)]
+    assert on_ranks(*ranks)[0] == [(build(), random.random())] * 2
 
 
-def test_a_file_that_the_job_rewrites_is_read_again(tmp_path, monkeypatch):
-    def first_call_of_another_rank():
-        monkeypatch.setattr(api, "_calls", Counter())
-        return share(lambda path: (path.read_text(), os.getpid()))(tmp_path / "labels")
+def test_torchs_seed_reaches_the_gpus_of_every_rank():
+    torch = pytest.importorskip("torch")
+    manual_seed = torch.manual_seed
 
-    with pytest.raises(FileNotFoundError):
-        first_call_of_another_rank()
-    for text in ("a", "bb"):
-        (tmp_path / "labels").write_text(text)
-        built = first_call_of_another_rank()
-        assert built[0] == text and first_call_of_another_rank() == built
+    def rank(seed):
+        torch.manual_seed(seed)
+        gpu_seeds, original = [], torch.cuda.manual_seed_all
+        torch.cuda.manual_seed_all = lambda seed: (gpu_seeds.append(seed), original(seed))
+        builder = share(lambda: (manual_seed(5), torch.rand(1), os.getpid())[2])()
+        return builder, gpu_seeds, torch.initial_seed(), torch.rand(1).item()
 
-
-@pytest.mark.parametrize("pool", ["futures.ThreadPoolExecutor(1)", "futures.ProcessPoolExecutor(1)", "Pool(1)"])
-def test_a_pool_from_before_the_fork_does_not_hang(pool):
-    script = f"""if True:
-        import lightcoco
-        from concurrent import futures
-        from multiprocessing import Pool
-        with {pool} as old:
-            list(old.map(abs, [-1]))
-            print(lightcoco.share(lambda: list(old.map(abs, [-2])))())
-            print(lightcoco.share(lambda: list({pool}.map(abs, [-3])))())"""
-    result = python("-c", script, timeout=60)
-    assert result.stdout == "[2]\n[3]\n" and result.stderr.count("started before it") == 1
+    (first, second), _ = on_ranks(lambda: rank(1), lambda: rank(2))
+    assert first == second and first[1:3] == ([5], 5)
 
 
-def test_pools_that_the_builder_leaves_open_end_with_it():
-    def lose_the_race(wake):
-        wake()
-        raise OSError("as when a pool that was dropped closes its pipe at that moment")
+def test_a_file_that_the_job_rewrites_is_read_again(tmp_path):
+    def reads(text=None):
+        def rank():
+            if text:
+                (tmp_path / "labels").write_text(text)
+            return share(lambda path: (path.read_text(), os.getpid()))(tmp_path / "labels")
 
+        return rank
+
+    def too_early():
+        with pytest.raises(FileNotFoundError):
+            reads()()
+
+    (_, a, same, b, again), _ = on_ranks(too_early, reads("a"), reads(), reads("bb"), reads())
+    assert (a[0], b[0]) == ("a", "bb") and same == a and again == b
+
+
+def in_tqdm():
+    from tqdm import tqdm
+
+    return next(iter(tqdm((os.environ["RANK"] for _ in range(1)), disable=None)))
+
+
+def in_a_pool():
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(lambda: os.getenv("RANK")).result()
+
+
+def in_a_forked_pool():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(os.getenv, ["RANK"])
+
+
+def in_an_import():
+    import reads_the_rank
+
+    return reads_the_rank.RANK
+
+
+@pytest.mark.parametrize("ask", [in_tqdm, in_a_pool, in_a_forked_pool, in_an_import])
+def test_a_builder_that_asks_for_its_rank_gets_its_own(ask, tmp_path, monkeypatch):
+    (tmp_path / "reads_the_rank.py").write_text("import os; RANK = os.environ['RANK']")
+    monkeypatch.syspath_prepend(tmp_path)
+    ranks = [lambda rank=rank: os.environ.update(RANK=rank) or share(ask)() for rank in "01"]
+    assert on_ranks(*ranks, together=True)[0] == ["0", "1"]
+
+
+def test_a_tensor_in_shared_memory_stays_shared_with_the_ranks_own_workers():
+    torch = pytest.importorskip("torch")
+
+    def rank(number):
+        epoch = share(lambda: {"epoch": torch.zeros(1).share_memory_()})()["epoch"]
+        worker = multiprocessing.get_context("fork").Process(target=epoch.add_, args=(number,))
+        worker.start()
+        worker.join()
+        return epoch.item()
+
+    assert on_ranks(lambda: rank(1), lambda: rank(2))[0] == [1, 2]
+
+
+def test_a_thread_that_the_builder_starts_goes_on_in_every_rank(tmp_path):
     def build():
-        pools = [ProcessPoolExecutor(1), ProcessPoolExecutor(1)]
-        pools.append(pools)  # so that they outlive the call
-        workers = [pool.submit(os.getpid).result() for pool in pools[:2]]
-        first = next(iter(sys.modules["concurrent.futures.process"]._threads_wakeups.values()))
-        first.wakeup = partial(lose_the_race, first.wakeup)
-        return workers
+        threading.Timer(0.3, (tmp_path / str(os.getpid())).write_text, ["written"]).start()
 
-    for worker in share(build)():
-        with pytest.raises(ProcessLookupError):
-            os.kill(worker, 0)
+    def rank():
+        share(build)()
+        mine = tmp_path / str(os.getpid())
+        return wait_until(lambda: mine.exists() and mine.read_text())
+
+    assert on_ranks(rank, rank)[0] == ["written"] * 2
 
 
-def test_it_pickles_as_a_path_and_holds_no_descriptors():
+TOOLS = {
+    "an earlier pool": ("old = multiprocessing.Pool(1)", "old.map(abs, [-2])[0]"),
+    "a forkserver pool": ("", "multiprocessing.get_context('forkserver').Pool(1).apply(abs, [-2])"),
+    "a Manager": ("", "multiprocessing.Manager().list([2])[0]"),
+    "joblib": ("import joblib", "joblib.Parallel(2)([joblib.delayed(abs)(-2)])[0]"),
+    "polars": (
+        "import polars as p; sums = lambda: p.DataFrame({'a': [1, 1] * 10**5}).unique().height + 1; sums()",
+        "sums()",
+    ),
+    "scikit-learn": (
+        "import sklearn.cluster as c; fit = lambda: c.KMeans(2).fit([[n] for n in range(999)]).n_clusters; fit()",
+        "fit()",
+    ),
+    "torch's threads": (
+        "import torch; torch.ones(600, 600) @ torch.ones(600, 600)",
+        "torch.set_num_threads(2) or int((torch.ones(600, 600) @ torch.ones(600, 600))[0, 0]) // 300",
+    ),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_pools_and_threaded_libraries_work_in_a_builder(tool):
+    before, use = TOOLS[tool]
+    if before.startswith("import "):
+        pytest.importorskip(before.split()[1].strip(";"))
+    script = f"import lightcoco, multiprocessing\n{before}\nprint(lightcoco.share(lambda: {use})())"
+    assert python("-c", script, timeout=120).stdout == "2\n"
+
+
+def test_the_watching_ends_with_the_build():
+    def watched():
+        return [
+            random.seed,
+            np.random.seed,
+            json.loads,
+            dict(vars(type(os.environ))),
+            dict(vars(sys.__stdin__.buffer.raw)),
+        ]
+
+    before, during = watched(), share(lambda: [repr(each) for each in watched()])()
+    assert watched() == before and all(map(operator.ne, during, map(repr, before)))
+
+
+def test_a_waiting_rank_looks_a_few_times_a_second(tmp_path):
+    def build():
+        (tmp_path / "started").touch()
+        time.sleep(2)
+
+    def waits():
+        wait_until((tmp_path / "started").exists)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        share(build)()
+        return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before
+
+    assert on_ranks(share(build), waits, together=True)[0][1] < 60
+
+
+def test_it_holds_no_descriptors():
     share(int)()
     gc.collect()
     before = len(os.listdir("/proc/self/fd"))
     results = [share(everything)() for _ in range(3)]
-    assert len(os.listdir("/proc/self/fd")) == before
-    for name in ("list", "default"):
-        assert len(pickle.dumps(results[0][name])) < 2000
+    assert len(os.listdir("/proc/self/fd")) == before and len(results[2]["list"]) == 300
 
 
 def test_the_folder_must_be_private(private_cache):
-    pickled = pickle.dumps(share(everything)()["list"])
-    (result,) = private_cache.rglob("result")
-    result.parent.chmod(0o770)
+    file = share(everything)()["list"]._slots.tables[0].source
+    pickled = pickle.dumps(file)  # as a spawned worker gets it
+    file.path.parent.chmod(0o770)
     with pytest.raises(LightCocoError, match="mode 700"):
         pickle.loads(pickled)
-    result.parent.chmod(0o700)
-    result.unlink()
-    with pytest.raises(LightCocoError, match=r"pickle list\(it\)"):
-        pickle.loads(pickled)
-    (home,) = private_cache.iterdir()
-    home.chmod(0o755)
+    file.path.parent.chmod(0o700)
+    (top,) = private_cache.iterdir()
+    top.chmod(0o755)
     with pytest.raises(LightCocoError, match="mode 700"):
         share(int)()
+    top.chmod(0o700)
     if os.geteuid() == 0:
-        home.chmod(0o700)
-        pickled = pickle.dumps(share(everything)()["list"])
-        os.chown(next(private_cache.rglob("result")), 12345, -1)
+        os.chown(file.path, 12345, -1)
         with pytest.raises(LightCocoError, match="another user"):
             pickle.loads(pickled)
-        os.chown(home, 12345, -1)
+        os.chown(top, 12345, -1)
         with pytest.raises(LightCocoError, match="that you own"):
             share(int)()
+
+
+def test_a_list_of_classes_stays_a_real_list():
+    assert type(share(lambda: [f"class {n}" for n in range(13_204)])()) is list
 
 
 def test_it_needs_no_torch():

@@ -4,26 +4,32 @@ import os
 import random
 import sys
 import time
+import uuid
 
+import pytest
 from helpers import many, python, write
 
 from lightcoco import COCO, convert, share
-from lightcoco._share.build import inputs
+from lightcoco._share.once import inputs
 
 MODE = "r"
+
+
+@pytest.fixture(autouse=True)
+def modules_count_as_old(monkeypatch):
+    monkeypatch.setattr(inputs, "_start_of", lambda process: time.time())  # the checkout may be newer than pytest
 
 
 def load(folder, suffix=""):
     names = sorted(os.listdir(folder / "images"))
     with open(folder / os.getenv("LABELS", "labels.txt"), MODE) as file:
-        return names, file.read() + suffix, os.getpid()
+        return names, file.read() + suffix, uuid.uuid4()
 
 
 def test_each_change_builds_it_again_and_is_named(tmp_path, caplog, monkeypatch):
     for name in ("images", "extra/deep"):
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "labels.txt").write_text("a")
-    monkeypatch.setattr(inputs, "_start_of", lambda process: time.time())  # the checkout may be newer than pytest
     cached, suffix = share(load, cache=True, depends_on=[tmp_path / "extra"]), []
     changes = [
         (lambda: (tmp_path / "labels.txt").write_text("b"), f"the file {tmp_path}/labels.txt has changed"),
@@ -47,8 +53,7 @@ def test_each_change_builds_it_again_and_is_named(tmp_path, caplog, monkeypatch)
         assert message in caplog.text
 
 
-def test_it_depends_on_the_source_of_a_store_that_it_reads(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(inputs, "_start_of", lambda process: time.time())
+def test_it_depends_on_the_source_of_a_store_that_it_reads(tmp_path, caplog):
     convert(path := write(tmp_path / "a.json", many(3)))
     cached = share(lambda: len(COCO(path).imgs), cache=True)
     assert [cached(), cached(), cached()] == [3] * 3 and "reusing" in caplog.text
@@ -56,9 +61,8 @@ def test_it_depends_on_the_source_of_a_store_that_it_reads(tmp_path, caplog, mon
     assert cached() == 4
 
 
-def test_another_seed_builds_it_again(caplog, monkeypatch):
-    monkeypatch.setattr(inputs, "_start_of", lambda process: time.time())
-    cached, results = share(lambda: (random.random(), os.getpid()), cache=True), []
+def test_another_seed_builds_it_again(caplog):
+    cached, results = share(lambda: (random.random(), uuid.uuid4()), cache=True), []
     for seed in (1, 1, 2):
         random.seed(seed)
         results.append(cached())
@@ -83,3 +87,53 @@ def test_later_jobs_reuse_it_until_a_module_changes(tmp_path, private_cache):
     assert edited_while_running.stdout.startswith("cat") and "labels.py has changed" in edited_while_running.stderr
     assert job().stdout.startswith("horse")
     assert len(list(private_cache.rglob("*result"))) == 1
+
+
+JOB = """
+import importlib.util, multiprocessing, os, pathlib, lightcoco, tqdm
+
+def in_pool(method):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        return pool.apply(pathlib.Path("input.py").read_text)[-2]
+
+def in_tqdm():
+    return list(tqdm.tqdm((os.environ["INPUT"] for _ in range(1)), disable=None))[0]
+
+def from_config():
+    spec = importlib.util.spec_from_file_location("config", "input.py")
+    config = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(config)
+    return config.VALUE
+
+if __name__ == "__main__":
+    print(lightcoco.share(lambda: %s, cache=True)())
+"""
+
+
+@pytest.mark.parametrize(
+    "read", [f"in_pool({each!r})" for each in ("fork", "spawn", "forkserver")] + ["in_tqdm()", "from_config()"]
+)
+def test_a_hidden_input_is_seen_or_the_result_is_not_kept(read, tmp_path):
+    (tmp_path / "job.py").write_text(JOB % read)
+    logs = []
+    for value in "aab":
+        if value != "a" or not logs:
+            (tmp_path / "input.py").write_text(f"{'#' * len(logs)}\nVALUE = '{value}'")
+        result = python("job.py", cwd=tmp_path, env={"INPUT": value})
+        assert result.stdout == f"{value}\n"
+        logs.append(result.stderr)
+    assert ("is not kept" if "spawn" in read or "forkserver" in read else "reusing") in logs[1]
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data.replace(b"text 77", b"text 88")])
+def test_a_damaged_result_is_built_again(damage, private_cache, tmp_path):
+    script = (
+        "import lightcoco; print(lightcoco.share(lambda: ({'t': f'text {n}'} for n in range(999)), cache=True)()[77])"
+    )
+    (tmp_path / "job.py").write_text(script)
+    expected = python("job.py", cwd=tmp_path).stdout
+    assert "reusing" in python("job.py", cwd=tmp_path).stderr
+    kept = max(private_cache.rglob("*.result"), key=lambda path: path.stat().st_size)
+    kept.write_bytes(damage(kept.read_bytes()))
+    again = python("job.py", cwd=tmp_path)
+    assert again.stdout == expected == "{'t': 'text 77'}\n" and "the kept file has changed" in again.stderr

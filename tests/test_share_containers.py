@@ -1,12 +1,15 @@
 """The mapped containers against real ones: whatever is done to both, they stay equal."""
 
 import copy
+import heapq
 import json
 import pickle
 import random
+import sys
 import threading
 import tracemalloc
 from collections import OrderedDict, defaultdict
+from multiprocessing.context import set_spawning_popen
 
 import numpy as np
 import pytest
@@ -16,9 +19,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from lightcoco import share
-from lightcoco._share import SharedDict, SharedList
-from lightcoco._share.containers import keeper, sequences
-from lightcoco._share.result import plan, reader, writer
+from lightcoco._containers import FreshList, SharedDict, SharedList, keeper, sequences
+from lightcoco._share import moving
+from lightcoco._share.once import whole
+from lightcoco._share.result import reader, survey, writer
 
 
 def world(kind=dict):
@@ -39,6 +43,13 @@ def plain(value):
     if isinstance(value, (list, tuple)):
         return [plain(each) for each in value] if isinstance(value, list) else tuple(map(plain, value))
     return value
+
+
+def sharing_in(w):
+    """Which places hold the same object."""
+    records = [*w["list"], *w["dict"].values(), *(each for group in w["groups"].values() for each in group)]
+    ids = [*map(id, records), *(id(each["box"]) for each in records), *map(id, w["kept"])]
+    return list(map(ids.index, ids))
 
 
 def new(n):
@@ -123,6 +134,14 @@ OPERATIONS = [
 SMALL = st.integers(-3, 12)
 
 
+def as_a_worker_gets_it(value):
+    set_spawning_popen(True)
+    try:
+        return pickle.loads(pickle.dumps(value))
+    finally:
+        set_spawning_popen(None)
+
+
 def attempt(operation, *arguments):
     try:
         return plain(operation(*arguments))
@@ -130,20 +149,20 @@ def attempt(operation, *arguments):
         return type(error)
 
 
-@pytest.fixture
-def mapped(monkeypatch, tmp_path):
-    """Writes a value and maps it, with limits so low that a dozen records meet all of them."""
-    for module, name, value in [(plan, "LARGE_BYTES", 500), (plan, "_FEW", 5), (sequences, "SHORT", 2)]:
+@pytest.fixture(params=["share", "move"])
+def mapped(request, monkeypatch):
+    """Maps a value by either way in, with limits so low that a dozen records meet all of them."""
+    for module, name, value in [(survey, "FEW", 5), (moving, "FEW", 5), (sequences, "SHORT", 2), (survey, "SHORT", 2)]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(keeper, "_SWEEP_BYTES", 1500)
-    monkeypatch.setattr(writer, "_CHUNK", 4)  # so that only the last records are written with links
-    tmp_path.chmod(0o700)
+    for module in (survey, writer):
+        monkeypatch.setattr(module, "CHUNK", 4)  # so that only the last records are written with links
 
     def load(value):
-        path = tmp_path / str(len(list(tmp_path.iterdir())))
-        with open(path, "wb") as file:
-            writer.Writer(file).finish(value, {})
-        return reader.load(path, ())
+        if request.param == "share":
+            return reader.load(whole.write(value, {}, 500), ())
+        assert not moving.move(value, 500).left
+        return value
 
     return load
 
@@ -165,7 +184,7 @@ def test_any_sequence_of_operations_leaves_them_equal_to_real_containers(mapped)
                 arguments = a, b, slice(*draw.choice([(start, None), (start, stop), (None, stop, 2), (stop, None, -1)]))
                 assert_same(attempt(operation, self.ours, *arguments), attempt(operation, self.real, *arguments))
 
-        @rule(how=st.sampled_from([copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]))
+        @rule(how=st.sampled_from([copy.deepcopy, as_a_worker_gets_it]))
         def go_on_with_a_copy(self, how):
             originals = self.ours, self.real
             self.ours, self.real = map(how, originals)
@@ -186,10 +205,16 @@ def test_any_sequence_of_operations_leaves_them_equal_to_real_containers(mapped)
         def compare(self):
             assert_same(plain(self.ours), plain(self.real), key_order=True)
 
+        @rule()
+        def save(self):
+            ours, real = (pickle.loads(pickle.dumps(each)) for each in (self.ours, self.real))
+            assert_same(ours, real, key_order=True)
+            assert sharing_in(ours) == sharing_in(real)
+
         @rule(index=SMALL)
         def read_afresh(self, index):
             if isinstance(self.ours["list"], SharedList):
-                fresh = self.ours["list"].fresh()
+                fresh = FreshList(self.ours["list"])
                 attempt(lambda: fresh[index]["box"].append("lost"))
                 assert_same(list(fresh), self.real["list"], key_order=True)
 
@@ -248,6 +273,46 @@ def test_threads_lose_no_edit():
     assert all(record["annotations"][0].keys() == {"bbox", *"abc"} for record in ours)
 
 
+def test_threads_pop_each_record_once():
+    ours, popped = share(lambda: [{"id": n} for n in range(20_000)])(), []
+    threads = [
+        threading.Thread(target=lambda: popped.extend([ours.pop()["id"] for _ in range(5000)])) for _ in range(4)
+    ]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(popped) == list(range(20_000)) and not ours
+
+
+def test_what_is_replaced_is_let_go():
+    ours = share(records)()
+
+    def use_as_a_cache():
+        for n in range(4000):
+            ours[n], ours[n - 5] = bytes(10_000), None
+        ours[:9] = [bytes(10**6)]
+        del ours[0]
+
+    assert heap_after(use_as_a_cache) < 10**6
+
+
+@pytest.mark.parametrize("outer", [list, dict])
+def test_a_read_from_a_large_group_decodes_one_record(outer):
+    def build():
+        groups = [[{"id": n, "class": c} for n in range(500)] for c in range(40)]
+        return groups if outer is list else dict(enumerate(groups))
+
+    by_class, picked = share(build)(), []
+    assert heap_after(lambda: picked.append(random.choice(by_class[7]))) < 5000
+    assert picked[0]["class"] == 7 and by_class == build()
+
+
 class Forgetful:
     def __init__(self, n):
         self.values = [n] * 30
@@ -285,11 +350,11 @@ def test_comparisons_searches_and_what_cannot_work():
     assert_same(np.array(numbers), np.arange(20_000))
     mapping = share(lambda: dict.fromkeys(map(str, range(9000)), 1))()
     assert mapping == dict(mapping) and mapping != {**mapping, "0": 2}
+    assert json.loads(json.dumps([ours, {"inner": mapping}])) == [real, {"inner": dict(mapping)}]
     with pytest.raises(RuntimeError, match="changed size"):
         resize_while_iterating(mapping)
-    for value, advice in [(ours, r"pass list\(it\)"), ({"inner": mapping}, r"pass dict\(it\)")]:
-        with pytest.raises(TypeError, match=advice):
-            json.dumps(value)
+    with pytest.raises(TypeError, match="SharedList"):
+        heapq.heapify(ours)
 
 
 class Lazy:
@@ -311,8 +376,7 @@ def test_any_lazy_source_can_be_selected_joined_and_edited():
     part[0]["tags"].append("x")
     assert [each["id"] for each in ours if each["tags"]] == [3]
     assert part.origin() is None and ours.take([5]).origin() is not None
-    assert list(pickle.loads(pickle.dumps(part.fresh()))) == [{"id": 3, "tags": ["x"]}, {"id": 5, "tags": []}]
-    assert SharedDict.over([f"k{n}" for n in range(1000)], ours)["k3"] is part[0]
+    assert list(pickle.loads(pickle.dumps(FreshList(part)))) == [{"id": 3, "tags": ["x"]}, {"id": 5, "tags": []}]
 
 
 class Table:

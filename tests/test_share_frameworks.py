@@ -3,15 +3,14 @@
 import copy
 import pickle
 import tracemalloc
-from collections import Counter
 
 import pytest
-from helpers import assert_same, many, python, write
+from helpers import assert_same, many, on_ranks, python, write
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from lightcoco import share
-from lightcoco._share import SharedDict, SharedList, api
+from lightcoco._containers import SharedDict, SharedList
 
 
 def test_pycocotools_records_are_stored_once_and_evaluate_equally(tmp_path, private_cache):
@@ -52,24 +51,29 @@ def check_fresh_reads_and_no_private_copy(make, read):
 def test_behind_dataset_from_list():
     data = pytest.importorskip("detectron2.data")
     dataset = check_fresh_reads_and_no_private_copy(data.DatasetFromList, lambda dataset, index: dataset[index])
-    assert len(pickle.dumps(dataset)) < 5000
+    saved = pickle.loads(pickle.dumps(dataset))
+    saved[3]["tags"].append("lost")
+    assert b"lightcoco" not in pickle.dumps(dataset) and saved[3]["tags"] == ["before"]
     imported_later = (
-        "import lightcoco, pickle; listed = lightcoco.share(lambda: [[n] for n in range(9000)])()\n"
-        "from detectron2.data import DatasetFromList; assert len(pickle.dumps(DatasetFromList(listed))) < 5000"
+        "import lightcoco; listed = lightcoco.share(lambda: [[n] for n in range(9000)])()\n"
+        "from detectron2.data import DatasetFromList; assert type(DatasetFromList(listed)._lst).__name__ == 'FreshList'"
     )
     python("-c", imported_later)
 
 
-def test_detectron2s_metadata_is_set_in_the_rank_and_compared(tmp_path, monkeypatch):
+def test_detectron2s_metadata_is_set_in_every_rank_and_compared(tmp_path):
     data = pytest.importorskip("detectron2.data")
     path = str(write(tmp_path / "a.json", many(2000)))
-    ours = share(data.datasets.load_coco_json)(path, "root", "shared_by_hand")
-    metadata = data.MetadataCatalog.get("shared_by_hand")
-    assert type(ours) is SharedList and metadata.thing_classes == ["thing"]
-    for name in ("cat", "dog"):  # as two ranks, whose first calls meet
-        monkeypatch.setattr(api, "_calls", Counter())
+
+    def rank(name):
+        ours = share(data.datasets.load_coco_json)(path, "root", "shared_by_hand")
+        metadata = data.MetadataCatalog.get("shared_by_hand")
+        assert type(ours) is SharedList and metadata.thing_classes == ["thing"]
         metadata.thing_classes[0] = name
-        assert share(lambda: data.MetadataCatalog.get("shared_by_hand").thing_classes[0])() == name
+        return share(lambda: data.MetadataCatalog.get("shared_by_hand").thing_classes[0])()
+
+    results, log = on_ranks(lambda: rank("cat"), lambda: rank("dog"))
+    assert results == ["cat", "dog"] and "load_coco_json" not in log
 
 
 def test_behind_mmengines_serialised_list():

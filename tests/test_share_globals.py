@@ -1,4 +1,4 @@
-"""The globals that a builder names: ranks are told apart by them, and what it does to them is done in each rank."""
+"""The globals that a builder names: ranks are told apart by them, and if it changes them, each rank builds."""
 
 import argparse
 import functools
@@ -6,14 +6,14 @@ import os
 import string
 import sys
 import threading
-from collections import Counter
+from dataclasses import dataclass
 from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
+from helpers import on_ranks, who_built
 
 from lightcoco import share
-from lightcoco._share import api
 
 THIS = sys.modules[__name__]
 
@@ -88,75 +88,86 @@ TEMPLATE, LOCK, with_default.split = string.Template("train"), threading.Lock(),
         (lambda: parse(), sys, "argv", ["main", "val"]),
     ],
 )
-def test_ranks_whose_globals_differ_get_their_own(read, home, name, value, monkeypatch, caplog):
-    def first_call_of_another_rank():
-        monkeypatch.setattr(api, "_calls", Counter())
+def test_ranks_whose_globals_differ_get_their_own(read, home, name, value, monkeypatch):
+    def rank():
         return share(lambda: (read(), os.getpid()))()
 
     monkeypatch.setattr(THIS, "CONFIG", CONFIG if home is CONFIG else Config())
     monkeypatch.setattr(sys, "argv", ["main", "train"])
     monkeypatch.setattr("helpers.SPLIT", "train", raising=False)
-    first = first_call_of_another_rank()
-    assert first == first_call_of_another_rank() and first[0] == "train" and first[1] != os.getpid()
-    assert not caplog.text
-    monkeypatch.setattr(home, name, value)
-    assert first_call_of_another_rank()[0] == "val"
-    assert "each get their own result" in caplog.text and "they differ in the global" in caplog.text
+    (first, second, third), log = on_ranks(rank, rank, lambda: setattr(home, name, value) or rank())
+    assert first == second and first[0] == "train" and third[0] == "val"
+    assert log.count("each get their own result") == 1 and "they differ in the global" in log
 
 
-def test_the_environment_is_compared_and_set(monkeypatch):
+def test_the_environment_is_compared_and_set():
     def build():
         os.environ["LOADED"] = os.getenv("SHARD")
         return os.environ["SHARD"], os.getpid()
 
-    results = []
-    for shard in "001":
-        monkeypatch.setattr(api, "_calls", Counter())
-        monkeypatch.setenv("SHARD", shard)
-        monkeypatch.setenv("LOADED", "no")
-        results.append(share(build)())
-        assert results[-1][0] == shard == os.environ["LOADED"]
-    assert results[0] == results[1] and results[0][1] != os.getpid()
+    def rank(shard):
+        os.environ.update(SHARD=shard, LOADED="no")
+        return (*share(build)(), os.environ["LOADED"])
+
+    (first, second, third), _ = on_ranks(*(functools.partial(rank, shard) for shard in "001"))
+    assert first == second and first[::2] == ("0", "0") and third[::2] == ("1", "1")
 
 
-def test_what_a_builder_sets_is_set_in_the_rank(monkeypatch):
+def test_what_a_builder_sets_is_set_in_every_rank():
     def build():
         global LAST
         NAMES.append("cat")
-        parse.calls = 1
-        LAST = Config.records = [{"id": n} for n in range(3000)]
-        return LAST, NAMES, os.getpid()
+        LAST = Config.records = [{"id": n} for n in range(20_000)]
+        return LAST, NAMES
 
-    monkeypatch.setattr(Config, "records", None, raising=False)
-    names = NAMES
-    records, returned, builder = share(build)()
-    assert builder != os.getpid() and type(records) is not list
-    assert vars(parse).pop("calls") == 1
-    assert LAST is records is Config.records and returned is NAMES is names and names == ["cat"]
+    def rank():
+        names = NAMES
+        records, returned = share(build)()
+        return type(records) is not list, LAST is records is Config.records, returned is NAMES is names, names
 
-
-def test_what_cannot_be_done_again_runs_in_place(tmp_path, caplog, monkeypatch):
-    inner = NESTED["names"]
-    share(lambda: NESTED["names"].append("cat"))()
-    assert inner == ["cat"] and "changes the global test_share_globals.NESTED" in caplog.text
-    monkeypatch.chdir(".")
-    share(lambda: os.chdir(tmp_path))()
-    assert tmp_path.samefile(".") and "it changes the working directory" in caplog.text
-    with open(tmp_path / "log", "w") as file:
-        monkeypatch.setattr(THIS, "LOG", file)
-        share(lambda: LOG.write("loaded"))()
-    assert (tmp_path / "log").read_text() == "loaded" and "the global test_share_globals.LOG" in caplog.text
+    assert on_ranks(rank, rank)[0] == [(True, True, True, ["cat"])] * 2
 
 
-def test_a_logger_need_not_pickle(monkeypatch):
-    class Logger:
-        def __init__(self):
-            self.lock = threading.Lock()
+def test_other_changes_happen_in_every_rank_too(tmp_path):
+    def rank():
+        global LOG
+        inner = NESTED["names"]
+        share(lambda: NESTED["names"].append("cat"))()
+        share(lambda: os.chdir(tmp_path))()
+        with open(tmp_path / "log", "a") as LOG:
+            share(lambda: LOG.write("loaded"))()
+        return inner, tmp_path.samefile(".")
 
-    monkeypatch.setattr(THIS, "LOG", Logger())
-    assert share(lambda: LOG and os.getpid())() != os.getpid()
+    results, log = on_ranks(rank, rank)
+    assert results == [(["cat"], True)] * 2 and (tmp_path / "log").read_text() == "loaded" * 2
+    assert all(name in log for name in ("test_share_globals.NESTED", "the working directory", "test_share_globals.LOG"))
+
+
+def test_naming_logurus_logger_still_gives_one_build(monkeypatch, tmp_path):
+    logger = pytest.importorskip("loguru").logger
+    monkeypatch.setattr(THIS, "LOG", logger)
+
+    def rank():
+        logger.remove()
+        logger.add(tmp_path / f"{os.getpid()}.log")
+        return share(lambda: LOG.info("loading") or os.getpid())()
+
+    assert who_built(rank) == (1, "")
+
+
+@dataclass
+class Settings:
+    split: str = "train"
+
+
+def test_naming_a_dataclass_gives_one_build():
+    @dataclass
+    class Local:
+        size: int = 1
+
+    assert who_built(share(lambda: Settings().split and Local().size and os.getpid())) == (1, "")
 
 
 def test_a_librarys_path_manager_may_change(monkeypatch):
     monkeypatch.setattr(THIS, "LOG", type("PathManager", (), {"__module__": "os"})())
-    assert share(lambda: (setattr(LOG, "used", True), os.getpid()))()[1] != os.getpid()
+    assert who_built(share(lambda: setattr(LOG, "used", True) or os.getpid())) == (1, "")

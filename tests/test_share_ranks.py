@@ -1,5 +1,7 @@
 """Real ranks under each launcher: one build for a job, never one for two jobs, and no files left."""
 
+import json
+
 import pytest
 from helpers import ROOT, free_port, load, python, start, wait_until
 
@@ -8,7 +10,7 @@ WORKER_SEES = [["edited"], "added", -1, 10**6 - 1, True]
 
 
 def files_in(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    return [path for path in folder.rglob("*") if path.is_file() and path.parent.name != "sizes"]
 
 
 def check_one_job(folder, cache):
@@ -16,14 +18,17 @@ def check_one_job(folder, cache):
     assert first["same"] == second["same"] != first["again"] == second["again"]
     assert first["by_argument"] != second["by_argument"] and first["by_closure"] != second["by_closure"]
     for rank in (first, second):
-        assert "KeyError('missing')" in rank["raised"] and "in <lambda>" in rank["raised"]
-        assert "killed by SIGKILL" in rank["killed"]
+        assert "KeyError('missing')" in rank["raised"]
+    assert "in <lambda>" in first["raised"] + second["raised"]
     assert not files_in(cache)
     return first, second
 
 
-def run_together(folder, *environments):
-    ranks = [start(SCRIPT, "plain", folder, env={"TEST_RANK": str(n), **each}) for n, each in enumerate(environments)]
+def run_together(folder, *environments, command=()):
+    ranks = [
+        start(*command, SCRIPT, "plain", folder, env={"TEST_RANK": str(n), **each})
+        for n, each in enumerate(environments)
+    ]
     logs = [rank.communicate(timeout=250)[1] for rank in ranks]
     assert [rank.returncode for rank in ranks] == [0] * len(ranks), logs
     return "".join(logs)
@@ -37,12 +42,12 @@ def test_torch_launchers_before_and_after_the_process_group(launch, tmp_path, pr
     log = python(*launcher, SCRIPT, launch, tmp_path, env={"WORKERS": workers}).stderr
     ranks = check_one_job(tmp_path, private_cache)
     assert ranks[0]["after"] == ranks[1]["after"] and ranks[0]["workers"] == [WORKER_SEES]
-    assert [(each["total"], each["rank"], each["drew_here"]) for each in ranks] == [(2, 0, True), (2, 1, True)]
-    assert log.count("it calls a collective") == 2
+    assert [(each["total"], each["rank"]) for each in ranks] == [(2, 0), (2, 1)]
+    assert log.count("it calls a collective") == log.count("it asks for its rank") == 1
 
 
 def test_lightnings_subprocesses_and_every_kind_of_worker(tmp_path, private_cache):
-    python(SCRIPT, "lightning", tmp_path, env={"WORKERS": "fork spawn forkserver"})
+    python("-W", "ignore", SCRIPT, "lightning", tmp_path, env={"WORKERS": "fork spawn forkserver"})
     assert check_one_job(tmp_path, private_cache)[0]["workers"] == [WORKER_SEES] * 3
 
 
@@ -55,37 +60,67 @@ def slurm(step, tasks="2"):
     return {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": step, "SLURM_STEP_NUM_TASKS": tasks}
 
 
-@pytest.mark.parametrize("environment", [slurm("0"), {"_LIGHTCOCO_JOB": "a"}, {"RANK": "0", "MASTER_PORT": "1"}])
-def test_a_step_a_token_or_a_launcher_makes_one_job(environment, tmp_path, private_cache):
-    run_together(tmp_path, environment, environment)
+def launched(rank, port="1"):
+    return {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_PORT": port}
+
+
+LAUNCHERS = {
+    "srun": lambda rank: slurm("0"),
+    "a token": lambda rank: {"PYTHON_LIGHTCOCO_JOB": "a"},
+    "variables": launched,
+    "variables that are set later": lambda rank: {"SET_LATER": json.dumps(launched(rank))},
+    "setproctitle": lambda rank: {**launched(rank), "TITLE": "1"},
+}
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_what_makes_one_job(launcher, tmp_path, private_cache):
+    if launcher == "setproctitle":
+        pytest.importorskip("setproctitle")
+    run_together(tmp_path, *map(LAUNCHERS[launcher], range(2)))
     check_one_job(tmp_path, private_cache)
 
 
-def test_other_jobs_never_get_the_result(tmp_path):
+@pytest.mark.parametrize("launcher", ["srun", "variables"])
+def test_so_it_does_with_one_lightcoco_run_for_each_task(launcher, tmp_path, private_cache):
+    run_together(tmp_path, *map(LAUNCHERS[launcher], range(2)), command=["-m", "lightcoco", "run"])
+    check_one_job(tmp_path, private_cache)
+
+
+def test_lightning_fabric(tmp_path):
+    pytest.importorskip("lightning_fabric")
+    (tmp_path / "train.py").write_text(
+        "import os, lightcoco, lightning_fabric\n"
+        "before = lightcoco.share(os.getpid)()\n"
+        "fabric = lightning_fabric.Fabric(accelerator='cpu', devices=2, strategy='ddp')\n"
+        "fabric.launch()\n"
+        "os.write(1, f'{before} {lightcoco.share(os.getpid)()}\\n'.encode())\n"
+        "fabric.barrier()\n"
+    )
+    first, second = python("-W", "ignore", "train.py", cwd=tmp_path).stdout.splitlines()
+    assert first == second
+
+
+@pytest.mark.parametrize("command", [[], ["-m", "lightcoco", "run"]])
+def test_other_jobs_never_get_the_result(tmp_path, command):
     jobs = [{}, {}, slurm("0"), slurm("1"), slurm("2", "1"), slurm("2", "1")]
-    jobs += [{"_LIGHTCOCO_JOB": token} for token in "ab"] + [{"RANK": "0", "MASTER_PORT": port} for port in "12"]
-    run_together(tmp_path, *({**job, "WAIT_FOR": str(len(jobs))} for job in jobs))
+    jobs += [launched(0, "1"), launched(1, "2"), launched(0, "3"), launched(0, "3")]  # the last two inherit a pod's
+    run_together(tmp_path, *({**job, "WAIT_FOR": str(len(jobs))} for job in jobs), command=command)
     assert len({load(path)["same"] for path in tmp_path.glob("*.json")}) == len(jobs)
 
 
-def test_a_waiting_rank_says_so_and_outlives_the_building_one(tmp_path, private_cache):
-    job = {"_LIGHTCOCO_JOB": "a", "BUILD_SECONDS": "200"}
+def test_a_waiting_rank_says_so_and_fails_clearly_if_the_building_one_is_killed(tmp_path, private_cache):
+    job = {"PYTHON_LIGHTCOCO_JOB": "a", "BUILD_SECONDS": "200"}
     with start(SCRIPT, "plain", tmp_path, env=job) as building:
         try:
-            (result,) = wait_until(lambda: list(private_cache.rglob("result")))
+            wait_until((tmp_path / "building").exists)
             with start(SCRIPT, "plain", tmp_path, env=job) as waiting:
                 try:
                     assert f"waits for process {building.pid} to build __main__.Data" in waiting.stderr.readline()
                     building.kill()
-                    wait_until(lambda: (result.parent / "turn").read_text() == str(waiting.pid))
+                    assert f"process {building.pid} was killed while it was building" in waiting.stderr.read()
                 finally:
                     waiting.kill()
         finally:
             building.kill()
-    assert files_in(private_cache)
-
-    def is_tidied_by_the_next_job():  # once the orphaned builders have been ended too
-        python("-c", "import lightcoco; lightcoco.share(int)()")
-        return not files_in(private_cache)
-
-    wait_until(is_tidied_by_the_next_job)
+    assert not files_in(private_cache)

@@ -4,7 +4,7 @@ import json
 import operator
 import pickle
 import random
-from collections import deque
+from collections import defaultdict, deque
 from functools import reduce
 
 import orjson
@@ -89,7 +89,26 @@ def test_nor_does_it_in_a_process_that_unpickled_one(lazy, tmp_path):
         assert is_equal
 
 
-def test_json_without_a_default_refuses_them(lazy):
-    for each in lazy:
-        with pytest.raises(TypeError, match="not JSON serializable"):
-            json.dumps(each)
+def test_json_and_yaml_write_the_real_thing(lazy):
+    yaml = pytest.importorskip("yaml")
+    for dump in (json.dumps, yaml.dump, yaml.safe_dump):
+        ours, real = lazy[0], containers()[0]
+        is_equal = dump([ours, ours]) == dump([real, real])
+        assert is_equal
+    with pytest.raises(TypeError, match="not JSON serializable"):
+        json.dumps([lazy, 1j])
+
+
+def test_orjsons_dumps_still_binds_no_self(lazy):
+    class Codec:
+        dumps = orjson.dumps
+
+    assert Codec().dumps([1]) == b"[1]" and pickle.loads(pickle.dumps(orjson.dumps)) is orjson.dumps
+    with pytest.raises(TypeError, match="not JSON serializable: complex"):
+        orjson.dumps(1j)
+
+
+def test_pandas_asks_a_defaultdict_for_its_default():
+    pandas = pytest.importorskip("pandas")
+    ours = share(lambda: defaultdict(int, dict.fromkeys(range(9000), 5)))()
+    assert type(ours) is not defaultdict and pandas.Series([3, -1]).map(ours).tolist() == [5, 0]

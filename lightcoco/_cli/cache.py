@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import re
 import time
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._cli.options import add_command
+from lightcoco._cli.options import add_command, amount, byte_size
 from lightcoco._cli.output import megabytes, say, say_json
 
 if TYPE_CHECKING:
     from lightcoco._tools.cache.entries import Entry
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 
 
 def add_commands(commands: Any) -> None:
@@ -29,8 +27,8 @@ def add_commands(commands: Any) -> None:
         "lightcoco cache prune --older-than 30d --max-size 100GB",
     )
     parser.add_argument("stores", nargs="*", metavar="STORE", help="drop these stores' previous generations instead")
-    parser.add_argument("--older-than", type=_amount(_SECONDS), metavar="AGE", help="since last use, as in 12h or 30d")
-    parser.add_argument("--max-size", type=_amount(_BYTES), metavar="SIZE", help="as in 100GB; 0 removes all it can")
+    parser.add_argument("--older-than", type=amount(_SECONDS), metavar="AGE", help="since last use, as in 12h or 30d")
+    parser.add_argument("--max-size", type=byte_size, metavar="SIZE", help="as in 100GB; 0 removes all it can")
 
 
 def show(options: argparse.Namespace) -> None:
@@ -65,13 +63,3 @@ def prune(options: argparse.Namespace) -> None:
 def _line(entry: Entry) -> str:
     last_use = "in use" if entry.in_use else time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_use))
     return f"{entry.kind:13} {megabytes(entry.size):>12}  {last_use:16}  {entry.source or entry.path}"
-
-
-def _amount(units: dict[str, int]) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        for unit, factor in units.items():
-            if match := re.fullmatch(rf"(\d+(?:\.\d+)?) ?{unit}|(0)", text, re.IGNORECASE):
-                return float(match[1] or 0) * factor
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number and one of {', '.join(units)}")
-
-    return parse

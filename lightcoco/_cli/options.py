@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import Any, Callable, Optional
 
 Run = Callable[[argparse.Namespace], Optional[int]]
@@ -28,3 +29,17 @@ def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def amount(units: dict[str, int]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        for unit, factor in units.items():
+            if match := re.fullmatch(rf"(\d+(?:\.\d+)?) ?{unit}|(0)", text, re.IGNORECASE):
+                return float(match[1] or 0) * factor
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number and one of {', '.join(units)}")
+
+    return parse
+
+
+_DECIMAL = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+byte_size = amount({**_DECIMAL, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "M": 2**20, "G": 2**30, "T": 2**40})

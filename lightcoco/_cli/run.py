@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._cli.options import add_command
+from lightcoco._cli.options import add_command, byte_size
 
 
 def add_commands(commands: Any) -> None:
@@ -19,23 +19,30 @@ def add_commands(commands: Any) -> None:
     )
     option = parser.add_argument
     repeated: dict[str, Any] = {"action": "append", "default": []}
-    option("--share", **repeated, type=_target, metavar="MODULE:NAME", help="share what this function or class builds")
-    option("--cache", action="store_true", help="keep what is shared for later jobs")
+    option(
+        "--share", **repeated, type=_target, metavar="MODULE:NAME", help="build this once on each node, for all ranks"
+    )
+    option("--cache", action="store_true", help="keep for later jobs what --share, the catalog or full_init builds")
     option("--pycocotools", action="store_true", help="also serve every pycocotools COCO(file) from a store")
-    option("--leave", **repeated, metavar="NAME", help="leave this dataset or annotation file alone")
+    option("--leave", **repeated, metavar="NAME", help="leave this dataset, class, function or annotation file alone")
+    option("--memory", type=byte_size, metavar="SIZE", help="memory for the ranks that build at once, such as 40GiB")
     option("-m", dest="is_module", action="store_true", help="COMMAND is a module, as with python -m")
     option("command", nargs=argparse.REMAINDER, metavar="COMMAND ...", help="a Python script or any other command")
 
 
 def run(options: argparse.Namespace) -> None:
-    from lightcoco._run.job import Options
+    from lightcoco._run.job import RunOptions
     from lightcoco._run.launch import become
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise LightCocoError("name the script to run, as in: lightcoco run tools/train_net.py --num-gpus 4")
     targets = list(dict.fromkeys(options.share))
-    become(command, options.is_module, Options(options.pycocotools, options.cache, targets, options.leave))
+    become(
+        command,
+        options.is_module,
+        RunOptions(options.pycocotools, options.cache, targets, options.leave, options.memory),
+    )
 
 
 def _target(text: str) -> str:

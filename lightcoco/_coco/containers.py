@@ -10,10 +10,10 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lightcoco._base.operators import Keys, adds_in_place
-from lightcoco._base.serialisers import StandIn
 from lightcoco._coco.index import Index
 from lightcoco._coco.readonly import NoDictEdits, NoListEdits, editable
+from lightcoco._containers import Keys, StandIn
+from lightcoco._containers.sequences import adds_in_place
 from lightcoco._store.orders import as_array
 
 _ROWS_AT_ONCE = 1 << 14
@@ -30,6 +30,9 @@ def _pieces(rows: Sequence[int]) -> Iterator[np.ndarray]:
 class View(StandIn):
     def __init__(self, index: Index) -> None:
         self._index = index
+
+    def _real(self) -> Any:
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         return f"<lightcoco {type(self).__name__} of {self._index.store.path}>"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from io import BytesIO
 from typing import Any, Sequence
 
@@ -142,3 +143,19 @@ class _Window:
     def read(self, size: int) -> bytes:
         self._at += size
         return bytes(self._data[self._at - size : self._at])
+
+
+_file_listener: list[Any] = []  # empty until the audit hook is installed
+
+
+def watch_files(listener: Any) -> None:
+    """Call `listener(event, arguments)` for each file that is opened and each folder that is listed. None ends that."""
+
+    def report(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "os.listdir", "os.scandir") and (current := _file_listener[0]):
+            current(event, arguments)
+
+    is_first = not _file_listener
+    _file_listener[:] = [listener]
+    if is_first:
+        sys.addaudithook(report)

@@ -2,10 +2,11 @@
 
     launch.py, startup/    start the command, so that each Python process below it calls install.py
     job.py                 the options and notices that those processes share
-    sharing.py, named.py   calls that go through `share`; those that --share names
-    parsing.py             the notice for a large file that a process parses by itself
-    fingerprint.py         recognising code that lightcoco has a counterpart of
-    detectron2/, mmengine.py, pycocotools/    the hooks of each framework
+    builders.py            what happens around any code that builds a dataset: a turn, then a move
+    reports.py             the line that says what was moved
+    datasets.py, detectron2/, mmengine.py    where those builders are found: in torch, and in each framework
+    named.py               the builders that --share names
+    pycocotools/           COCO objects that read from a store
 
 What install.py imports loads at interpreter start-up, so it imports only the standard library.
 """

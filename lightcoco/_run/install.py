@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import atexit
 import logging
+import re
+import sys
 from importlib import import_module
 from types import ModuleType
-from typing import Callable
+from typing import Any, Callable
 
-from lightcoco._base.imports import after_import
-from lightcoco._run import job, named, parsing, stand_ins
+from lightcoco._base.patching import after_import
+from lightcoco._run import job, named
 
 # A library's module, and ours that hooks it.
 _HOOKS = {
-    "detectron2.data": "detectron2.catalog",
+    "torch.utils.data": "datasets",
+    "detectron2.data": "detectron2",
     "pycocotools.coco": "pycocotools.hook",
     "mmengine.dataset.base_dataset": "mmengine",
 }
+_NAMES_OF_STAND_INS = re.compile(r"Shared(List|Tuple|\w*Dict)|_Indexed|StoreList|from lightcoco")
 
 
 def install() -> None:
@@ -24,8 +28,7 @@ def install() -> None:
     job.logger.setLevel(logging.INFO)
     job.logger.propagate = False
     atexit.register(job.say_what_is_unmet)
-    parsing.install()
-    stand_ins.install()
+    _explain_errors()
     for library, hooks in _HOOKS.items():
         after_import(library, _installer(hooks))
     named.install()
@@ -33,3 +36,16 @@ def install() -> None:
 
 def _installer(hooks: str) -> Callable[[ModuleType], None]:
     return lambda library: import_module(f"lightcoco._run.{hooks}").install(library)
+
+
+def _explain_errors() -> None:
+    """C code that needs a real list or dict raises when it is given a stand-in."""
+    report = sys.excepthook
+
+    def excepthook(kind: Any, error: BaseException, traceback: Any) -> None:
+        report(kind, error, traceback)
+        if not isinstance(error, ImportError) and _NAMES_OF_STAND_INS.search(str(error)):
+            advice = "To give the script the real one, pass --leave with the name of that dataset, or with its file."
+            print(f"lightcoco: this error is about what stands in for a list or a dict. {advice}", file=sys.stderr)
+
+    sys.excepthook = excepthook

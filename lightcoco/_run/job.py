@@ -10,7 +10,8 @@ import sys
 from contextlib import contextmanager, suppress
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
-VARIABLE = "_LIGHTCOCO_RUN"
+# DeepSpeed passes a variable to other nodes only if its name starts with PYTHON, and does not quote its value.
+VARIABLE = "PYTHON_LIGHTCOCO_RUN"  # the options, as JSON in hexadecimal
 SERVED = "served"
 
 logger = logging.getLogger("lightcoco")
@@ -19,17 +20,18 @@ _said: set[str] = set()
 _leaving: list[str] = []
 
 
-class Options(NamedTuple):
+class RunOptions(NamedTuple):
     pycocotools: bool = False
     cache: bool = False
     share: Sequence[str] = ()
-    leave: Any = ()  # names of datasets or files. Below the launcher, a dict that gives the real path of each
+    leave: Any = ()  # names, or paths. Below the launcher, a dict that gives the real path of each
+    memory: float | None = None
     folder: str = ""  # holds `said/`, a mark for each notice, and `unmet/`, the notices that are due at exit
     prefix: str = ""  # the launcher's `sys.prefix`
     pid: int = 0  # the command's
 
 
-options = Options(**json.loads(os.environ.get(VARIABLE, "{}")))
+options = RunOptions(**json.loads(bytes.fromhex(os.environ.get(VARIABLE, "")) or "{}"))
 
 
 def say(message: str, level: int = logging.INFO) -> None:
@@ -68,7 +70,7 @@ def is_running() -> bool:
 
 
 def leaves(name: str) -> bool:
-    """Whether --leave names this dataset."""
+    """Whether --leave has this name."""
     if name in options.leave:
         met(name)
     return name in options.leave

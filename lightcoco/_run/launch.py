@@ -5,47 +5,84 @@ from __future__ import annotations
 import json
 import os
 import re
-import secrets
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Sequence
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._run import job
+from lightcoco._share.job import JOB_VARIABLE, token_for_command
 
 _NOTHING_SERVED = (
-    "nothing was served or shared on this machine, so the command saved no memory. Name what builds its data with "
-    "--share MODULE:NAME, or pass --pycocotools. The hooks reach a Python that has lightcoco and keeps PYTHONPATH."
+    "nothing was served or shared on this machine, so the command saved no memory. lightcoco moves lists and dicts of "
+    "16 MiB or more that are under a dataset, in each Python that has lightcoco and keeps PYTHONPATH."
 )
 _NOT_CALLED = "--share {} had no effect: nothing called it. For what the script itself defines, MODULE is __main__."
-_NOT_LEFT = "--leave {} had no effect: no dataset, dataset class or file of that name would have been served."
+_NOT_LEFT = "--leave {} had no effect: no dataset was built by a class, by a function or from a file of that name."
 # Reading ends when the command, and all that inherited the pipe from it, have exited.
 _WATCHER = 'exec 3<&0; trap "" HUP INT TERM; { read -r _ <&3; cat "$1"/unmet/* >&2 2>/dev/null; rm -rf "$1"; } &'
 
 
-def become(command: list[str], is_module: bool, options: job.Options) -> NoReturn:
+def become(command: list[str], is_module: bool, options: job.RunOptions) -> NoReturn:
     """Replace this process with the command, which so has the pid, the signals and the exit status.
 
     The hooks come from a `sitecustomize` on PYTHONPATH. Unlike a patch made here, that reaches ranks however they are
     started: by spawn, by torchrun or by a shell.
     """
     command = [sys.executable, "-m", *command] if is_module else [*_program(command[0]), *command[1:]]
+    if command[0] == sys.executable:
+        _require_modules(options.share, command)
     options = options._replace(leave={each: os.path.realpath(each) for each in options.leave})
     options = options._replace(folder=_watched_folder(options), prefix=sys.prefix, pid=os.getpid())
     paths = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(paths),
-        "_LIGHTCOCO_JOB": secrets.token_hex(16),
-        job.VARIABLE: json.dumps(options._asdict()),
+        JOB_VARIABLE: token_for_command(),
+        job.VARIABLE: json.dumps(options._asdict()).encode().hex(),
     }
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(command[0], command, environment)
+
+
+def _require_modules(targets: Sequence[str], command: list[str]) -> None:
+    """A mistyped --share would otherwise be noticed only when the job has ended.
+
+    A script may add to `sys.path`. So this also looks in the folders around it, and trusts one that says it does.
+    """
+    scripts = [Path(word).absolute() for word in command if word.endswith(".py") and os.path.isfile(word)]
+    if any(b"sys.path" in script.read_bytes() for script in scripts):
+        return
+    roots = [Path.cwd(), *(folder for script in scripts for folder in list(script.parents)[:2])]
+    for target in targets:
+        module = target.partition(":")[0]
+        if module != "__main__" and not _is_importable(module, roots):
+            raise LightCocoError(
+                f"--share {target}: there is no module {module}. Check the name, or put its folder on PYTHONPATH."
+            )
+
+
+def _is_importable(module: str, roots: list[Path]) -> bool:
+    """Without importing anything."""
+    top, *inner = module.split(".")
+    installed = find_spec(top)
+    if installed and not inner:
+        return True
+    folders = [Path(each).parent for each in (installed and installed.submodule_search_locations) or ()]
+    for pattern in ("", "*/", "*/*/"):
+        folders += [each.parent for root in roots for name in (top, f"{top}.*") for each in root.glob(pattern + name)]
+        if any(
+            PathFinder.find_spec(module.split(".")[-1], [str(each.joinpath(*[top, *inner][:-1]))]) for each in folders
+        ):
+            return True
+    return False
 
 
 def _program(name: str) -> list[str]:
@@ -84,7 +121,7 @@ def _head(path: str) -> bytes:
         return file.read(512)
 
 
-def _watched_folder(options: job.Options) -> str:
+def _watched_folder(options: job.RunOptions) -> str:
     """The job's folder. However the job ends, a detached shell prints the notices left in it, and removes it."""
     folder = Path(tempfile.mkdtemp(prefix="lightcoco-run-"))
     (folder / "said").mkdir()

@@ -1,33 +1,45 @@
-"""Every mmengine dataset loads in its `full_init`, and its attributes are what it has built."""
+"""Every mmengine dataset loads in its `full_init`. Where lightcoco knows that code, one rank on each node runs it."""
 
 from __future__ import annotations
 
 import functools
+import inspect
+import sys
 from types import ModuleType
 from typing import Any
 
-from lightcoco._run import job
+from lightcoco._base.fingerprint import fingerprint, is_unpatched
+from lightcoco._run import builders, datasets, job
+
+# The methods that `full_init` reaches.
+_LOADING = (
+    *("full_init", "load_data_list", "parse_data_info", "load_proposals", "filter_data"),
+    *("_get_unserialized_subset", "_serialize_data"),
+)
+# Versions that have been read, and whose result follows from their arguments and files alone. To add one, read those
+# methods, and print `fingerprint_of` its class.
+_KNOWN = {
+    "bdfe7fae6442855972bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # CocoDataset, of mmdet 3.3 on mmengine 0.10.7
+    "bdfe7fae560856cd72bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # LVISV05Dataset
+    "bdfe7faea90353da72bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # LVISV1Dataset
+    "bdfe7fae45af5c6372bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # Objects365V1Dataset
+    "bdfe7fae4457e00472bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # Objects365V2Dataset
+    "bdfe7faef0772c7c769d3fad59d0a32f4fd70c773c162db168f96f9f",  # ODVGDataset
+}
+_LIBRARIES = ("mmdet.datasets.", "mmengine.dataset.", "torch.", "typing", "builtins")  # where their bases are
+# What those classes read a file with.
+_READERS = {"mmdet.datasets.api_wrappers.coco_api": "COCO", "pycocotools.coco": "COCO", "lvis.lvis": "LVIS"}
 
 _loading: set[int] = set()  # ids of the datasets whose outermost `full_init` is running
 
 
 def install(module: ModuleType) -> None:
-    base = module.BaseDataset
-
     # mmdet's and mmpose's classes have a `full_init` of their own, which need not call their base's.
-    def __init_subclass__(kind: Any, **named: Any) -> None:
-        super(base, kind).__init_subclass__(**named)
-        _hook(kind)
-
-    base.__init_subclass__ = classmethod(__init_subclass__)
-    _hook(base)
+    module.BaseDataset.full_init = _hook(module.BaseDataset.full_init)
+    datasets.hook_subclasses(module.BaseDataset, "full_init", _hook)
 
 
-def _hook(kind: Any) -> None:
-    original = vars(kind).get("full_init")
-    if original is None:
-        return
-
+def _hook(original: Any) -> Any:
     @functools.wraps(original)
     def full_init(self: Any, *arguments: Any, **named: Any) -> Any:
         call = functools.partial(original, self, *arguments, **named)
@@ -39,18 +51,41 @@ def _hook(kind: Any) -> None:
         finally:
             _loading.remove(id(self))
 
-    kind.full_init = full_init
+    return full_init
 
 
 def _load(dataset: Any, call: functools.partial[Any]) -> Any:
-    from lightcoco._run.sharing import call_shared
-
-    kind, file = type(dataset), getattr(dataset, "ann_file", None)
+    kind = type(dataset)
     if any(base.__module__ == "lightcoco.mmdet" for base in kind.__mro__) and not dataset._customisations():
         job.met(job.SERVED)
         return call()
-    what = f"{kind.__name__}({file!r})"
-    if not job.leaves(kind.__name__) and not job.leaves_file(file):
-        return call_shared(call, what, unasked=True)
-    with job.leaving(what):
+    is_left = job.leaves_file(getattr(dataset, "ann_file", None))
+    with datasets.building(dataset, is_left):
+        if not is_left and (job.options.cache or _is_known(dataset)):
+            return builders.call_shared(call, kind.__name__, unasked=True)
         return call()
+
+
+def _is_known(dataset: Any) -> bool:
+    readers = [(sys.modules[module], name) for module, name in _READERS.items() if module in sys.modules]
+    return (
+        fingerprint_of(type(dataset)) in _KNOWN
+        and vars(dataset).keys().isdisjoint(_LOADING)
+        and all(is_unpatched(getattr(module, name), module) for module, name in readers)
+        and getattr(dataset, "COCOAPI", None) in (None, *(getattr(module, name) for module, name in readers))
+    )
+
+
+def fingerprint_of(kind: type) -> str | None:
+    """Of the loading methods. A subclass counts as its base if it adds only data, such as other classes."""
+    own = (each for base in kind.__mro__ if not base.__module__.startswith(_LIBRARIES) for each in vars(base).values())
+    if any(inspect.isfunction(each) or isinstance(each, (property, staticmethod, classmethod)) for each in own):
+        return None
+    parts = [fingerprint(_without_hooks(getattr(kind, name, None))) for name in _LOADING]
+    return None if None in parts else "".join(str(part)[:8] for part in parts)
+
+
+def _without_hooks(method: Any) -> Any:
+    while inspect.isfunction(method) and method.__globals__["__name__"].startswith("lightcoco."):
+        method = method.__wrapped__  # type: ignore[attr-defined]
+    return method

@@ -9,9 +9,8 @@ from types import FrameType
 from typing import Any, Callable
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.imports import after_import, rebind
+from lightcoco._base.patching import after_import, can_divert, divert, rebind
 from lightcoco._run import job
-from lightcoco._run.diverting import can_divert, divert
 
 _MAIN = ("__main__", "__mp_main__")
 
@@ -35,13 +34,18 @@ def _share_in_module(target: str, module: Any) -> None:
 def _when_defined_in_main(targets: list[str]) -> None:
     """The script is never imported, and uses what it defines before it ends. So follow its top-level lines."""
 
+    earlier_tracer = sys.gettrace()
+
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:
         for target in [each for each in targets if _path(each)[0] in frame.f_globals]:
             targets.remove(target)
             _share(target, frame.f_globals)
-        if not targets:
-            sys.settrace(None)
-        return on_line
+        if targets:
+            return on_line
+        frame.f_trace = None
+        if sys.gettrace() is on_call:  # else the script has set a tracer of its own
+            sys.settrace(earlier_tracer)
+        return None
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
         return on_line if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") in _MAIN else None
@@ -80,10 +84,10 @@ def _share(target: str, namespace: dict[str, Any]) -> None:
 def _shared(target: str, function: Any) -> Callable[..., Any]:
     @functools.wraps(function)
     def shared(*arguments: Any, **keywords: Any) -> Any:
-        from lightcoco._run.sharing import call_shared
+        from lightcoco._run.builders import call_shared  # not at start-up, since it imports numpy
 
         job.met(target)
-        result = call_shared(functools.partial(function, *arguments, **keywords), target, unasked=False)
+        result = call_shared(functools.partial(function, *arguments, **keywords), target)
         return iter(result) if inspect.isgeneratorfunction(function) else result
 
     shared.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]  # getfullargspec does not unwrap

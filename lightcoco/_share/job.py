@@ -4,24 +4,41 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import secrets
+import sys
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
-JOB_VARIABLE = "_LIGHTCOCO_JOB"
-_SET_BY_LAUNCHERS = {"RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"}
+# DeepSpeed passes a variable to other nodes only if its name starts with PYTHON, and does not quote its value.
+JOB_VARIABLE = "PYTHON_LIGHTCOCO_JOB"
+_SET_BY_LAUNCHERS = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers a batch script and an interactive shell from here
 
 
-def job_name() -> str:
+class Job(NamedTuple):
+    name: str
+    # Where a job is known only by variables, an unrelated one may have the same. But a job has each rank once.
+    rank: str = ""
+    task: str = ""  # tells apart those that claim one rank
+
+
+def this_job() -> Job:
     if token := os.environ.get(JOB_VARIABLE):
-        return f"token {token}"
+        return Job(*token.split("+"))
     if step := _slurm_step():
-        return f"slurm {step}"
-    launcher = _launcher()
-    # One shell may launch several jobs. But Lightning's launcher is rank 0, which picks its port late.
-    port = None if _is_a_rank_too(launcher) else os.environ.get("MASTER_PORT")
-    return f"process {launcher.pid} {_pid_namespace()} {port}"
+        return Job(step)
+    if parent := _multiprocessing_parent():
+        return Job(_name_under(parent, os.environ.get("MASTER_PORT")))
+    return _job_of_rank(str(os.getpid())) or Job(_name_under(os.getpid(), None))
+
+
+def token_for_command() -> str:
+    """A value of `JOB_VARIABLE` for a command: a job of its own, unless this process is one task of a launcher."""
+    task = secrets.token_hex(16)
+    step = _slurm_step()
+    return "+".join(Job(step) if step else _job_of_rank(task) or Job(task))
 
 
 def _slurm_step() -> str | None:
@@ -29,37 +46,61 @@ def _slurm_step() -> str | None:
     step = os.environ.get("SLURM_STEP_ID", "")
     tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS")
     is_job = step.isdigit() and int(step) < _FIRST_SPECIAL_STEP and tasks != "1"
-    return f"{os.environ.get('SLURM_JOB_ID')}.{step}" if is_job else None
+    return f"slurm-{os.environ.get('SLURM_JOB_ID')}.{step}" if is_job else None
 
 
-def _launcher() -> psutil.Process:
-    process = psutil.Process()
+def _multiprocessing_parent() -> int | None:
+    if parent := multiprocessing.parent_process():
+        return parent.pid
+    is_importing_main = getattr(multiprocessing.current_process(), "_inheriting", False)
+    return os.getppid() if is_importing_main else None
+
+
+def _job_of_rank(task: str) -> Job | None:
+    """The job of a process that some other launcher has started as a rank."""
+    if not _is_rank(os.environ):
+        return None
+    port = os.environ.get("MASTER_PORT")
+    launcher = psutil.Process()
+    # The variables may have been set after the start, as Ray does, or be unreadable after `setproctitle`. Lightning's
+    # first process sets them too, but for RANK, and is itself the launcher.
+    is_described = "RANK" in os.environ or os.environ.get("LOCAL_RANK", "0") != "0"
+    if not (_was_started_as_rank(launcher) or (is_described and port and "WORLD_SIZE" in os.environ)):
+        return None
     with suppress(psutil.Error):
-        if parent := multiprocessing.parent_process():
-            return psutil.Process(parent.pid)
-        if getattr(multiprocessing.current_process(), "_inheriting", False):  # still importing the main module
-            return process.parent() or process
-        while _was_started_as_rank(process) and (above := process.parent()):
-            process = above
-    return process
+        launcher = launcher.parent() or launcher
+        while _was_started_as_rank(launcher) and (above := launcher.parent()):
+            launcher = above
+    # One shell may launch several jobs, each with its own port. Lightning's first process picks its port late.
+    name = _name_under(launcher.pid, None if _runs_this_script(launcher) else port)
+    return Job(name, ".".join(os.environ.get(each, "") for each in _SET_BY_LAUNCHERS), task)
+
+
+def _is_rank(environment: os._Environ[str] | dict[str, str]) -> bool:
+    return any(name in environment for name in _SET_BY_LAUNCHERS) and environment.get("WORLD_SIZE") != "1"
 
 
 def _was_started_as_rank(process: psutil.Process) -> bool:
-    environment = process.environ()  # as it was at the start, whatever the process has set since
-    return not _SET_BY_LAUNCHERS.isdisjoint(environment) and environment.get("WORLD_SIZE") != "1"
-
-
-def _is_a_rank_too(launcher: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return multiprocessing.parent_process() is None and _program(launcher) == _program(psutil.Process())
+        return _is_rank(process.environ())  # as it was at the start, whatever the process has set since
     return False
 
 
-def _program(process: psutil.Process) -> list[str]:
-    return [os.path.basename(word) for word in process.cmdline()[1:] if not word.startswith("-")][:1]
+def _runs_this_script(launcher: psutil.Process) -> bool:
+    """Whether the launcher is a rank too. torchrun names the script as well, but it sets RANK."""
+    module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
+    names = {os.path.basename(sys.argv[0]), module}
+    with suppress(psutil.Error):
+        is_named = not names.isdisjoint(map(os.path.basename, launcher.cmdline()[1:]))
+        return is_named and "RANK" not in os.environ
+    return False
 
 
-def _pid_namespace() -> int | None:
+def _name_under(launcher: int, port: str | None) -> str:
+    return f"process-{launcher}-{pid_namespace()}-{port}"
+
+
+def pid_namespace() -> int | None:
     """Containers that share a cache directory may well have the same process ids."""
     with suppress(OSError):
         return os.stat("/proc/self/ns/pid").st_ino

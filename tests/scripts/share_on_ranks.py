@@ -3,25 +3,26 @@
 import json
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import time
+import uuid
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
 
 from lightcoco import share
-from lightcoco._share import Options, wrap
 
 LAUNCH, FOLDER = sys.argv[1], Path(sys.argv[2])
 
 
 class Data:
     def __init__(self, seconds=0, transform=None):
+        if seconds:
+            (FOLDER / "building").touch()
         time.sleep(seconds)
-        self.builder, self.table = os.getpid(), np.arange(10**6)
+        self.builder, self.table = uuid.uuid4().hex, np.arange(10**6)
         self.records = [{"id": n, "tags": []} for n in range(3000)]
         if "torch" in sys.modules:
             self.tensor = sys.modules["torch"].arange(10**6)
@@ -70,11 +71,7 @@ def with_process_group(rank):
         dist.all_reduce(value)
         return int(value)
 
-    def unasked(function):
-        return wrap(function, Options(unasked=True))()
-
-    found = {"after": share(os.getpid)(), "total": share(total)(), "rank": unasked(lambda: dist.get_rank())}
-    found["drew_here"] = unasked(lambda: (torch.rand(1), os.getpid())[1]) == os.getpid()
+    found = {"after": share(os.getpid)(), "total": share(total)(), "rank": share(lambda: dist.get_rank())()}
     dist.barrier()
     dist.destroy_process_group()
     return found
@@ -83,7 +80,7 @@ def with_process_group(rank):
 def run(rank):
     data = share(Data)(float(os.environ.get("BUILD_SECONDS", 0)), transform=closure({"a", "b", "c"}))
     if LAUNCH == "lightning" and rank == 0:  # it runs the script again for the other ranks, and picks a port late
-        os.environ.update(LOCAL_RANK="0", MASTER_PORT="1234")
+        os.environ.update(LOCAL_RANK="0", MASTER_PORT="1234", WORLD_SIZE="2")
         other = subprocess.Popen([sys.executable, *sys.argv], env={**os.environ, "LOCAL_RANK": "1"})
     found = {
         "same": data.builder,
@@ -91,7 +88,6 @@ def run(rank):
         "by_argument": share(Data)(transform=rank).builder,
         "by_closure": share(Data)(transform=closure(rank)).builder,
         "raised": failure(lambda: {}["missing"]),
-        "killed": failure(lambda: os.kill(os.getpid(), signal.SIGKILL)),
     }
     if LAUNCH in ("torchrun", "torch-spawn"):
         found.update(with_process_group(rank))
@@ -116,4 +112,9 @@ if __name__ == "__main__":
             pool.close()
             pool.join()
     else:
+        os.environ.update(json.loads(os.environ.get("SET_LATER", "{}")))
+        if os.environ.get("TITLE"):
+            import setproctitle
+
+            setproctitle.setproctitle("a title that is longer than the command" * 100)
         run(int(os.environ.get("LOCAL_RANK") or os.environ.get("TEST_RANK", 0)))

@@ -1,6 +1,7 @@
 /* The functions that Python calls. plain.py says what each does. */
 #include "values.h" /* first, since Python.h sets what the system's headers declare */
 
+#include "audit.h"
 #include "scan.h"
 
 static PyObject *parse_text;
@@ -160,6 +161,7 @@ static PyObject *sample_curves(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 static PyMethodDef functions[] = {
+    {"watch_files", watch_files, METH_O, NULL},
     {"scan", scan, METH_VARARGS, NULL},
     {"unpack", (PyCFunction)(void (*)(void))unpack, METH_FASTCALL, NULL},
     {"unpack_each", unpack_each, METH_VARARGS, NULL},

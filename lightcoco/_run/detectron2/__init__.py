@@ -1,1 +1,77 @@
-"""The parts of the detectron2 adapter. takeover.py and what it uses work without detectron2, on any Python."""
+"""`DatasetCatalog.get` under `lightcoco run`: from a store if the loader is known, and else as any builder."""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any, Callable
+
+from lightcoco._detectron2.lists import StoreList
+from lightcoco._detectron2.takeover import NoCounterpart, from_store
+from lightcoco._run import builders, job
+from lightcoco._share.once.api import is_building
+
+_loading: list[str] = []
+
+
+def install(module: ModuleType) -> None:
+    from lightcoco._detectron2 import hooks  # it imports detectron2, which an old pickle of a StoreList does not need
+
+    def files_of(name: str) -> list[Any]:
+        metadata = vars(module.MetadataCatalog.data[name]) if name in module.MetadataCatalog.data else {}
+        return [metadata.get("json_file"), metadata.get("panoptic_json")]
+
+    hooks.install()
+    job.files_of_dataset.append(files_of)
+    original = type(module.DatasetCatalog).get
+
+    @functools.wraps(original)
+    def get(catalog: Any, name: str) -> Any:
+        registered = catalog.data.get(name)
+        # A function that builds on another dataset is one builder as a whole.
+        if registered is None or _loading or is_building():
+            return original(catalog, name)
+        _loading.append(name)
+        try:
+            return _load(name, registered, job.leaves(name) or any(map(job.leaves_file, files_of(name))))
+        finally:
+            _loading.pop()
+
+    type(module.DatasetCatalog).get = get
+
+
+def _load(name: str, registered: Callable[[], Any], is_left: bool) -> Any:
+    if getattr(registered, "__module__", None) == "lightcoco.detectron2":
+        job.met(job.SERVED)
+        return registered()
+    function: Any = registered
+    while isinstance(function, functools.partial):
+        function = function.func
+    is_left = is_left or job.is_leaving() or builders.is_named_by_leave(function)
+
+    def served(records: Any) -> Any:
+        job.serving(f"serving {name!r} from {records.path} ({len(records)} images)")
+        return StoreList.over(records)
+
+    if not is_left:
+        try:
+            return from_store(registered, served, job.leaves_file)
+        except NoCounterpart as error:
+            job.logger.debug("lightcoco: %r does not come from a store: %s", name, error)
+    box: list[Any] = []
+    with builders.building(repr(name), box, function, is_left):
+        if job.options.cache:  # which has to see all that the function does
+            box.append(builders.call_shared(functools.partial(_named_as(function, registered)), repr(name), True))
+        else:
+            box.append(registered())
+    return box.pop()
+
+
+def _named_as(function: Any, registered: Callable[[], Any]) -> Callable[[], Any]:
+    """`share` tells a builder by its name, and would take the `self` of a bound method for a part of the result."""
+
+    @functools.wraps(getattr(function, "__func__", function), updated=())
+    def build() -> Any:
+        return registered()
+
+    return build

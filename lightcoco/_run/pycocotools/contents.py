@@ -5,25 +5,18 @@ The object keeps its class and its methods, so each query answers as it does in 
 
 from __future__ import annotations
 
-import functools
-import weakref
 from collections import defaultdict
 from types import ModuleType
 from typing import Any
 
+from lightcoco._base.fingerprint import is_unpatched
 from lightcoco._base.forking import share_heap_with_forks
 from lightcoco._coco.index import Index
 from lightcoco._coco.refusals import require_ids, require_object
+from lightcoco._containers import Keeper, SharedDefaultDict, SharedDict, SharedList, Slots
 from lightcoco._open import open_store
-from lightcoco._run import job, sharing
-from lightcoco._run.fingerprint import is_unpatched
+from lightcoco._run import job
 from lightcoco._run.pycocotools import records
-from lightcoco._share import SharedList, is_building
-from lightcoco._share.containers.keeper import Keeper
-from lightcoco._share.containers.mappings import SharedDict
-from lightcoco._share.containers.slots import Slots
-from lightcoco._share.containers.variants import SharedDefaultDict
-from lightcoco._share.frameworks import treat_as
 
 
 class _Indexed(SharedDict):
@@ -38,10 +31,6 @@ class _IndexedDefault(_Indexed, SharedDefaultDict):
     pass
 
 
-treat_as(_Indexed, dict)
-treat_as(_IndexedDefault, defaultdict)
-
-
 def fill(coco: Any, file: str, library: ModuleType) -> None:
     """What `COCO.__init__` does with a file. Raises a LightCocoError, with `coco` unchanged, if it cannot."""
     store = open_store(file)
@@ -49,10 +38,8 @@ def fill(coco: Any, file: str, library: ModuleType) -> None:
     dataset: dict[str, Any] = {key: None if key in store.tables else store.member(key) for key in store.member_keys}
     require_ids(store, dataset)
     index = Index(store)
-    source = records.Records(index, {})
+    source = records.Records(index)
     keeper = Keeper(source)  # one for all containers, so that an edit shows through each
-    if is_building():
-        sharing.to_be_mapped.append(functools.partial(_edits_to_map, weakref.ref(keeper), index))
 
     def part(numbers: range) -> Any:
         return SharedList.of(Slots([keeper], numbers))
@@ -72,20 +59,8 @@ def fill(coco: Any, file: str, library: ModuleType) -> None:
     coco.imgToAnns = _filled(_IndexedDefault(list), records.AnnotatedImageIds(index), part(source.groups))
     coco.catToImgs = defaultdict(list)
     if "categories" in dataset:
-        image_ids = SharedList.over(records.ImageIdsByCategory(index))
-        coco.catToImgs = _filled(_IndexedDefault(list), records.CategoryIds(index), image_ids)
+        coco.catToImgs = _filled(_IndexedDefault(list), records.CategoryIds(index), records.ListedOnce(index))
     job.serving(f"serving COCO({file!r}) from {store.path}")
-
-
-def _edits_to_map(reference: weakref.ref[Keeper], index: Index) -> dict[int, bytes] | None:
-    """Makes a builder's edits a part of the source, or each rank would hold them all."""
-    keeper = reference()
-    if keeper is None:
-        return None
-    keeper.sweep()
-    edits, keeper.edits = keeper.edits, {}
-    keeper.source = records.Records(index, edits)
-    return edits
 
 
 def _needs_real_records(coco: Any, index: Index, library: ModuleType) -> str | None:
@@ -96,6 +71,6 @@ def _needs_real_records(coco: Any, index: Index, library: ModuleType) -> str | N
     return None
 
 
-def _filled(mapping: SharedDict, keys: Any, values: SharedList) -> SharedDict:
+def _filled(mapping: SharedDict, keys: Any, values: Any) -> SharedDict:
     mapping.fill(keys, values, Slots(), Slots())
     return mapping

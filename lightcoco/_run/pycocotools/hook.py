@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.imports import after_import
+from lightcoco._base.patching import after_import
 from lightcoco._run import job
 
 _EVALUATORS = ("detectron2.evaluation.", "adet.evaluation.")

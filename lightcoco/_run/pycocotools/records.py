@@ -11,9 +11,9 @@ import numpy as np
 from lightcoco._base.lazy import cached_property
 from lightcoco._coco import views
 from lightcoco._coco.index import Index
-from lightcoco._share.containers import codec
-from lightcoco._share.containers.graph import Opaque
-from lightcoco._share.containers.source import Source
+from lightcoco._containers import codec
+from lightcoco._containers.graph import Opaque
+from lightcoco._containers.keeper import Source
 from lightcoco._store.block import Block
 from lightcoco._store.cache import cached
 from lightcoco._store.orders import as_array
@@ -48,10 +48,10 @@ class _Link:
 class Records(_OfIndex, Source):
     """Numbers the annotations, then the images, then each image's list of annotations, which links to the first."""
 
-    def __init__(self, index: Index, edits: Mapping[int, bytes]) -> None:
-        """`edits` are pickles that take the place of the store's records."""
+    def __init__(self, index: Index, edits: Mapping[int, bytes] | None = None) -> None:
+        """Pickles from lightcoco 0.2 may have `edits`, which take the place of the store's records."""
         super().__init__(index)
-        self.edits = edits
+        self.edits = {} if edits is None else edits
         self.annotations = range(index.store.annotations.count)
         self.images = range(self.annotations.stop, self.annotations.stop + index.store.images.count)
         self.first_linked = self.images.stop
@@ -155,3 +155,16 @@ class CategoryIds(_OfIndex):
 class ImageIdsByCategory(CategoryIds):
     def __getitem__(self, position: int) -> list[Any]:
         return list(views.ImagesByCategory(self.index)[self._ids[position]])
+
+
+class ListedOnce(Opaque):
+    """The values of `catToImgs`. Each is made when it is first read, and stays, so a read does not cost its length."""
+
+    def __init__(self, index: Index) -> None:
+        self._source = ImageIdsByCategory(index)
+        self._lists: dict[int, list[Any]] = {}
+
+    def __getitem__(self, position: int) -> list[Any]:
+        if position not in self._lists:
+            self._lists[position] = self._source[position]
+        return self._lists[position]

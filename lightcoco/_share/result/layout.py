@@ -1,23 +1,35 @@
-"""A result's file: a pickle for each record, then the blobs (arrays and indexes), then a table of contents."""
+"""A result's file: a pickle for each record, then the blobs (arrays and indexes), then a table of contents.
+
+A file is named by a digest of its bytes. So processes that have written equal bytes end up mapping one file.
+"""
 
 from __future__ import annotations
 
+import os
 import pickle
-import shutil
 import struct
-import tempfile
 import uuid
 from array import array
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
+import xxhash
 
-from lightcoco._share.containers.codec import PROTOCOL
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.forking import share_heap_with_forks
+from lightcoco._containers import Source
+from lightcoco._containers.codec import PROTOCOL
+from lightcoco._share import folders
 
+RESULT = "result"
 _ALIGNMENT = 64
-FOOTER = struct.Struct("<q")  # the size of the table of contents
+_FOOTER = struct.Struct("<q")  # the size of the table of contents
+
+
+class Unshareable(Exception):
+    """Why a result cannot be written, or may not serve another rank."""
 
 
 class Column(NamedTuple):
@@ -28,36 +40,116 @@ class Column(NamedTuple):
 
 
 class Contents(NamedTuple):
-    stamp: str  # tells this result from a later one at the same path
     root: bytes
     blobs: list[tuple[int, int]]  # start and size. The last holds the records' offsets
     first_linked: int | None
     depth: int
     arrays: list[tuple[Any, ...]]
     containers: list[tuple[Any, ...]]
-    inner_links: set[Any]  # what records link to, apart from one another
+    inner_links: list[Any]  # what records link to, apart from one another
+    needs: list[str]  # the names of other files, whose stand-ins are a part of the result
+
+
+class MappedFile(Source):
+    """No descriptor stays open. The file is removed once no process has one of these."""
+
+    def __init__(self, folder: Path) -> None:
+        share_heap_with_forks()
+        self.name, self.path = folder.name, folder / RESULT
+        self._lease = folders.Lease(folder)
+        try:
+            self._bytes = folders.map_privately(self.path)
+        except FileNotFoundError:
+            raise LightCocoError(f"{self.path} is gone. Do not empty the cache directory while a job runs") from None
+        self.size = len(self._bytes)
+        (size,) = _FOOTER.unpack(self._bytes[-_FOOTER.size :])
+        self.contents: Contents = pickle.loads(self._bytes[-_FOOTER.size - size :])
+        self._offsets = self.blob(-1).cast("q")
+        self.depth = self.contents.depth
+        if self.contents.first_linked is not None:
+            self.first_linked = self.contents.first_linked
+
+    def keep_for_life(self) -> None:
+        """For a file that another process is yet to open, by when this one may have dropped it."""
+        self._lease.for_life()
+
+    def __reduce__(self) -> Any:
+        self.keep_for_life()
+        return MappedFile, (self.path.parent,)
+
+    def __getitem__(self, number: int) -> Any:
+        return pickle.loads(self._bytes[self._offsets[number] : self._offsets[number + 1]])
+
+    def pickled(self, number: int) -> Any:
+        return self._bytes[self._offsets[number] : self._offsets[number + 1]].tobytes()
+
+    def read(self, number: int) -> tuple[Any, bytes]:
+        data = self._bytes[self._offsets[number] : self._offsets[number + 1]].tobytes()
+        return pickle.loads(data), data
+
+    def blob(self, number: int) -> memoryview:
+        start, size = self.contents.blobs[number]
+        return self._bytes[start : start + size]
+
+
+def open_file(name: str) -> MappedFile:
+    return MappedFile(folders.node_folder() / name)
+
+
+def publish(path: Path, name: str) -> MappedFile:
+    """Move a finished file to the folder of its name, unless another process has put the same bytes there."""
+    lease = folders.Lease(folders.node_folder() / name)
+    with lease.locked("lock"):
+        if not (lease.folder / RESULT).exists():
+            path.rename(lease.folder / RESULT)
+    return MappedFile(lease.folder)
+
+
+def scratch_folder() -> folders.Lease:
+    return folders.Lease(folders.node_folder() / f"partial-{uuid.uuid4().hex}")
 
 
 class Output:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._offsets = tempfile.TemporaryFile(dir=Path(file.name).parent)  # noqa: SIM115
-        self._offsets.write(bytes(8))
-        self._size = self.count = self.depth = 0
+    """A file that is being written. It is removed on leaving the `with` block, unless `close` has published it."""
+
+    def __init__(self, limit: float = float("inf")) -> None:
+        self._scratch, self._limit = scratch_folder(), limit
+        self._path = self._scratch.folder / RESULT
+        self._file = open(self._path, "w+b", buffering=0)  # noqa: SIM115
+        self._digest = xxhash.xxh3_128()
+        self._offsets = array("q", [0])
+        self._size = self.depth = 0
         self._first_linked: int | None = None
         self._blobs: list[np.ndarray] = []
         self._arrays: list[tuple[Any, ...]] = []
         self.containers: list[tuple[Any, ...]] = []
         self.inner_links: set[Any] = set()
+        self.needs: set[str] = set()
+
+    def __enter__(self) -> Output:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._file.close()
+        self._path.unlink(missing_ok=True)  # a fork that was made meanwhile would keep the folder
+        self._scratch.release()
+
+    @property
+    def count(self) -> int:
+        return len(self._offsets) - 1
 
     def add_records(self, pickles: list[bytes], is_linked: bool = False) -> range:
+        first, start = self.count, self._size
+        self._write(b"".join(pickles))
         if is_linked and self._first_linked is None:
-            self._first_linked = self.count
-        ends = array("q", accumulate(map(len, pickles), initial=self._size))
-        self._file.writelines(pickles)
-        self._offsets.write(ends[1:])
-        self.count, self._size = self.count + len(pickles), ends[-1]
-        return range(self.count - len(pickles), self.count)
+            self._first_linked = first
+        self._offsets[-1:] = array("q", accumulate(map(len, pickles), initial=start))
+        return range(first, self.count)
+
+    def records(self) -> Iterator[bytes]:
+        """Those that have been added, read back."""
+        for start, end in zip(self._offsets, self._offsets[1:]):
+            yield os.pread(self._file.fileno(), end - start, start)
 
     def add_column(self, codes: np.ndarray, is_integers: bool) -> Column:
         if (np.diff(codes) == 1).all():
@@ -72,20 +164,23 @@ class Output:
         self._blobs.append(value)
         return len(self._arrays) - 1
 
-    def close(self, root: bytes) -> None:
+    def close(self, root: bytes) -> MappedFile:
         spans = []
-        for blob in self._blobs:
-            spans.append((self._align(), blob.nbytes))
-            self._file.write(blob.ravel("F" if blob.flags.fnc else "C").view(np.uint8).data)
-        spans.append((self._align(), 8 * (self.count + 1)))
-        with self._offsets:
-            self._offsets.seek(0)
-            shutil.copyfileobj(self._offsets, self._file)
-        tables = (self._first_linked, self.depth, self._arrays, self.containers, self.inner_links)
-        contents = pickle.dumps(Contents(uuid.uuid4().hex, root, spans, *tables), PROTOCOL)
-        self._file.write(contents + FOOTER.pack(len(contents)))
-        self._file.flush()
+        for blob in [*self._blobs, np.asarray(self._offsets)]:
+            self._write(bytes(-self._size % _ALIGNMENT))
+            spans.append((self._size, blob.nbytes))
+            self._write(blob.ravel("F" if blob.flags.fnc else "C").view(np.uint8).data)
+        tables = (self._first_linked, self.depth, self._arrays, self.containers, sorted(self.inner_links))
+        contents = pickle.dumps(Contents(root, spans, *tables, sorted(self.needs)), PROTOCOL)
+        self._write(contents + _FOOTER.pack(len(contents)))
+        os.close(os.dup(self._file.fileno()))  # NFS reports a full disk only when a descriptor is closed
+        return publish(self._path, self._digest.hexdigest())
 
-    def _align(self) -> int:
-        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
-        return self._file.tell()
+    def _write(self, data: Any) -> None:
+        rest = memoryview(data)
+        if self._size + len(rest) > self._limit:
+            raise Unshareable("its records have a long string in common, so a file would be larger than the heap")
+        self._digest.update(rest)
+        while rest:
+            written = self._file.write(rest)
+            self._size, rest = self._size + written, rest[written:]

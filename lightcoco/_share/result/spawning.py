@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from lightcoco._share.containers import codec
-from lightcoco._share.result import pages
+from lightcoco._containers import codec
+from lightcoco._share import folders
 
 _PIECE = 1 << 16
 _mapped: weakref.WeakSet[Arrays] = weakref.WeakSet()
@@ -26,7 +26,7 @@ class Arrays:
 
     def __init__(self, file: Any, written: Any = ()) -> None:
         self._file = file
-        self.memory = pages.map_privately(file.path)
+        self.memory = folders.map_privately(file.path)
         self.memory.obj.owner = self  # type: ignore[attr-defined]  # so that this lives as long as any array on it
         self.start = codec.address(np.asarray(self.memory))
         for start, data in written:
@@ -56,7 +56,8 @@ def _array_at(arrays: Arrays, offset: int, shape: Any, dtype: Any, writeable: bo
     return arrays.array(offset, shape, dtype, writeable, strides=strides)
 
 
-def _as_place(array: np.ndarray | None) -> Any:
+def as_place(array: np.ndarray | None) -> Any:
+    """How to pickle an array as its place in a file, if it is mapped from one."""
     for arrays in _mapped if array is not None and array.size else ():
         assert array is not None
         offset = codec.address(array) - arrays.start
@@ -73,7 +74,7 @@ def _register(kind: Any) -> None:
         if get_spawning_popen() is None:  # a batch in a queue, say
             return usual(value)
         if kind is np.ndarray:
-            return _as_place(value) or usual(value)
-        return codec.reduce_tensor(value) if _as_place(codec.array_of(value)) else usual(value)
+            return as_place(value) or usual(value)
+        return codec.reduce_tensor(value) if as_place(codec.array_of(value)) else usual(value)
 
     ForkingPickler.register(kind, reduce)

@@ -1,139 +1,119 @@
-"""Turning a result into records, so that an object with several owners is written once."""
+"""Writing surveyed containers as records, so that an object with several owners is written once."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from itertools import islice
-from typing import Any, BinaryIO, Iterator
+from typing import Any, Iterable
 
 import numpy as np
 
-from lightcoco._share.containers import codec, graph
-from lightcoco._share.containers.keys import index_of
-from lightcoco._share.containers.slots import MASK
-from lightcoco._share.result.layout import Column, Output
-from lightcoco._share.result.plan import Plan, is_large_array, values_of
-from lightcoco._share.result.refusals import Unshareable, careful_reducers
-from lightcoco._share.result.stream import Stream
+from lightcoco._containers import codec, graph
+from lightcoco._containers.mappings import index_of
+from lightcoco._containers.slots import MASK
+from lightcoco._share.result.layout import Column, MappedFile, Output, Unshareable
+from lightcoco._share.result.survey import CHUNK, Chunk, Survey, chunks_of, is_large_array, values_of
 
-_CHUNK = 256
 _DEEPEST = 40  # of records that link to records, since loading them recurses
 _TANGLED = "its records refer to one another in a circle, or in a long chain"
 
 
-class Writer:
-    """`given` maps the id of each object that the ranks have already to its link."""
+def links_to(given: Iterable[Any]) -> dict[int, Any]:
+    """For objects that are not written, and that `reader.load` is given in the same order."""
+    return {id(each): ("given", place) for place, each in enumerate(given)}
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._output = Output(file)
-        self._links: dict[int, Any] = {}
-        self._numbers: dict[int, int] = {}  # of the records that others may link to, by id
+
+class Writer:
+    def __init__(self, output: Output, survey: Survey, shared: set[int], links: dict[int, Any]) -> None:
+        """`shared` are the ids of the objects that several others link to. `links` is from `links_to`."""
+        self._output, self._survey, self._shared, self._links = output, survey, shared, dict(links)
+        self.plain_reducers = self.reducers = codec.reducers()  # for records without links, and for all else
+        self._numbers: dict[int, int] = {}  # of the shared records that have been written
         self._depths: dict[int, int] = {}
         self._open: list[int] = []
-        self._stream: Stream | None = None
 
-    def stream(self, items: Iterator[Any], given: dict[int, Any]) -> list[Any]:
-        """Write a generator's items as they come. Returns what stands for them in the result."""
-        self._stream = Stream(self._output, given)
-        self._stream.write(items)
-        return self._stream.held
-
-    def finish(self, root: Any, given: dict[int, Any]) -> int:
-        """Returns the size of what is not mapped, as a pickle."""
-        output = self._output
-        if not output.inner_links <= set(given.values()):
-            raise Unshareable("it edits an object that it has yielded")
-        self._plan = plan = Plan(root, given, self._stream.held if self._stream else None)
-        self._plain_reducers = careful_reducers()
-        self._reducers = careful_reducers()
-        self._reducers.update(
-            {kind: plan.reduce_tensor for kind, each in self._reducers.items() if each is codec.reduce_tensor}
-        )
-        self._links.update(given)
-        containers = list(plan.containers.values())
+    def write(self, root: Any, container_ids: Iterable[int]) -> MappedFile:
+        output, containers = self._output, [self._survey.containers[key] for key in container_ids]
         for index, container in enumerate(containers):
             self._links[id(container)] = ("container", index)
         keys = [self._write_keys(each) for each in containers]
         for container, values, index_columns in zip(containers, self._write_values(containers), keys):
             output.containers.append((type(container), values, *index_columns))
+        output.depth = self._survey.depth
         factories = [getattr(each, "default_factory", None) for each in containers]
-        output.depth = max(output.depth, plan.depth)
-        pickled = self._dump((root, factories), is_root=True)
-        output.close(pickled)
-        return len(pickled)
-
-    def reorders_a_set(self) -> bool:
-        """After `finish`."""
-        return self._plan.reorders_a_set or bool(self._stream and self._stream.reorders_a_set)
+        return output.close(self._dump([(root, factories)], is_root=True)[0])
 
     def _write_keys(self, container: Any) -> list[Column]:
         if not isinstance(container, dict):
             return []
         output, keys = self._output, list(container)
         codes, first = _integers(keys), output.count
-        for chunk in _chunks(keys) if codes is None else ():
+        for chunk in chunks_of(keys) if codes is None else ():
             output.add_records(codec.dump_each(chunk))
         column = Column(range(first, output.count)) if codes is None else output.add_column(codes, True)
         return [column, *(output.add_column(each, True) for each in index_of(keys))]
 
     def _write_values(self, containers: list[Any]) -> list[Column]:
         """Records with no links go first, by a pickler that need not ask about every number in them."""
-        plan, columns, chunks = self._plan, [], []
+        columns, later = [], []
         for container in containers:
             integers = _integers(values_of(container))
             codes = np.empty(len(container), np.int64) if integers is None else integers
-            columns.append((container, codes, integers is not None))
-            for index, chunk in enumerate(_chunks(values_of(container)) if integers is None else ()):
-                chunks.append((codes[index * _CHUNK : (index + 1) * _CHUNK], chunk, plan.claim(chunk)))
-        suspects = [plan.explore(new) for _, _, new in chunks]
-        later = []
-        for (codes, chunk, new), doubts in zip(chunks, suspects):
-            if any(map(plan.is_outside, doubts)) or not self._write_plain(new, codes if new is chunk else None):
-                later.append((codes, chunk))
-        for codes, chunk in later:
-            numbers = list(map(self._numbers.get, map(id, chunk)))
-            codes[:] = [self._number(item) if number is None else number for item, number in zip(chunk, numbers)]
-        return [self._column(*each) for each in columns]
+            columns.append((codes, integers is not None))
+            runs = zip(self._survey.chunks[id(container)], chunks_of(values_of(container))) if integers is None else ()
+            for index, (chunk, items) in enumerate(runs):
+                later.append((codes[index * CHUNK : (index + 1) * CHUNK], items, self._write_plain(chunk, items)))
+        for codes, items, numbers in later:
+            codes[:] = numbers if type(numbers) is range else self._write_linked(items, numbers)
+        return [self._output.add_column(*each) for each in columns]
 
-    def _column(self, container: Any, codes: np.ndarray, is_integers: bool) -> Column:
-        if self._stream and container is self._stream.held:
-            return self._stream.column(codes)
-        return self._output.add_column(codes, is_integers)
-
-    def _write_plain(self, items: list[Any], codes: np.ndarray | None) -> bool:
-        """With no `codes` to fill, only the items that will be found again by their ids. Says if `codes` is filled."""
-        shared = self._plan.shared
-        items = [item for item in items if id(item) in shared] if codes is None else items
+    def _write_plain(self, chunk: Chunk, items: list[Any]) -> range | dict[int, int]:
+        """The numbers of all the items in order, or by id those of the items that could be written."""
+        shared, first_chunk = self._shared, self._survey.first_chunk
+        if not (shared.isdisjoint(chunk.inner) and self._links.keys().isdisjoint(chunk.inner)):
+            return {}
+        keys = list(map(id, items))
+        if not (shared.isdisjoint(keys) and self._links.keys().isdisjoint(keys)):
+            # What the survey first met elsewhere may hold links that this chunk does not know of.
+            new = {
+                key: item
+                for key, item in zip(keys, items)
+                if first_chunk.get(key, chunk.number) == chunk.number and key not in self._links
+            }
+            keys, items = list(new), list(new.values())
         with suppress(*codec.NEEDS_A_LINK):
-            numbers = self._output.add_records(codec.dump_each(items, self._plain_reducers))
-            self._numbers.update(pair for pair in zip(map(id, items), numbers) if pair[0] in shared)
-            if codes is not None:
-                codes[:] = numbers
-                return True
-        return False
+            numbers = self._output.add_records(codec.dump_each(items, self.plain_reducers))
+            self._numbers.update(pair for pair in zip(keys, numbers) if pair[0] in shared)
+            return numbers if len(keys) == CHUNK else dict(zip(keys, numbers))
+        return {}
+
+    def _write_linked(self, items: list[Any], written: dict[int, int]) -> list[int]:
+        keys = list(map(id, items))
+        own = {key: item for key, item in zip(keys, items) if key not in self._shared and key not in written}
+        written.update(zip(own, self._output.add_records(self._dump(list(own.values())), is_linked=bool(own))))
+        numbers = list(map(self._numbers.get, keys, map(written.get, keys)))
+        return [self._number(item) if number is None else number for item, number in zip(items, numbers)]
 
     def _number(self, item: Any) -> int:
+        """Of a shared record, which is written when it is first asked for."""
         key = id(item)
-        if key in self._numbers:
-            return self._numbers[key]
-        if key in self._open or len(self._open) > _DEEPEST:
-            raise Unshareable(_TANGLED)
-        self._open.append(key)
-        number = self._output.add_records([self._dump(item)], is_linked=True)[0]
-        self._open.pop()
-        if key in self._plan.shared:
-            self._numbers[key] = number
-        return number
+        if key not in self._numbers:
+            if key in self._open or len(self._open) > _DEEPEST:
+                raise Unshareable(_TANGLED)
+            self._open.append(key)
+            self._numbers[key] = self._output.add_records(self._dump([item], key), is_linked=True)[0]
+            self._open.pop()
+        return self._numbers[key]
 
-    def _dump(self, item: Any, is_root: bool = False) -> bytes:
-        shared, links, numbers, depth = self._plan.shared, self._links, self._numbers, 0
+    def _dump(self, items: list[Any], own_key: int | None = None, is_root: bool = False) -> list[bytes]:
+        """`own_key` is the id of the one item, if that is a shared record."""
+        shared, links, numbers, depths, depth = self._shared, self._links, self._numbers, self._depths, 0
 
         def link(part: Any) -> Any:
             nonlocal depth
             if type(part) in graph.SIMPLE:
                 return None
             key = id(part)
-            if key in numbers and type(part) is dict and key not in self._depths:  # the usual case, in short
+            if key in numbers and type(part) is dict and key not in depths:  # the usual case, in short
                 depth = depth or 1
                 return numbers[key]
             if (is_root or key in shared) and key not in links and is_large_array(part) and not self._is_view(part):
@@ -142,30 +122,28 @@ class Writer:
                 if not is_root:
                     self._output.inner_links.add(links[key])
                 return links[key]
-            if key not in shared or part is item or graph.is_value(part):
+            if key not in shared or key == own_key:
                 return None
             number = self._number(part)
-            depth = max(depth, self._depths.get(key, 0) + 1)
+            depth = max(depth, depths.get(key, 0) + 1)
             return number
 
-        data = codec.dump_each([item], self._reducers, link)[0]
+        pickles = codec.dump_each(items, self.reducers, link)
         if depth > _DEEPEST:
             raise Unshareable(_TANGLED)
-        if depth and id(item) in shared:
-            self._depths[id(item)] = depth
-        return data
+        if depth and own_key is not None:
+            depths[own_key] = depth
+        return pickles
 
     def _is_view(self, array: np.ndarray) -> bool:
         base = array.base
-        return isinstance(base, np.ndarray) and base.flags.forc and self._plan.is_outside(id(base))
-
-
-def _chunks(items: Any) -> Iterator[list[Any]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, _CHUNK)), [])
+        return (
+            isinstance(base, np.ndarray) and base.flags.forc and (id(base) in self._shared or id(base) in self._links)
+        )
 
 
 def _integers(items: Any) -> np.ndarray | None:
+    """The items as an array, if all are integers that a code can stand for."""
     if (
         type(next(iter(items), None)) is int
         and set(map(type, items)) == {int}

@@ -16,6 +16,7 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.paths import DOWNLOADS, ORIGIN_NOTE, STORE_SUFFIX, STORES, user_cache
 from lightcoco._base.scratch import SCRATCH, clear_abandoned
 from lightcoco._convert.lookup import origin_of
+from lightcoco._share import folders
 
 JOB = "share (job)"
 _HEX = "[0-9a-f]"
@@ -24,8 +25,8 @@ _KINDS = {
     "store": f"{STORES}/*{_HEX * 16}{STORE_SUFFIX}",
     "download": f"{DOWNLOADS}/*-{_HEX * 24}",
     "indexes": f"derived/g-{_HEX * 24}",
-    JOB: f"share-{os.geteuid()}/jobs/*/*",
-    "share (kept)": f"share-{os.geteuid()}/kept/*",
+    JOB: f"{folders.top_name()}/{folders.NODES}/*/*",
+    "share (kept)": f"{folders.top_name()}/{folders.KEPT}/*",
 }
 
 
@@ -51,8 +52,8 @@ def entries() -> list[Entry]:
 
 
 def is_in_use(kind: str, folder: Path, mapped: Mapped) -> bool:
-    if kind == JOB and any(_is_locked(folder.parent / life.name) for life in folder.glob("*.life")):
-        return True
+    if kind == JOB:
+        return folders.is_used(folder)
     # A job's later workers map the indexes of its generation, even if no process has yet.
     if kind == "indexes" and folder.name in mapped.folder_names:
         return True
@@ -105,17 +106,6 @@ def _leases_work(folder: str) -> bool:
     kinds = {part.mountpoint: part.fstype for part in psutil.disk_partitions(all=True)}
     mount = next((parent for parent in map(str, (Path(folder), *Path(folder).parents)) if parent in kinds), "")
     return not kinds.get(mount, "").startswith(("nfs", "cifs", "smb"))
-
-
-def _is_locked(path: Path) -> bool:
-    try:
-        with open(path, "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except OSError:
-        return True
-    return False
 
 
 def _source(folder: Path) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Iterator
 
@@ -12,7 +11,7 @@ from lightcoco._base.paths import DOWNLOADS, STORES, user_cache
 from lightcoco._base.scratch import clear_abandoned, scratch_in
 from lightcoco._base.urls import is_url, without_file_scheme, without_secrets
 from lightcoco._open import existing_store
-from lightcoco._share.meeting import turn
+from lightcoco._share.folders import remove_if_unused
 from lightcoco._store import publish
 from lightcoco._store.manifest import GENERATION, read_manifest
 from lightcoco._tools.cache.entries import JOB, Entry, Mapped, entries, is_in_use, size_of
@@ -51,10 +50,11 @@ def drop_previous(name: str) -> int:
 
 def _remove_unused(entry: Entry) -> bool:
     """Look again: removing the entries before this one took time."""
-    with turn(entry.path.parent, "tidy the cache directory") if entry.kind == JOB else nullcontext():
-        if not entry.path.exists() or is_in_use(entry.kind, entry.path, Mapped()):
-            return False
-        _remove(entry.path)
+    if not entry.path.exists() or is_in_use(entry.kind, entry.path, Mapped()):
+        return False
+    if entry.kind == JOB:
+        return remove_if_unused(entry.path)
+    _remove(entry.path)
     return True
 
 

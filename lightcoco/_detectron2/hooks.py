@@ -1,0 +1,103 @@
+"""What lightcoco replaces in detectron2, with or without `lightcoco run`. Given only lists, each calls the original.
+
+`get_detection_dataset_dicts`
+    The original makes one list of all records, and given a torch Dataset it skips its filters, checks and proposals.
+`RepeatFactorTrainingSampler.repeat_factors_from_category_frequency`
+    The original decodes every record twice.
+`DatasetFromList`, by way of `_share.frameworks`
+    The original pickles every record into each rank's memory.
+
+The first two are diverted, not rebound, because a LazyConfig may hold them from before this module was imported.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import logging
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator
+
+from detectron2.data import DatasetCatalog, build
+from detectron2.data.samplers import RepeatFactorTrainingSampler
+
+from lightcoco._base.patching import can_divert, divert, rebind
+from lightcoco._containers import SharedList
+from lightcoco._detectron2 import sampling, training
+from lightcoco._detectron2.known import counterpart_of
+from lightcoco._detectron2.lists import readable
+from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._share import frameworks
+
+
+@functools.lru_cache(maxsize=None)  # once a process
+def install() -> None:
+    frameworks.adapt_detectron2()
+    join = build.get_detection_dataset_dicts
+    if can_divert(join):
+        divert(join, _joining_lazily)
+    else:  # another library has wrapped it
+        rebind("get_detection_dataset_dicts", join, functools.wraps(join)(_joining_lazily(join)))
+    factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
+    if can_divert(factors):
+        divert(factors, _from_the_index)
+
+
+def _joining_lazily(original: Callable[..., Any]) -> Callable[..., Any]:
+    def get_detection_dataset_dicts(*arguments: Any, **keywords: Any) -> Any:
+        if counterpart_of(original) != "join":
+            with _catalog_giving(functools.partial(_as_list, DatasetCatalog.get)):
+                return original(*arguments, **keywords)
+        options = dict(inspect.signature(original).bind(*arguments, **keywords).arguments)
+        names = options.pop("names")
+        names = [names] if isinstance(names, str) else names
+        datasets = [DatasetCatalog.get(name) for name in names]
+        if training.should_join(datasets):
+            return training.join(names, datasets, **options)
+        with _catalog_giving(lambda name: datasets.pop(0)):
+            return original(*arguments, **keywords)
+
+    return get_detection_dataset_dicts
+
+
+def _as_list(get: Callable[[str], Any], name: str) -> Any:
+    """For a version that lightcoco does not know, which then treats the records as it does any others."""
+    dataset = get(name)
+    if isinstance(dataset, (LightCocoDataset, SharedList)):
+        _warn_of_unknown_version()
+    return SharedList.over(dataset) if isinstance(dataset, LightCocoDataset) else dataset
+
+
+@functools.lru_cache(maxsize=None)  # once a process
+def _warn_of_unknown_version() -> None:
+    logging.getLogger("lightcoco").warning(
+        "lightcoco: left get_detection_dataset_dicts alone: it, or a filter that it calls, is not a version that "
+        "lightcoco knows, so each rank lists all records"
+    )
+
+
+@contextmanager
+def _catalog_giving(get: Callable[[str], Any]) -> Iterator[None]:
+    attributes = vars(DatasetCatalog)
+    before = attributes.get("get")
+    attributes["get"] = get
+    try:
+        yield
+    finally:
+        del attributes["get"]
+        if before:
+            attributes["get"] = before
+
+
+def _from_the_index(original: Callable[..., Any]) -> Callable[..., Any]:
+    def repeat_factors(*arguments: Any, **keywords: Any) -> Any:
+        bound = inspect.signature(original).bind(*arguments, **keywords)
+        if counterpart_of(original) != "repeat factors":
+            return original(*arguments, **keywords)
+        records, *options = bound.args
+        parts = sampling.parts_of(records)
+        if any(isinstance(part, LightCocoDataset) and part._transform is None for part in parts):
+            return sampling.repeat_factors(parts, *options)
+        return original(readable(records), *options)
+
+    return repeat_factors

@@ -1,0 +1,58 @@
+"""The list that stands in for a loader's, and when a store's index can answer for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lightcoco._containers import FreshList, SharedList
+from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._store.orders import as_array
+
+
+class StoreList(SharedList):
+    """Keeps edits, as a list does. It also has the `path`, `class_names` and `arrays` of the dataset below it."""
+
+    @property
+    def path(self) -> Any:
+        return self._dataset().path
+
+    @property
+    def class_names(self) -> list[str]:
+        return self._dataset().class_names
+
+    def arrays(self, index: int) -> dict[str, np.ndarray]:
+        dataset, place = self._below(index)
+        return dataset.arrays(place)
+
+    def _dataset(self) -> LightCocoDataset:
+        return self._slots.tables[0].source.items
+
+    def _below(self, index: int) -> tuple[LightCocoDataset, int]:
+        origin = self.take([index]).origin()
+        if origin is None:
+            raise ValueError(f"record {index} has been edited or put in, so no store describes it")
+        return origin[0], int(origin[1][0])
+
+
+def indexed(records: Any, guess: LightCocoDataset | None = None) -> LightCocoDataset | None:
+    """A dataset with just these records, whose index so describes them: the one that they come from, or `guess`."""
+    if isinstance(records, LightCocoDataset):
+        return records if records._transform is None else None
+    source, numbers = (isinstance(records, SharedList) and records.origin()) or (None, None)
+    if not isinstance(source, LightCocoDataset) or source._transform is not None:
+        return None
+    guess = source if guess is None else guess
+    is_same = guess._format is source._format and np.array_equal(as_array(source._rows)[numbers], as_array(guess._rows))
+    return guess if is_same else None
+
+
+def readable(records: Any) -> Any:
+    """The same records for one pass that edits nothing, which spares a stand-in from looking for edits."""
+    if isinstance(records, SharedList):
+        try:
+            return FreshList(records)
+        except Exception:  # an edit has put in what does not pickle
+            pass
+    return records

@@ -1,0 +1,140 @@
+"""Serving a registered dataset from a store, where that is known to give what its loader gives."""
+
+from __future__ import annotations
+
+import codecs
+import inspect
+import locale
+import os
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any, Callable, Mapping, NamedTuple
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.fingerprint import is_unpatched
+from lightcoco._base.patching import can_divert, diverted, namespaces
+from lightcoco._coco.index import Index
+from lightcoco._coco.refusals import require_ids, require_object
+from lightcoco._detectron2.known import LOADER_NAMES, counterpart_of
+from lightcoco._detectron2.trial import only_call
+from lightcoco._open import open_store
+from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._records.detection import Detectron2Format, contiguous_ids, sorted_categories
+from lightcoco._records.formats import Format
+from lightcoco._records.lvis import LvisFormat
+from lightcoco._records.panoptic import PanopticFormat
+from lightcoco._records.text import TextFormat
+from lightcoco._store.reader import Store
+
+# What a loader imports, from where, and where that is defined.
+_COCO = ("COCO", "pycocotools.coco", "pycocotools.coco")
+_LVIS = ("LVIS", "lvis", "lvis.lvis")
+
+
+class NoCounterpart(Exception):
+    """Why the registered function has to run."""
+
+
+class _Served(NamedTuple):
+    records: LightCocoDataset
+    metadata: Mapping[str, Any]  # what the loader would set
+
+
+def from_store(
+    registered: Callable[[], Any],
+    as_list: Callable[[LightCocoDataset], Any],
+    is_left: Callable[[Any], bool] = lambda file: False,
+) -> Any:
+    """Call the registered function, with `as_list` of lazy records in place of its loader's result.
+
+    `is_left` says which annotation files must not be served.
+    """
+    call = only_call(registered, _loaders())
+    if call is None:
+        raise NoCounterpart("its function does not just return the result of a known loader")
+    loader, kind = call.loader, counterpart_of(call.loader)
+    if kind is None:
+        raise NoCounterpart(f"its {loader.__name__} is not a version that lightcoco knows")
+    signature = inspect.signature(loader)
+
+    def bind(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return bound.arguments
+
+    try:
+        given = bind(*call.arguments, **call.keywords)
+        if is_left(given["json_file"]):
+            raise NoCounterpart("--leave names its file")
+        _counterpart(kind, loader.__globals__, given)
+    except (LightCocoError, OSError, ImportError, KeyError, TypeError, ValueError) as error:
+        # The loader may cope, and if it fails, its own error is what the script expects.
+        raise NoCounterpart(f"{type(error).__name__}: {error}") from None
+
+    def instead(*arguments: Any, **keywords: Any) -> Any:
+        given = bind(*arguments, **keywords)
+        records, metadata = _counterpart(kind, loader.__globals__, given)
+        if metadata:
+            loader.__globals__["MetadataCatalog"].get(given["dataset_name"]).set(**metadata)
+        return as_list(records)
+
+    with diverted(loader, instead):
+        return registered()
+
+
+def _loaders() -> list[Any]:
+    found = (namespace.get(name) for namespace in namespaces() for name in LOADER_NAMES)
+    return list({each: None for each in found if can_divert(each)})
+
+
+def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]) -> _Served:
+    """`project` is the loader's globals, and `given` its arguments."""
+    if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
+        raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
+    path = project["PathManager"].get_local_path(given["json_file"])
+    if kind == "panoptic":
+        return _panoptic(open_store(path), project["PathManager"], given)
+    name, root, keys = given["dataset_name"], os.fspath(given["image_root"]), given["extra_annotation_keys"] or []
+    if name is None:
+        raise NoCounterpart("its loader is given no dataset_name, so it keeps the file's category ids")
+    if type(keys) is not list or (keys and kind != "coco"):
+        raise NoCounterpart("its loader is given extra_annotation_keys")
+    _require_stock(*(_LVIS if kind == "lvis" else _COCO))
+    store = open_store(path)
+    _require_indexable(store, may_repeat_ids=kind != "lvis" and "minival" in path)
+    format: Format
+    if kind == "lvis":
+        metadata = project["get_lvis_instances_meta"](name)
+        format = LvisFormat(root, metadata.get("thing_dataset_id_to_contiguous_id"))
+    else:
+        names = [category["name"] for category in sorted_categories(store)]
+        metadata = {"thing_classes": names, "thing_dataset_id_to_contiguous_id": contiguous_ids(store)}
+        text = given.get("voc_size_cfg", 0), given.get("num_pts_cfg", 0), name
+        format = Detectron2Format(root, tuple(keys)) if kind == "coco" else TextFormat(kind, root, (), *text)
+    return _Served(LightCocoDataset._in_format(format, store), metadata)
+
+
+def _panoptic(store: Store, paths: Any, given: Mapping[str, Any]) -> _Served:
+    format = PanopticFormat(os.fspath(given["image_dir"]), os.fspath(given["gt_dir"]), given["meta"])
+    records = LightCocoDataset._in_format(format, store)
+    if not len(records) or not all(paths.isfile(records[0][key]) for key in ("file_name", "pan_seg_file_name")):
+        raise NoCounterpart("its first image is missing")
+    return _Served(records, {})
+
+
+def _require_stock(name: str, imported: str, home: str) -> None:
+    """The fingerprint covers the loader's `from imported import name`, but not what that finds."""
+    cls = getattr(import_module(imported), name)
+    module: ModuleType | None = sys.modules.get(home)
+    if module is None or module.__name__ != home or not is_unpatched(cls, module):
+        raise NoCounterpart(f"{imported}.{name} has been replaced or patched")
+
+
+def _require_indexable(store: Store, may_repeat_ids: bool) -> None:
+    require_object(store)
+    require_ids(store, {"categories": store.categories})
+    if not (store.categories and store.images.count):
+        raise NoCounterpart("its file has no categories or no images")
+    if not (may_repeat_ids or Index(store).ids_are_unique):
+        raise NoCounterpart("its file repeats annotation ids")

@@ -1,0 +1,111 @@
+"""What happens around any code that builds a dataset.
+
+The code runs once, in its own process, as it would without lightcoco. It only waits for its turn first, and has its
+large containers moved to a file afterwards. A build is skipped only by `call_shared`.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any, Iterable, Iterator
+
+from lightcoco._run import job, reports
+from lightcoco._share import moving, turns, watching
+from lightcoco._share.heap import MIB
+from lightcoco._share.once.api import is_building, wrap
+from lightcoco._share.once.call import ShareOptions
+from lightcoco._share.once.fingerprint import is_importable, module_of
+
+turns.memory_limit = job.options.memory
+
+
+@contextmanager
+def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterator[None]:
+    """Around a builder. Afterwards its data is under `built`. `code` is its class or function."""
+    if is_building():
+        yield
+    elif job.is_leaving():
+        yield
+        moving.spare(built)
+    elif is_left or is_named_by_leave(code):
+        with job.leaving(label):
+            yield
+        moving.spare(built)
+    else:
+        with turns.turn(label) as turn:
+            turn.wait()
+            with watching.noting_threads(built), _noting_left_files() as left_files:
+                yield
+            if left_files:
+                job.left_alone(label, f"it reads {left_files[0]!r}, which --leave names")
+                moving.spare(built)
+            elif type(built) is list or turn.has_grown(MIB):  # else looking for data would cost more than building
+                reports.note_moved(label, turn.key, move(built), turn.waited, _target_of(code))
+
+
+def move(root: Any) -> moving.Report:
+    return moving.move(root, spares=_is_of_left_class) if job.options.leave else moving.move(root)
+
+
+def call_shared(call: functools.partial[Any], label: str, unasked: bool = False) -> Any:
+    """Build once on each node: on the user's word, or else for `--cache` or for code that lightcoco knows."""
+    if job.is_leaving():
+        return call()
+
+    def on_mapped(turn: turns.Turn, report: moving.Report) -> None:
+        job.met(job.SERVED)
+        reports.note_moved(label, turn.key, report)
+        reports.note_left(label, report)
+
+    options = ShareOptions(cache=job.options.cache, unasked=unasked, label=label, on_mapped=on_mapped)
+    return wrap(call.func, options)(*call.args, **call.keywords)
+
+
+def is_named_by_leave(code: Any) -> bool:
+    """Whether --leave names this function or class, a base of the class, or a function that is running."""
+    if not job.options.leave:
+        return False
+    names = [name for each in getattr(code, "__mro__", [code]) for name in _names_of(each)]
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        module = str(frame.f_globals.get("__name__")).replace("__mp_main__", "__main__")
+        names += [] if module.startswith("lightcoco.") else [frame.f_code.co_name, f"{module}:{frame.f_code.co_name}"]
+        frame = frame.f_back
+    return _any_is_left(names)
+
+
+def _is_of_left_class(value: Any) -> bool:
+    return _any_is_left(name for each in type(value).__mro__ for name in _names_of(each))
+
+
+def _any_is_left(names: Iterable[str]) -> bool:
+    return sum(map(job.leaves, names)) > 0  # each is asked, so that none is reported as having had no effect
+
+
+def _names_of(code: Any) -> list[str]:
+    name = getattr(code, "__qualname__", "")
+    return [getattr(code, "__name__", ""), name, f"{module_of(code)}:{name}", f"{module_of(code)}.{name}"]
+
+
+def _target_of(code: Any) -> str | None:
+    """What `--share` would call it."""
+    return f"{module_of(code)}:{code.__qualname__}" if is_importable(code) else None
+
+
+@contextmanager
+def _noting_left_files() -> Iterator[list[str]]:
+    """Gives a list that fills with the files that are opened, and that --leave names."""
+    found: list[str] = []
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and job.leaves_file(os.fsdecode(arguments[0])):
+            found.append(os.fsdecode(arguments[0]))
+
+    with ExitStack() as watches:
+        if any(map(os.path.isfile, dict(job.options.leave).values())):
+            watches.enter_context(watching.on_file_event(note))
+        yield found

@@ -1,0 +1,119 @@
+"""torch's part: each Dataset's `__init__` is a builder, and a DataLoader is a second chance to move its data."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from contextlib import contextmanager, nullcontext
+from types import ModuleType
+from typing import Any, Callable, ContextManager, Iterator
+
+from lightcoco._run import builders, job, reports
+from lightcoco._share import folders, moving, turns
+from lightcoco._share.once.api import is_building
+
+_being_built: set[int] = set()  # ids of datasets
+# By id, the DataLoaders under which something had to stay. What held it may be gone by their first use.
+_to_try_again: dict[int, tuple[str, moving.Report]] = {}
+
+
+def install(module: ModuleType) -> None:
+    hook_subclasses(module.Dataset, "__init__", _hook_init)
+    _hook_loader(module.DataLoader)
+
+
+def hook_subclasses(base: Any, method: str, hook: Callable[[Any], Any]) -> None:
+    """Replace the method by `hook(method)` in each subclass that is defined from now on, and has one of its own."""
+
+    def __init_subclass__(kind: Any, **named: Any) -> None:
+        super(base, kind).__init_subclass__(**named)
+        if inspect.isfunction(vars(kind).get(method)):
+            setattr(kind, method, hook(vars(kind)[method]))
+
+    base.__init_subclass__ = classmethod(__init_subclass__)
+
+
+@contextmanager
+def building(dataset: Any, is_left: bool = False) -> Iterator[None]:
+    """Only the outermost call on an object is a builder, and none in a worker, which makes its datasets anew."""
+    from torch.utils.data import get_worker_info
+
+    if id(dataset) in _being_built or get_worker_info() is not None:
+        yield
+        return
+    _being_built.add(id(dataset))
+    try:
+        with builders.building(type(dataset).__name__, dataset, type(dataset), is_left):
+            yield
+    finally:
+        _being_built.remove(id(dataset))
+
+
+class _Building:
+    """`building`, for a wrapper's closure. cloudpickle saves that with a script's class, so it needs no lightcoco."""
+
+    def __call__(self, dataset: Any) -> ContextManager[None]:
+        return building(dataset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (nullcontext,)
+
+
+def like(original: Any) -> Callable[[Any], Any]:
+    """As `functools.wraps`. Config systems read a class's arguments with `getfullargspec`, which does not unwrap."""
+
+    def decorate(wrapper: Any) -> Any:
+        functools.update_wrapper(wrapper, original)
+        wrapper.__signature__ = inspect.signature(original)
+        return wrapper
+
+    return decorate
+
+
+def _hook_init(original: Any) -> Any:
+    around = _Building()
+
+    @like(original)
+    def __init__(self: Any, /, *arguments: Any, **named: Any) -> None:
+        with around(self):
+            original(self, *arguments, **named)
+            del arguments, named  # they would count as owners of the data
+
+    return __init__
+
+
+def _hook_loader(kind: Any) -> None:
+    initialise, iterate = kind.__init__, kind.__iter__
+
+    @like(initialise)
+    def __init__(self: Any, /, *arguments: Any, **named: Any) -> None:
+        initialise(self, *arguments, **named)
+        del arguments, named
+        if (report := _move_under(self)).left:
+            _to_try_again[id(self)] = type(self.dataset).__name__, report
+            folders.at_exit(_say_what_was_left)
+
+    @like(iterate)
+    def __iter__(self: Any) -> Any:
+        if _to_try_again.pop(id(self), None):
+            report = _move_under(self)
+            reports.note_left(type(self.dataset).__name__, report)
+            moving.give_up(report)
+        reports.say_what_is_due()
+        return iterate(self)
+
+    kind.__init__, kind.__iter__ = __init__, __iter__
+
+
+def _move_under(loader: Any) -> moving.Report:
+    if is_building() or job.is_leaving() or builders.is_named_by_leave(type(loader)):
+        return moving.Report()
+    label = type(loader.dataset).__name__
+    report = builders.move([loader.dataset])
+    reports.note_moved(label, turns.next_key(f"DataLoader of {label}"), report)
+    return report
+
+
+def _say_what_was_left() -> None:
+    for label, report in _to_try_again.values():
+        reports.note_left(label, report)

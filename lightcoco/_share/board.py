@@ -1,0 +1,121 @@
+"""What the processes of a node tell one another about their builds, and what is remembered of them for the next start.
+
+The board is one small JSON file under a lock:
+
+    builds   by pid, each process that is building or waits to
+    jobs     by name, the pids of each job, and a record for each of its builders: its size, and what was moved
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Dict, Iterator
+
+import psutil
+import xxhash
+
+from lightcoco._share import folders
+from lightcoco._share.heap import MIB
+from lightcoco._share.job import pid_namespace, this_job
+
+Record = Dict[str, Any]
+
+SMALL = 16 * MIB  # a build of this size never has to wait
+_TOGETHER_SECONDS = 600  # within which the nodes of one job start
+_REMEMBERED_SECONDS = 90 * 86400
+
+_lock = threading.RLock()  # the file's lock does not keep out this process's other threads
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_leases: dict[tuple[int, str | None], folders.Lease] = {}  # by pid and cache directory
+measured_here: set[str] = set()  # the builders that this process has finished
+
+
+class Board:
+    def __init__(self, contents: Record) -> None:
+        self.builds: dict[str, Record] = {
+            pid: build for pid, build in contents.get("builds", {}).items() if psutil.pid_exists(int(pid))
+        }
+        self.jobs: dict[str, Record] = {
+            name: job for name, job in contents.get("jobs", {}).items() if any(map(psutil.pid_exists, job["pids"]))
+        }
+        self.job_name = this_job().name
+        self.job = self.jobs.setdefault(self.job_name, {"pids": [], "builders": {}})
+        if os.getpid() not in self.job["pids"]:
+            self.job["pids"].append(os.getpid())
+            for key, cost in _take_remembered().items():
+                self.record(key)["remembered"] = cost
+            folders.at_exit(_remember)
+
+    def record(self, key: str, job_name: str | None = None) -> Record:
+        job = self.jobs.get(job_name or self.job_name, {"builders": {}})
+        return job["builders"].setdefault(key, {})
+
+    def cost(self, key: str, job_name: str | None = None) -> tuple[int, float] | None:
+        """The bytes and seconds that a builder is expected to take, if any process has measured it."""
+        record = self.record(key, job_name)
+        known = [record[name] for name in ("measured", "remembered") if name in record]
+        return (max(size for size, _ in known), max(seconds for _, seconds in known)) if known else None
+
+
+@contextmanager
+def open_board() -> Iterator[Board]:
+    """Raises an OSError or a LightCocoError if the cache directory cannot be used."""
+    with _lock:
+        key = (os.getpid(), os.environ.get("LIGHTCOCO_CACHE"))
+        if key not in _leases:
+            _leases[key] = folders.Lease(folders.node_folder() / f"board-{pid_namespace()}")
+        with _leases[key].locked("board.json") as file:
+            file.seek(0)
+            board = Board(_parsed(file.read()))
+            yield board
+            file.truncate(0)
+            file.write(json.dumps({"builds": board.builds, "jobs": board.jobs}))
+            file.flush()
+
+
+def _parsed(text: str) -> Record:
+    try:
+        return json.loads(text)
+    except ValueError:  # it is new, or its writer was killed
+        return {}
+
+
+def _sizes_file() -> Path:
+    return folders.private_folder(folders.SIZES) / xxhash.xxh3_64_hexdigest(_COMMAND.encode())
+
+
+_COMMAND = ascii([os.getcwd(), sys.argv])
+
+
+def _take_remembered() -> Record:
+    """The costs of this command's last run. They are marked as taken, and so forgotten unless this job ends well."""
+    with suppress(OSError):
+        path = _sizes_file()
+        remembered = _parsed(path.read_text())
+        host, when = remembered.setdefault("taken", [socket.gethostname(), None])
+        if when is None:
+            path.write_text(json.dumps({**remembered, "taken": [host, time.time()]}))
+        if when is None or (host != socket.gethostname() and time.time() - when < _TOGETHER_SECONDS):
+            return remembered.get("costs", {})
+    return {}
+
+
+def _remember() -> None:
+    with open_board() as board:
+        if board.builds.get(str(os.getpid())):
+            return
+        costs = {key: board.record(key).get("measured") for key in measured_here}
+        costs = {key: cost for key, cost in costs.items() if cost and (cost[0] > SMALL or cost[1] > 1)}
+        if costs:
+            path = _sizes_file()
+            for old in path.parent.iterdir():
+                if time.time() - old.stat().st_mtime > _REMEMBERED_SECONDS:
+                    old.unlink()
+            path.write_text(json.dumps({"costs": costs}))

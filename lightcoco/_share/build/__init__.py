@@ -1,1 +1,0 @@
-"""Running a builder in a forked child, and noticing what it depends on."""

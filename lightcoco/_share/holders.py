@@ -1,0 +1,106 @@
+"""Finding every place that refers to a container, so that it can be replaced in all of them or in none."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import sys
+import types
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+from typing import Any, Callable, Container, Iterable, Iterator
+
+from lightcoco._containers import graph, references
+
+Place = Callable[[Any], None]  # puts a value there
+
+_MOST_PLACES = 64
+
+
+def places_of(containers: dict[int, Any], nearby: list[Any], searched: Container[int]) -> dict[int, list[Place]]:
+    """By id, the places of each container whose references have all been found. A function's variable is no place.
+
+    The caller must refer to the containers through this dict alone. `nearby` are the objects that most likely hold
+    them. The whole heap is searched only for those in `searched`, since that takes as long as a full collection.
+    """
+    counts = dict(zip(containers, references.owners(list(containers.values()))))
+    found: dict[int, dict[tuple[int, Any], Place]] = defaultdict(dict)
+
+    def look_in(holders: Iterable[Any]) -> None:
+        for holder in holders:
+            for key, where, place in _places_in(holder, containers) if holder is not containers else ():
+                found[key][where] = place
+
+    def is_complete(key: int) -> bool:
+        return len(found[key]) + 1 == counts[key]  # the one is the caller's dict
+
+    def is_nearly_complete(key: int) -> bool:
+        """What many more objects refer to is a part of records, such as a list of classes."""
+        return 0 < counts[key] - len(found[key]) - 1 <= _MOST_PLACES
+
+    look_in(nearby)
+    if missing := tuple(each for key, each in containers.items() if key in searched and is_nearly_complete(key)):
+        look_in(gc.get_referrers(*missing))
+    return {key: list(found[key].values()) for key in containers if is_complete(key)}
+
+
+def _places_in(holder: Any, wanted: Container[int]) -> Iterator[tuple[int, tuple[int, Any], Place]]:
+    """For each wanted object in `holder`: its id, what tells that place from all others, and the place."""
+    kind = type(holder)
+    if issubclass(kind, list):
+        for index, value in enumerate(list.__iter__(holder)):
+            if id(value) in wanted:
+                yield id(value), (id(holder), index), partial(list.__setitem__, holder, index)
+    elif issubclass(kind, dict):
+        for key, value in dict.items(holder):
+            if id(value) in wanted:
+                yield id(value), (id(holder), id(key)), _place_in_dict(holder, key)
+    for name, slot in slots_of(kind).items():
+        with suppress(AttributeError):
+            if id(slot.__get__(holder)) in wanted:
+                yield id(slot.__get__(holder)), (id(holder), name), partial(slot.__set__, holder)
+    if (attributes := graph.attributes_of(holder)) is not None and attributes is not holder:
+        yield from _places_in(attributes, wanted)
+
+
+def _place_in_dict(holder: dict[Any, Any], key: Any) -> Place:
+    # Python caches the attributes of classes, so a class's dict must not be written to directly.
+    classes = (
+        [each for each in gc.get_referrers(holder) if issubclass(type(each), type)] if _may_be_class(holder) else []
+    )
+    return partial(type.__setattr__, classes[0], key) if classes else partial(dict.__setitem__, holder, key)
+
+
+def _may_be_class(holder: dict[Any, Any]) -> bool:
+    return dict.__contains__(holder, "__module__")
+
+
+def slots_of(kind: type) -> dict[str, Any]:
+    members = (each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).items())
+    return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
+
+
+def describe_holder(key: int) -> str:
+    """What holds the object with this id, and is no place."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame:
+        is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        if is_function and not str(frame.f_globals.get("__name__")).startswith("lightcoco."):
+            names = [name for name, each in _variables(frame).items() if each == key]
+            if names:
+                return f"the variable `{names[0]}` of the running function {frame.f_code.co_name}()"
+        frame = frame.f_back
+    return "a tuple, a closure, an iterator or an argument"
+
+
+def _variables(frame: types.FrameType) -> dict[str, int]:
+    """The id of each variable's value."""
+    box = [frame.f_locals]
+    found = {name: id(value) for name, value in box[0].items()}
+    # Before Python 3.13 that made a copy, which the frame keeps, and which would keep every value alive.
+    if type(box[0]) is dict and references.owners(box) == [1]:
+        code = frame.f_code
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            box[0].pop(name, None)
+    return found

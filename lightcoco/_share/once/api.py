@@ -1,0 +1,304 @@
+"""`share`, and the flow of one shared call.
+
+The first rank to make a call runs it in its own process, writes the result to a file, and maps that. The others map the
+same file. If anything casts doubt on one build serving all, each rank builds for itself, in its turn, and moves what it
+has built. Either way, a call runs at most once in a process.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import logging
+import os
+import pickle
+import sys
+import traceback
+import types
+from collections import Counter
+from contextlib import suppress
+from typing import Any, Callable, Iterable, TypeVar, overload
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.paths import PathLike
+from lightcoco._containers import references
+from lightcoco._share import frameworks, heap, moving, turns, watching
+from lightcoco._share.board import open_board
+from lightcoco._share.job import this_job
+from lightcoco._share.once import inputs, kept, stream, whole
+from lightcoco._share.once.call import Call, ShareOptions, attributes_of, is_made_by_init, set_attributes
+from lightcoco._share.once.fingerprint import Fingerprint, is_importable
+from lightcoco._share.once.meeting import Meeting, Outcome
+from lightcoco._share.once.watch import BuildWatch
+from lightcoco._share.result import reader
+from lightcoco._share.result.layout import MappedFile, Unshareable, open_file
+from lightcoco._share.result.survey import FEW
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+_LARGE_PICKLE = 4 << 20  # as objects, it takes up to ten times that
+
+logger = logging.getLogger("lightcoco")
+_calls: Counter[str] = Counter()
+_building: list[Meeting] = []
+_warned: set[tuple[str, str]] = set()
+
+
+class BuilderTraceback(Exception):
+    """Where an exception was raised, in the process that ran the builder."""
+
+
+@overload
+def share(function: Builder, *, cache: bool = ..., depends_on: PathLike | Iterable[PathLike] = ...) -> Builder: ...
+@overload
+def share(*, cache: bool = ..., depends_on: PathLike | Iterable[PathLike] = ...) -> Callable[[Builder], Builder]: ...
+def share(function: Any = None, *, cache: bool = False, depends_on: PathLike | Iterable[PathLike] = ()) -> Any:
+    """Wrap a function, method or class so that one process on each node runs a call, and every rank gets the result.
+
+    The result's large lists, dicts, arrays and tensors are mapped from one file, and keep edits as the real ones do.
+    With `cache=True` later jobs reuse it, until the arguments, the code, a file that it read or a path in `depends_on`
+    has changed. docs/share.md has the details.
+    """
+    paths = (depends_on,) if isinstance(depends_on, (str, os.PathLike)) else tuple(depends_on)
+    if function is None:
+        return functools.partial(share, cache=cache, depends_on=paths)
+    if not callable(function):
+        raise TypeError(f"share takes the function or class that builds the data, not a {type(function).__name__}")
+    options = ShareOptions(cache, paths)
+    if isinstance(function, type) and _is_being_defined(function):
+        function.__init__ = wrap(function.__init__, options)  # type: ignore[misc]
+        return function
+    return wrap(function, options)
+
+
+def _is_being_defined(kind: type) -> bool:
+    """A decorated class has no name yet. What takes that name must be the class, for subclasses and for pickle."""
+    caller = sys._getframe(2)
+    return not is_importable(kind) and not any(
+        each is kind for each in [*caller.f_locals.values(), *caller.f_globals.values()]
+    )
+
+
+def wrap(function: Any, options: ShareOptions) -> Any:
+    """What `share` does, but a class is left untouched."""
+
+    @functools.wraps(function, updated=() if isinstance(function, type) else functools.WRAPPER_UPDATES)
+    def shared(*arguments: Any, **named: Any) -> Any:
+        if not is_made_by_init(function):
+            return _run(Call(function, arguments, named, options))
+        # The object is made here and not unpickled, since its own way of pickling may leave attributes out.
+        made = object.__new__(function)
+        _run(Call(types.MethodType(function.__init__, made), arguments, named, options))
+        return made
+
+    return shared
+
+
+def is_building() -> bool:
+    """Whether this process is building for all ranks. What is built meanwhile is a part of that result."""
+    return any(meeting.outcome is None for meeting in _building)
+
+
+def _run(call: Call) -> Any:
+    if is_building():
+        value = call.run()
+        return list(value) if call.is_listed(value) else value
+    frameworks.adapt_detectron2()
+    frameworks.adapt_mmengine(share)
+    box: list[Any] = []  # for the result. A variable would count as one of its owners
+    with turns.turn(call.label) as turn:
+        meeting = _meet(call, turn)
+        if isinstance(meeting, str):
+            _warn_of_doubt(call, meeting)
+            report = _build_alone(call, turn, box)
+        else:
+            with meeting:
+                report = (_lead if meeting.outcome is None else _follow)(call, turn, meeting, box)
+        if call.options.on_mapped:
+            call.options.on_mapped(turn, report)
+    return box.pop()
+
+
+def _meet(call: Call, turn: turns.Turn) -> Meeting | str:
+    """Wait until the call has an outcome that holds for this process, or is this process's to build. Or say why not."""
+    try:
+        call.compare()
+    except Exception as error:
+        return f"what it is given cannot be compared between ranks ({error})"
+    identity = Fingerprint([call.digest, call.code, call.scope.digests, os.getcwd()]).digest
+    _calls[identity] += 1
+    job = this_job()
+    key = [job.name, identity, _calls[identity]]
+    try:
+        while True:
+            meeting = Meeting(Fingerprint(key).digest)
+            if meeting.admits(job):
+                meeting.wait(call.name, turn.queue)
+                change = meeting.outcome and inputs.first_change(meeting.outcome.stamps)
+                if not change:
+                    return meeting
+                logger.warning("lightcoco: not using another process's result of %s: %s differs", call.name, change)
+            key.append("again")
+    except OSError as error:
+        return f"the ranks cannot meet ({error}); LIGHTCOCO_CACHE must allow writing and locks"
+
+
+def _lead(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> moving.Report:
+    """Build for all ranks."""
+    _warn_if_ranks_differ(call, turn)
+    if call.options.cache and (outcome := kept.reuse(call)):
+        with suppress(Unshareable):
+            report = _map(call, outcome, box)
+            meeting.publish(outcome)
+            return report
+    turn.wait()
+    watch = BuildWatch(call, meeting)
+    _building.append(meeting)
+    try:
+        with watch:
+            _build(call, box)
+    except BaseException as error:
+        meeting.publish(_failure(error)._replace(stamps=watch.reads.stamps_now()))
+        raise
+    finally:
+        _building.remove(meeting)
+    try:
+        return _give_to_all(call, turn, meeting, watch, box)
+    except Unshareable as doubt:
+        meeting.publish(Outcome(reason=str(doubt), stamps=watch.reads.stamps_now()))
+        if call.options.cache:
+            logger.warning("lightcoco: the result of %s is not kept for later jobs: %s", call.name, str(doubt))
+    return _move(call, box)
+
+
+def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: BuildWatch, box: list[Any]) -> moving.Report:
+    outcome, before, is_large = watch.outcome(box), heap.size(), turn.has_grown(moving.LARGE)
+    file = _write(call, box)
+    value, attributes = _load(call, file)
+    outcome = outcome._replace(file=file.name)
+    if call.options.cache:
+        kept.keep(call, outcome, watch.reads)
+    meeting.publish(outcome)
+    # This rank takes the mapped result too, and so drops the one that it has built.
+    box[0] = value
+    if attributes is not None:
+        set_attributes(call.owner, attributes)
+    report = _report_of(file)
+    if is_large:
+        gc.collect()
+        heap.trim()
+        report.heap = max(0, before - heap.size())
+    return report
+
+
+def _follow(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> moving.Report:
+    """Take the outcome of another rank's build."""
+    outcome = meeting.outcome
+    assert outcome is not None
+    if outcome.error:
+        raise pickle.loads(outcome.error) from BuilderTraceback(f"\n{outcome.traceback}")
+    reason = outcome.reason
+    if not reason:
+        try:
+            report = _map(call, outcome, box)
+        except Unshareable as doubt:
+            reason = str(doubt)
+    if reason:
+        if meeting.is_first_to_say():
+            _warn_of_doubt(call, reason)
+        return _build_alone(call, turn, box)
+    if outcome.effects.draws and meeting.is_first_to_say():
+        logger.warning("lightcoco: %s runs once, but it draws random numbers: all ranks get this one draw", call.name)
+    return report
+
+
+def _build(call: Call, box: list[Any]) -> None:
+    with watching.noting_threads(box, call.owner):
+        box.append(call.run())
+        if call.is_listed(box[0]):
+            box[0] = stream.listed(box[0], call.given, call.links())
+
+
+def _build_alone(call: Call, turn: turns.Turn, box: list[Any]) -> moving.Report:
+    turn.wait()
+    _build(call, box)
+    return _move(call, box)
+
+
+def _move(call: Call, box: list[Any]) -> moving.Report:
+    call.forget_inputs()
+    is_several = type(box[0]) is tuple and len(box[0]) < FEW and references.owners(box) == [0]
+    if is_several:  # as from `return records, index`. An item of a tuple cannot be replaced
+        box[0] = list(box[0])
+    report = moving.move([box, call.owner], moving.LARGE if call.options.unasked else whole.LIST_OF_NAMES)
+    if is_several:
+        box[0] = tuple(box[0])
+    for reason in set() if call.options.on_mapped else set(report.left.values()):
+        logger.warning("lightcoco: a part of the result of %s stays on the heap: %s", call.name, reason)
+    return report
+
+
+def _write(call: Call, box: list[Any]) -> MappedFile:
+    attributes = None if call.owner is None else whole.Attributes(attributes_of(call.owner).items())
+    file = whole.write((box[0], attributes), call.links(), moving.LARGE if call.options.unasked else whole.LARGE)
+    if len(file.contents.root) >= _LARGE_PICKLE and not call.options.unasked:
+        logger.warning(
+            "lightcoco: each rank holds its own copy of a part of the result of %s (%d MiB as a pickle). "
+            "Only plain lists, tuples, dicts, arrays and tensors are mapped",
+            call.name,
+            len(file.contents.root) >> 20,
+        )
+    return file
+
+
+def _load(call: Call, file: MappedFile) -> Any:
+    """What the call returns, and the attributes of its `self`."""
+    file.keep_for_life()  # the other ranks may come late
+    try:
+        return reader.load(file, call.given)
+    except Exception as error:
+        raise Unshareable(f"its result cannot be unpickled ({error})") from None
+
+
+def _map(call: Call, outcome: Outcome, box: list[Any]) -> moving.Report:
+    """Take a result that another process has built, and do here what its builder did there."""
+    try:
+        file = open_file(outcome.file)
+    except (OSError, LightCocoError) as error:
+        raise Unshareable(f"its result cannot be mapped ({error})") from None
+    value, attributes = _load(call, file)
+    box.append(value)
+    if attributes is not None:
+        set_attributes(call.owner, attributes)
+    outcome.effects.replay()
+    return _report_of(file)
+
+
+def _report_of(file: MappedFile) -> moving.Report:
+    report = moving.Report()
+    report.files = {each.name: each.size for each in map(open_file, [file.name, *file.contents.needs])}
+    return report
+
+
+def _failure(error: BaseException) -> Outcome:
+    with suppress(Exception):
+        pickled = pickle.dumps(error)
+        if str(pickle.loads(pickled)) == str(error):
+            return Outcome(error=pickled, traceback=traceback.format_exc())
+    return Outcome(reason=f"it raises a {type(error).__name__} that cannot be pickled")
+
+
+def _warn_of_doubt(call: Call, reason: str) -> None:
+    if (call.name, reason) not in _warned:
+        _warned.add((call.name, reason))
+        logger.warning("lightcoco: each process that calls %s builds for itself: %s", call.name, reason)
+
+
+def _warn_if_ranks_differ(call: Call, turn: turns.Turn) -> None:
+    """For a process that has found no result, though another may have called the same function."""
+    parts = call.parts()
+    with suppress(OSError), open_board() as board:
+        other, theirs = board.record(turn.key).setdefault("parts", (os.getpid(), parts))
+        if name := next((name for name in parts if parts[name] != theirs.get(name)), None):
+            message = "lightcoco: processes %d and %d each get their own result of %s, since they differ in %s"
+            logger.warning(message, other, os.getpid(), call.name, name)

@@ -1,0 +1,101 @@
+"""Results that are kept for later jobs. A job uses a hard link, so a rebuild by another job does not disturb it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import shutil
+import time
+from pathlib import Path
+
+import xxhash
+
+from lightcoco._share import folders
+from lightcoco._share.once.call import Call
+from lightcoco._share.once.inputs import Inputs, Reads
+from lightcoco._share.once.meeting import Outcome
+from lightcoco._share.result import layout
+
+logger = logging.getLogger("lightcoco")
+
+
+def _folder_of(call: Call) -> Path:
+    return folders.private_folder(folders.KEPT, xxhash.xxh3_64_hexdigest(call.name.encode()))
+
+
+def _link(source: Path, target: Path) -> None:
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:  # a file system without hard links
+        shutil.copyfile(source, target)
+
+
+def _is_whole(path: Path, name: str) -> bool:
+    """A file's name is the digest of its bytes."""
+    digest = xxhash.xxh3_128()
+    with folders.open_own(path) as file:
+        while piece := file.read(1 << 18):
+            digest.update(piece)
+    return digest.hexdigest() == name
+
+
+def reuse(call: Call) -> Outcome | None:
+    try:
+        folder = _folder_of(call)
+    except OSError:
+        return None
+    try:
+        names, inputs, outcome = folders.unpickle(folder / f"{call.digest}.entry")
+        change = Inputs(*inputs).change(call)
+        if change is None and len(outcome.effects.repeatable_draws()) < len(outcome.effects.draws):
+            change = "the state of the random generator that it draws from"
+        for name in names if change is None else ():
+            scratch = layout.scratch_folder()
+            _link(folder / f"{call.digest}.{name}.result", path := scratch.folder / name)
+            if not _is_whole(path, name):
+                change = "the kept file"
+                break
+            layout.publish(path, name).keep_for_life()
+    except Exception:  # none, another release's, or a damaged one
+        if any(folder.glob("*.entry")):
+            logger.warning("lightcoco: building %s again: no kept result has these arguments", call.name)
+        return None
+    if change:
+        logger.warning("lightcoco: building %s again: %s has changed", call.name, change)
+        return None
+    logger.warning(
+        "lightcoco: reusing %s as built on %s. Unchanged: %s. For what cannot be seen, such as whether paths exist, "
+        "URLs, a warm lru_cache, or what C code and other programs read, use depends_on. To build it again, remove %s",
+        call.name,
+        time.strftime("%Y-%m-%d at %H:%M:%S", time.localtime(inputs.built)),
+        inputs.summary(),
+        folder,
+    )
+    return outcome
+
+
+def keep(call: Call, outcome: Outcome, reads: Reads) -> None:
+    reason: object = reads.why_incomplete()
+    try:
+        if not reason:
+            _write(call, outcome, reads.inputs(call))
+    except OSError as error:
+        reason = error
+    if reason:
+        logger.warning("lightcoco: the result of %s is not kept for later jobs: %s", call.name, reason)
+
+
+def _write(call: Call, outcome: Outcome, inputs: Inputs) -> None:
+    folder, scratch = _folder_of(call), layout.scratch_folder()
+    names = [outcome.file, *layout.open_file(outcome.file).contents.needs]
+    targets = {f"{call.digest}.{name}.result": layout.open_file(name).path for name in names}
+    for target, source in targets.items():
+        _link(source, scratch.folder / target)
+    (scratch.folder / f"{call.digest}.entry").write_bytes(pickle.dumps((names, inputs, outcome)))
+    for name in [*targets, f"{call.digest}.entry"]:  # a file that a crash has cut short is found out by its digest
+        (scratch.folder / name).replace(folder / name)
+    for path in folder.glob(f"{call.digest}.*.result"):
+        if path.name not in targets:
+            path.unlink(missing_ok=True)
