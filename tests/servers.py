@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 from helpers import free_port, wait_until
@@ -24,7 +25,11 @@ def settle(path, seconds=100):
 
 @contextmanager
 def http_server(folder):
-    """`requests` lists each method and path. A GET of a name that ends in `cut` stops half way."""
+    """`requests` lists each method and path. A GET of a name that ends in `cut` stops half way.
+
+    `reply`, given the method and the path, may return a status and headers to send in place of the file. `headers`
+    replaces those of a file, and None leaves one out. As a proxy, the server answers from its own folder.
+    """
 
     class Handler(SimpleHTTPRequestHandler):
         def __init__(self, *arguments):
@@ -33,13 +38,25 @@ def http_server(folder):
         def send_head(self):
             path, _, query = self.path.partition("?")
             server.requests.append((self.command, path))
+            if reply := server.reply(self.command, path):
+                self.send_response(reply[0])
+                for name, value in {"Content-Length": "0", **reply[1]}.items():
+                    super().send_header(name, value)
+                return super().end_headers()
+            self.path = urlsplit(self.path)._replace(scheme="", netloc="").geturl()
             if server.query is not None and query != server.query:
                 return self.send_error(403)
             return super().send_head()
 
         def send_header(self, name, value):
-            if name != "Last-Modified" or server.gives_dates:
+            if name not in server.headers and (name != "Last-Modified" or server.gives_dates):
                 super().send_header(name, value)
+
+        def end_headers(self):
+            for name, value in server.headers.items():
+                if value is not None:
+                    super().send_header(name, value)
+            super().end_headers()
 
         def copyfile(self, source, output):
             data = source.read()
@@ -51,6 +68,7 @@ def http_server(folder):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.cut, server.query, server.gives_dates = [], None, None, True
+        server.reply, server.headers = lambda method, path: None, {}
         server.url, server.folder = f"http://127.0.0.1:{server.server_port}", folder
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

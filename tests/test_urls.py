@@ -1,6 +1,7 @@
 """Sources, stores and outputs behind URLs."""
 
 import fcntl
+import itertools
 import json
 import logging
 import os
@@ -26,7 +27,10 @@ pytest.importorskip("fsspec")
 
 
 @pytest.fixture
-def web(tmp_path):
+def web(tmp_path, monkeypatch):
+    monkeypatch.setattr("lightcoco._convert.places.remote._RETRY_SECONDS", (0, 0, 0))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     (tmp_path / "www").mkdir()
     with http_server(tmp_path / "www") as server:
         yield server
@@ -114,6 +118,80 @@ def test_a_transfer_that_fails_leaves_nothing_that_opens(web, private_cache):
     shard.write_bytes(whole[:-1] + b"?")
     with pytest.raises(StoreError, match="does not match"):  # the server's bytes, not the copy's
         lightcoco.verify(f"{web.url}/a.lightcoco")
+
+
+def test_proxies(web, tmp_path, monkeypatch):
+    settle(write(web.folder / "a.json", many(5, "direct")))
+    settle(write(tmp_path / "a.json", many(5, "proxied")))
+    with http_server(tmp_path) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert records(f"{web.url}/a.json") == joined(many(5, "proxied")) and not web.requests
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert records(f"{web.url}/a.json") == joined(many(5, "direct"))
+
+
+def test_the_users_own_session_settings_stay(web, monkeypatch):
+    settle(write(web.folder / "a.json", many(5)))
+    monkeypatch.setitem(pytest.importorskip("fsspec.config").conf, "http", {"client_kwargs": {"trust_env": False}})
+    monkeypatch.setenv("http_proxy", web.url)
+    assert records(f"{web.url}/a.json") == joined(many(5))
+    assert {path for _, path in web.requests} == {"/a.json"}
+
+
+@pytest.mark.parametrize("name", ["a%20b.json", "a b.json"])
+def test_a_redirect_to_a_signed_url(web, name):
+    settle(write(web.folder / "a b.json", many(5)))
+    web.query = "Credential=me%2F2026%2Fs3&Disposition=a%3B%20b%3D%22c%22&Signature=x%2By%7E"
+    web.reply = lambda method, path: path == "/get" and (302, {"Location": f"/{name}?{web.query}"})
+    assert records(f"{web.url}/get") == joined(many(5))
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.lightcoco"])
+def test_what_is_transient_is_retried(web, name):
+    lightcoco.convert(settle(write(web.folder / "a.json", many(5))))
+    statuses = itertools.cycle([503, 429, 502, None])
+    web.reply = lambda method, path: (status := next(statuses)) and (status, {})
+    assert records(f"{web.url}/{name}") == joined(many(5))
+
+
+def test_a_download_that_breaks_off_is_retried(web):
+    settle(write(web.folder / "a.json", many(50)))
+    web.reply = lambda method, path: setattr(web, "cut", "a.json" if gets(web, "a.json") == 1 else None)
+    assert records(f"{web.url}/a.json") == joined(many(50)) and gets(web, "a.json") == 2
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(503, 4), (403, 1), (404, 1)])
+def test_retries_end(web, status, attempts):
+    web.reply = lambda method, path: (status, {})
+    with pytest.raises(SourceError, match=f"cannot read it .*{status}"):
+        records(f"{web.url}/a.json")
+    assert gets(web, "a.json") == attempts
+
+
+def test_an_empty_reply_to_head_does_not_describe_the_object(web):
+    web.reply = lambda method, path: method == "HEAD" and (200, {"ETag": '"of-nothing"'})
+    for age, tag in [(100, "a"), (50, "b")]:
+        settle(write(web.folder / "a.json", many(5, tag)), age)
+        assert records(f"{web.url}/a.json") == joined(many(5, tag))
+
+
+@pytest.mark.parametrize("combine", [False, True])
+def test_a_download_of_unknown_length_that_does_not_convert_is_not_kept(web, tmp_path, private_cache, combine):
+    settle(write(web.folder / "a.json", many(50)))
+    web.headers, web.cut = {"Content-Length": None, "ETag": '"1"'}, "a.json"
+    with pytest.raises(SourceError, match=r"ends early.*cut short"):
+        lightcoco.convert(f"{web.url}/a.json", tmp_path / "a.lightcoco", combine=combine)
+    assert not list(private_cache.rglob("a.json"))
+    web.cut = None
+    assert records(f"{web.url}/a.json") == joined(many(50))
+
+
+def test_a_whole_download_that_does_not_convert_is_kept(web):
+    settle(write(web.folder / "a.json", {"name": "x"}))
+    for _ in range(2):
+        with pytest.raises(SourceError, match="not a COCO file"):
+            records(f"{web.url}/a.json")
+    assert gets(web, "a.json") == 1
 
 
 def test_secrets_reach_no_file_log_or_error(web, tmp_path, private_cache, caplog, capsys):

@@ -14,6 +14,7 @@ from lightcoco._base.scratch import scratch_in
 from lightcoco._convert import lookup
 from lightcoco._convert.group.shards import write_shards
 from lightcoco._convert.job import Options, possible, start_job
+from lightcoco._convert.places.sources import discard_if_unverified
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish
 from lightcoco._store.hazards import find_hazards, find_odd_values
@@ -93,6 +94,10 @@ def _compression_of(store: Path) -> str:
 def _explained(source: Source, target: Path) -> Iterator[None]:
     try:
         yield
+    except SourceError as error:
+        if sum(map(discard_if_unverified, source.files())):  # or each later attempt would fail on the same bytes
+            raise SourceError(f"{error} The download may have been cut short, so it was removed. Try again.") from None
+        raise
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         if error.filename is not None and os.fsdecode(error.filename) in source.files():

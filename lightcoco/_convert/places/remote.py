@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import random
 import re
+import string
 import time
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Callable, Iterator, NamedTuple
-from urllib.parse import unquote
+from typing import Any, Callable, Iterator, NamedTuple, TypeVar
+from urllib.parse import quote, unquote
 
 from lightcoco._base.errors import LightCocoError, SourceError
 from lightcoco._base.extras import require
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.urls import scrub_log, scrubbed, without_secrets
 
+logger = logging.getLogger("lightcoco")
+
+T = TypeVar("T")
 Advance = Callable[[int], object]  # takes the bytes that have been moved since the last call
 
 # What S3, CloudFront, Google and Azure add to sign a URL. It changes with each signing, and the object does not.
@@ -28,6 +35,8 @@ _IS_SIGNED = re.compile(r"(^|&)(sig|[\w-]*Signature)=", re.IGNORECASE)
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "generation", "blob_id", "mtime", "last_modified")
 _SILENCE_SECONDS = 120
 _PART_BYTES = 8 << 20
+_RETRY_SECONDS = (1, 2, 4)  # the wait before each further attempt
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 # In a forked child fsspec drops its file systems, which would then close the parent's connections.
 _kept_alive: dict[int, Any] = {}
@@ -58,16 +67,17 @@ class Remote:
         return "&".join([self._base, *(p for p in self._query.split("&") if not (is_signed and _SIGNATURE.match(p)))])
 
     def version(self) -> Version:
-        with self._calling("read") as (system, path):
-            details = system.info(path)
+        details = self._retried("read", lambda system, path: system.info(path))
         if details["type"] == "directory":
             raise self._error(f"{self.name}: this is a folder. If it is a store, end the URL in a slash.")
         marks = [str(details[key]) for key in _VERSION_KEYS if details.get(key)]
         return Version(details.get("size"), " ".join(marks) if _has_settled(details.get("Last-Modified")) else "")
 
     def get(self, target: Path, advance: Advance) -> None:
-        with self._calling("download") as (system, path):
+        def download(system: Any, path: str) -> None:
             system.get_file(path, str(target), callback=_callback(advance), **_in_parts(system, 0))
+
+        self._retried("download", download)
 
     def put(self, file: Path, advance: Advance) -> None:
         with self._calling("write") as (system, path):
@@ -103,11 +113,27 @@ class Remote:
         if not self.is_http:
             return url_to_fs(self._url)
         from aiohttp import ClientTimeout
+        from fsspec.config import apply_config
+        from fsspec.implementations.http import HTTPFileSystem
 
         scrub_log("fsspec.http")  # it logs each URL that it asks for
         # By default aiohttp gives a whole download five minutes, and quotes a signed URL anew.
         patience = ClientTimeout(sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
-        return url_to_fs(self._url, timeout=patience, encoded="%" in self._url)
+        session = {**_session_defaults(), **apply_config(HTTPFileSystem, {}).get("client_kwargs", {})}
+        return url_to_fs(self._url, timeout=patience, encoded="%" in self._url, client_kwargs=session)
+
+    def _retried(self, verb: str, call: Callable[[Any, str], T]) -> T:
+        """Only HTTP is retried here: the clients of the clouds do it themselves."""
+        with self._calling(verb) as location:
+            for seconds in _RETRY_SECONDS if self.is_http else ():
+                try:
+                    return call(*location)
+                except Exception as error:
+                    if not (_is_transient(error) or _is_transient(error.__cause__)):
+                        raise
+                    logger.warning("lightcoco: %s: %s. Trying again in %s s.", self.name, _reason(error), seconds)
+                time.sleep(seconds)
+            return call(*location)
 
     @contextmanager
     def _calling(self, verb: str) -> Iterator[tuple[Any, str]]:
@@ -119,12 +145,10 @@ class Remote:
             system.invalidate_cache()  # a remembered listing would hide a change
             yield self._location
         except Exception as error:  # each file system has exceptions of its own
-            cause = error.__cause__ or error
             advice = "Check the URL, the network and the credentials that fsspec is given."
             if isinstance(error, ImportError):
                 advice = "Install the package that fsspec needs for such URLs."
-            reason = scrubbed(f"{type(cause).__name__}: {cause}")
-            raise self._error(f"{self.name}: cannot {verb} it ({reason}). {advice}") from None
+            raise self._error(f"{self.name}: cannot {verb} it ({_reason(error)}). {advice}") from None
         finally:
             random.setstate(draws)  # botocore draws its delays from this generator, which a training run has seeded
 
@@ -136,6 +160,45 @@ def progress(label: str, size: int | None) -> Iterator[Advance]:
 
     with tqdm(desc=ascii(label)[1:-1], total=size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
         yield bar.update
+
+
+@lru_cache(maxsize=None)  # fsspec reuses a session only for equal arguments
+def _session_defaults() -> dict[str, Any]:
+    """Arguments for aiohttp's ClientSession, with which it treats proxies and redirects as curl does."""
+    from aiohttp import ClientRequest
+    from yarl import URL
+
+    class Request(ClientRequest):
+        def __init__(self, method: str, url: URL, **options: Any) -> None:
+            """Quote only what a URL may not hold, such as a space in the target of a redirect."""
+            quoted = quote(str(url), safe=string.punctuation, errors="surrogateescape")
+            super().__init__(method, URL(quoted, encoded=True), **options)
+
+    async def refuse_empty_head(response: Any) -> None:
+        """Some servers describe their empty reply to HEAD, and not the object. fsspec then asks with GET."""
+        if response.method == "HEAD" and response.content_length == 0:
+            raise ValueError("the reply to HEAD has no size")
+
+    return {
+        "trust_env": True,  # http_proxy, https_proxy and no_proxy
+        "requote_redirect_url": False,  # decoding %2F would break a signature
+        "request_class": Request,
+        "raise_for_status": refuse_empty_head,
+    }
+
+
+def _is_transient(error: BaseException | None) -> bool:
+    from aiohttp import ClientConnectionError, ClientPayloadError, ClientResponseError, ClientSSLError
+
+    if isinstance(error, ClientResponseError):
+        return error.status in _TRANSIENT_STATUSES
+    is_broken_off = isinstance(error, (ClientConnectionError, ClientPayloadError, asyncio.TimeoutError))
+    return is_broken_off and not isinstance(error, ClientSSLError)
+
+
+def _reason(error: BaseException) -> str:
+    cause = error.__cause__ or error  # fsspec turns any failed request into FileNotFoundError
+    return scrubbed(f"{type(cause).__name__}: {cause}")
 
 
 def _in_parts(system: Any, size: int) -> dict[str, int]:

@@ -135,6 +135,18 @@ def _download(remote: Remote) -> Path:
     return path
 
 
+def discard_if_unverified(file: str) -> bool:
+    """Remove a file if it is a download whose size the server did not give. Nothing shows that it came whole."""
+    note = Path(file).with_name(ORIGIN_NOTE)
+    with suppress(OSError, ValueError):
+        is_download = note.parent.parent == user_cache() / DOWNLOADS
+        if is_download and Version(*json.loads(note.read_bytes())["version"]).size is None:
+            note.unlink()
+            os.unlink(file)
+            return True
+    return False
+
+
 def _is_fresh(path: Path, version: Version, asked: float) -> bool:
     try:
         note = json.loads((path.parent / ORIGIN_NOTE).read_bytes())
