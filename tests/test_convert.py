@@ -4,10 +4,12 @@ import codecs
 import gzip
 import json
 import logging
+import struct
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import zstandard
 from helpers import (
     SHARED,
     VALID_CORPUS,
@@ -148,6 +150,48 @@ def test_files_as_users_save_them(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
     assert lightcoco.convert(tmp_path / name) == tmp_path / "a.lightcoco"
     assert_exports_equal(tmp_path / "a.lightcoco", CONTENT)
+
+
+def zstd(data, window_log=20):
+    """As from a pipe, where the frame declares the whole window."""
+    settings = zstandard.ZstdCompressionParameters(window_log=window_log, write_checksum=True)
+    compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
+    return compressor.compress(data) + compressor.flush()
+
+
+def skippable(kind, size):
+    return struct.pack("<II", 0x184D2A50 + kind, size) + bytes(size)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda data: zstd(data, window_log=31),
+        lambda data: skippable(15, 5000) + zstd(data),
+        lambda data: skippable(0, 0) + zstd(data[:9]) + zstd(b"") + zstd(data[9:]) + skippable(14, 9),
+    ],
+    ids=["long", "skippable", "frames"],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_zstd_files(tmp_path, pack, encoding):
+    path, data = tmp_path / "a.json.zst", pack(json.dumps(many(2000)).encode(encoding))
+    path.write_bytes(data)
+    assert_exports_equal(lightcoco.convert(path), many(2000))
+    for damaged in (data[:-1], data[: len(data) // 2], data + b"stray"):
+        path.write_bytes(damaged)
+        with pytest.raises(lightcoco.SourceError, match="not readable as JSON"):
+            lightcoco.convert(path)
+
+
+@pytest.mark.parametrize(("offset", "value"), [(6, 99), (8, 1), (10, 9)], ids=["version", "password", "deflate64"])
+def test_a_zip_that_python_cannot_unpack(tmp_path, offset, value):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("a.json", TEXT)
+    data = bytearray((tmp_path / "all.zip").read_bytes())
+    data[data.index(b"PK\x01\x02") + offset] = value
+    (tmp_path / "all.zip").write_bytes(data)
+    with pytest.raises(lightcoco.SourceError, match=r"Python cannot unpack this zip .* unzip or 7z"):
+        lightcoco.convert(f"{tmp_path}/all.zip::a.json")
 
 
 def test_members_of_a_zip(tmp_path):

@@ -11,14 +11,13 @@ import shutil
 import time
 import uuid
 import zipfile
-import zlib
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, BinaryIO, Callable, Iterable, Iterator
 
-import pyarrow as pa
 import xxhash
+import zstandard
 
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError, StoreError, shown
@@ -34,7 +33,9 @@ from lightcoco._store.reader import Store
 MEMBER_SEPARATOR = "::"
 SOURCE_SUFFIXES = (".json", ".json.gz", ".json.zst")  # what a folder is searched for
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
-_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd begins with the second, a frame to skip
+# A zstd frame, or any of the 16 kinds of skippable frame, with which pzstd begins.
+_ZSTD = (b"\x28\xb5\x2f\xfd", *(bytes([0x50 + kind]) + b"\x2a\x4d\x18" for kind in range(16)))
+_ZSTD_STEP_BYTES = 2048  # they unpack to at most 64 MiB
 _SEGMENT_BYTES = 64 * limits.MIB
 _SPACE_PER_BYTE = 2.6  # the runs and the shards exist together
 
@@ -165,7 +166,9 @@ class Source:
                 else:
                     text = io.TextIOWrapper(stream, json.detect_encoding(head), newline="")
                     yield from iter(lambda: text.read(limits.MIB // 16).encode(), b"")
-        except (EOFError, UnicodeError, RuntimeError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        except (SourceError, MemoryError):
+            raise
+        except Exception as error:  # each decompressor has exceptions of its own
             if getattr(error, "errno", None):  # the disk's fault; a decompressor's OSError has no number
                 raise
             raise SourceError(f"{self.name}: not readable as JSON ({error}). Download or write it again.") from None
@@ -173,17 +176,49 @@ class Source:
     def _open(self, stack: ExitStack) -> Any:
         stream: Any = stack.enter_context(open(self.path, "rb"))  # noqa: SIM115
         if self.member or stream.peek(4).startswith(_ZIP):
-            archive = stack.enter_context(zipfile.ZipFile(stream))
-            if self.member not in archive.namelist():
-                members = [name for name in archive.namelist() if name.lower().endswith(".json")]
-                raise SourceError(
-                    f"{self.name}: name a member of the zip, as in {self.path.name}{MEMBER_SEPARATOR}MEMBER. "
-                    f"Its JSON members are {shown(members)}."
-                )
-            stream = stack.enter_context(archive.open(self.member))
-        if stream.peek(4).startswith(_ZSTD):  # Arrow's reader, unlike zstandard's, notices a file that is cut short
-            return stack.enter_context(io.BufferedReader(pa.CompressedInputStream(stream, "zstd")))
+            stream = self._open_member(stream, stack)
+        if stream.peek(4).startswith(_ZSTD):
+            return io.BufferedReader(_ZstdReader(stream))
         return stack.enter_context(gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(_GZIP) else stream
+
+    def _open_member(self, stream: BinaryIO, stack: ExitStack) -> Any:
+        try:
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            if self.member in archive.namelist():
+                return stack.enter_context(archive.open(self.member))
+        except RuntimeError as error:  # a password, or a method such as Deflate64, which Windows uses for large files
+            raise SourceError(
+                f"{self.name}: Python cannot unpack this zip ({error}). Unpack it with unzip or 7z first."
+            ) from None
+        members = [name for name in archive.namelist() if name.lower().endswith(".json")]
+        raise SourceError(
+            f"{self.name}: name a member of the zip, as in {self.path.name}{MEMBER_SEPARATOR}MEMBER. "
+            f"Its JSON members are {shown(members)}."
+        )
+
+
+class _ZstdReader(io.RawIOBase):
+    """zstandard's own reader does not notice a file that is cut short, and Arrow's refuses windows past 128 MiB."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._unpacked = stream, io.BytesIO()
+        self._decompressor = zstandard.ZstdDecompressor(max_window_size=1 << zstandard.WINDOWLOG_MAX)
+        self._frame = self._decompressor.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (size := self._unpacked.readinto(buffer)):
+            packed = self._frame.unused_data or self._stream.read(_ZSTD_STEP_BYTES)
+            if not packed:
+                if not self._frame.eof:
+                    raise EOFError("the file ends inside a zstd frame")
+                break
+            if self._frame.eof:
+                self._frame = self._decompressor.decompressobj()
+            self._unpacked = io.BytesIO(self._frame.decompress(packed))
+        return size
 
 
 def stamp_of(stats: Iterable[os.stat_result], prefix: str = "") -> str:
