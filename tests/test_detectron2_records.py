@@ -17,7 +17,7 @@ from lightcoco import LightCocoDataset, RecordError
 
 # The real files that detectron2 cannot load, and what lightcoco's refusal names.
 REFUSED = {
-    **{name: 'no "images" list' for name in VALID_CORPUS if "results" in name},
+    **{name: "no COCO document" for name in VALID_CORPUS if "results" in name},
     "tube-video-tracks.json": "holds videos",
     "cocomini-captions.json": "category_id is absent",
     "panopticapi-panoptic.json": "category_id is absent",
@@ -57,7 +57,7 @@ def test_real_files_that_detectron2_cannot_load_are_refused(name, corpus_file):
     with pytest.raises((AssertionError, KeyError, TypeError, ValueError)):
         load_coco_json(str(path), "root", fresh())
     with pytest.raises(RecordError, match=REFUSED[name]):
-        LightCocoDataset(path)
+        LightCocoDataset(path, "root")
 
 
 @pytest.mark.parametrize("keys", [[], ["area", "tag"], ["segmentation", "id", "image_id"]])

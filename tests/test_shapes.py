@@ -125,7 +125,21 @@ def test_a_version_1_store_of_whole_records_opens_by_name_and_is_replaced_by_its
     lightcoco.export(folder / "records.lightcoco", tmp_path / "out.json")
     assert load(tmp_path / "out.json") == load(folder / "records.json")
     assert lightcoco.info(folder / "records.lightcoco")["format_version"] == 1
+    assert list(LightCocoDataset(folder / "records.lightcoco")) == load(folder / "records.json")
     assert list(LightCocoDataset(folder / "records.json")) == load(folder / "records.json")
+
+
+@pytest.mark.parametrize("compression", ["packed", "none", "zstd"])
+def test_a_list_whose_items_have_an_image_id(tmp_path, compression):
+    items = [{"image_id": [n * 7 % 11, "a", None][n % 3], "bbox": [n, 0, 1, 1], "q": [n, 2**70]} for n in range(60)]
+    items.append({"question": "and without an image?"})
+    store = convert_in_pieces(write(tmp_path / "a.json", items), compression=compression)
+    dataset = pickle.loads(pickle.dumps(LightCocoDataset(store)))
+    assert_same(list(dataset), items, key_order=True)
+    assert list(dataset[::-7]) == items[::-7] and dataset.arrays(41)["boxes"].tolist() == [[41, 0, 1, 1]]
+    assert list(LightCocoDataset(store, format="coco", transform=len)) == list(map(len, items))
+    with pytest.raises(RecordError, match="no option but transform"):
+        LightCocoDataset(store, filter_empty=True)
 
 
 def test_a_broken_document_does_not_pass_for_another_shape(tmp_path, caplog):

@@ -97,15 +97,10 @@ def _advice(store: Store, name: str) -> list[str]:
     """How to read the store, or what will not. `name` is Python code."""
     from lightcoco._records.detection import Detectron2Format, OneClassFormat, contiguous_ids
 
-    if store.is_items:
+    if store.is_items or store.is_results:
         return [f"Next: dataset = lightcoco.LightCocoDataset({name})"]
     if not store.images.count:
-        use = (
-            "Results go to lightcoco.COCO's loadRes; save whole records as JSON Lines."
-            if store.is_results
-            else "The tools will."
-        )
-        return [f"It has no images, so LightCocoDataset will not read it. {use}"]
+        return ["It has no images, so LightCocoDataset will not read it. The tools will."]
     try:
         (format := (OneClassFormat if OneClassFormat.suits(store) else Detectron2Format)("", None)).check(store)
         format.images(store), contiguous_ids(store)  # both refuse ids that cannot be sorted

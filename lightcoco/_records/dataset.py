@@ -18,7 +18,7 @@ from lightcoco._base.paths import PathLike
 from lightcoco._open import open_store
 from lightcoco._records.base import Dataset
 from lightcoco._records.detection import Detectron2Format, FrameworkFormat, OneClassFormat, sorted_categories
-from lightcoco._records.formats import Builder, CocoFormat, Format, ItemFormat, Locator
+from lightcoco._records.formats import Builder, CocoFormat, Format, ItemFormat, Locator, has_items
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
 from lightcoco._store.manifest import damaged
@@ -75,7 +75,7 @@ class LightCocoDataset(Dataset):
         chosen: Format
         if format in TEXT_FORMATS:
             chosen = TextFormat(format, root, keys, voc_size, num_points, dataset_name)
-        elif store.is_items and (root, keys, image_keys, wanted) == ("", None, None, Filter()):
+        elif has_items(store) and (root, keys, image_keys, wanted) == ("", None, None, Filter()):
             chosen = ItemFormat()
         elif format == "coco":
             chosen = CocoFormat()
@@ -174,8 +174,13 @@ class LightCocoDataset(Dataset):
         All its annotations are there, also those that the format drops. A missing box or area is NaN, and a category
         id that is missing or not an integer is -1.
         """
-        block, row = self._store.locate(self._row(index))
-        span, arrays = block.span(block.holder(row)), {}
+        if self._store.is_results:  # each item is one annotation
+            block, row = self._locate(self._row(index))
+            span = slice(row, row + 1)
+        else:
+            block, row = self._store.locate(self._row(index))
+            span = block.span(block.holder(row))
+        arrays = {}
         for name, column in _ARRAYS.items():
             # A copy: torch.from_numpy ignores the read-only mark, and a write to a mapped page ends the process.
             arrays[name] = block.annotations[column][span].copy()

@@ -62,7 +62,7 @@ class Format:
 
     def check(self, store: Store) -> None:
         """Raise now for every record that would fail in the middle of an epoch."""
-        if store.is_items and not isinstance(self, ItemFormat):
+        if has_items(store) and not isinstance(self, ItemFormat):
             raise RecordError(
                 f"{store.path}: this is no COCO document: each item is a record, which is served as it stands. Use "
                 "LightCocoDataset(path), with no option but transform."
@@ -71,10 +71,8 @@ class Format:
             raise RecordError(
                 f'{store.path}: this holds videos, not images. Use format="coco", which gives their tracks.'
             )
-        if "images" not in store.tables and store.annotations.count:
-            raise RecordError(
-                f'{store.path}: there is no "images" list, as in a results file, so there are no records.'
-            )
+        if "images" not in store.tables and store.annotations.count and not store.is_results:
+            raise RecordError(f'{store.path}: there is no "images" list, so there are no records.')
         faults = [fault for refusal in self.refusals if (fault := self._fault(store, refusal))]
         if faults:
             raise RecordError(
@@ -104,10 +102,24 @@ class CocoFormat(Format):
 
 
 class ItemFormat(CocoFormat):
-    """Each item of JSON Lines, or of a list of whole records, as it stands."""
+    """Each item of JSON Lines or of a list, as it stands.
+
+    A list whose items have an `image_id` may be detection results, so its store keeps them as annotations.
+    """
+
+    def images(self, store: Store) -> Sequence[int]:
+        return file_order(store, "annotations" if store.is_results else "images")
+
+    def locator(self, store: Store) -> Locator:
+        return store.locate_annotation if store.is_results else store.locate
 
     def builder(self, store: Store) -> Builder:
-        return Block.image
+        return Block.annotation if store.is_results else Block.image
+
+
+def has_items(store: Store) -> bool:
+    """Whether only `ItemFormat` can serve the store. Any format serves an empty list."""
+    return store.is_items or (store.is_results and store.annotations.count > 0)
 
 
 def _coco_record(block: Block, row: int) -> Record:
