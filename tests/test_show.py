@@ -35,6 +35,15 @@ def test_box(tmp_path):
     assert not is_drawn(25, 26) and not is_drawn(45, 26)
 
 
+@pytest.mark.parametrize(
+    "fields", [{"bbox": [15, 20, 30, 8], "attributes": {"rotation": 60}}, {"bbox": [30, 24, 30, 8, -60]}]
+)
+def test_rotated_box(tmp_path, fields):
+    is_drawn = drawn(tmp_path, **fields)
+    assert is_drawn(37.5, 37) and is_drawn(33.46, 22)  # the middles of a short side and of a long one
+    assert not is_drawn(22.5, 37) and not is_drawn(45, 24) and not is_drawn(30, 24)
+
+
 @pytest.mark.parametrize("form", ["polygon", "string", "list"])
 def test_mask(tmp_path, form):
     polygons = [[20, 0, 40, 0, 40, 48, 20, 48]]

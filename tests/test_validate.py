@@ -50,6 +50,11 @@ def rle(height, width):
         *(("box-not-numbers", "bbox", box) for box in ([], None, [1, 2, 3], [1, 2, "3", 4], "abcd")),
         *(("box-not-finite", "bbox", [1, 2, value, 4]) for value in (NAN, INF, 10**400)),
         ("box-negative", "bbox", [9, 9, -3, 4]),
+        ("box-negative", "bbox", [9, 9, -3, 4, 30]),
+        ("box-not-finite", "bbox", [9, 9, 3, 4, NAN]),
+        ("rotated-box", "bbox", [9, 9, 3, 4, -30]),
+        ("rotated-box", "attributes", {"rotation": 60.0}),
+        *(("missing-mask", "segmentation", shape) for shape in (..., [], None)),
         ("box-empty", "bbox", [1, 2, 0, 4]),
         ("box-outside-image", "bbox", [60, 2, 6, 4]),
         ("box-outside-image", "bbox", [2, -2, 6, 4]),
@@ -109,6 +114,35 @@ def test_examples_are_the_first_in_the_file(tmp_path, compression):
     assert [text.split()[0] for text in finding["examples"]] == [f"annotations[{n}].bbox" for n in (0, 7, 14)]
 
 
+@pytest.mark.parametrize("attributes", [{"rotation": 0.0}, {"rotation": 360}, {"rotation": "left"}, [1], None])
+def test_an_upright_box_is_not_rotated(tmp_path, attributes):
+    assert counts(write(tmp_path / "a.json", document([image(1)], [annotation(1, 1, attributes=attributes)]))) == {}
+
+
+@pytest.mark.parametrize(
+    ("crowds", "expected"), [("1111", {"all-crowd": 4}), ("1110", {"all-crowd": 2}), ("1100", {}), ("0000", {})]
+)
+def test_classes_of_crowds_only(tmp_path, crowds, expected):
+    annotations = [annotation(n + 1, 1, category_id=n % 2, iscrowd=int(crowd)) for n, crowd in enumerate(crowds)]
+    content = document([image(1)], annotations, [{"id": n, "name": f"c{n}"} for n in range(3)])
+    assert counts(convert_in_pieces(write(tmp_path / "a.json", content))) == expected
+
+
+@pytest.mark.parametrize(
+    ("unused", "is_reported"),
+    [
+        ({"id": 0, "name": "parts", "supercategory": "none"}, True),
+        ({"id": 0, "name": "__background__"}, True),
+        ({"id": 9, "name": "parts"}, False),  # it shifts nothing
+        ({"id": 0, "name": "nut", "supercategory": "nut"}, False),
+        ({"id": 0, "name": ["parts"], "supercategory": {}}, False),
+    ],
+)
+def test_unused_categories(tmp_path, unused, is_reported):
+    content = document([image(1)], [annotation(1, 1)], [{"id": 1, "name": "bolt", "supercategory": "parts"}, unused])
+    assert counts(write(tmp_path / "a.json", content)) == ({"unused-category": 1} if is_reported else {})
+
+
 def test_vocabulary_can_be_given(tmp_path):
     source = write(tmp_path / "a.json", document([image(1)], [annotation(1, 1, rec=[5000, 0, 0])]))
     assert counts(source) == {}
@@ -117,7 +151,10 @@ def test_vocabulary_can_be_given(tmp_path):
 
 def test_sizes_in_quotes_are_a_warning_and_still_count(tmp_path):
     Image.new("RGB", (64, 48)).save(tmp_path / "1.jpg")
-    annotations = [annotation(1, 1, bbox=[60, 2, 9, 4]), annotation(2, 1, segmentation=rle(64, 48))]
+    annotations = [
+        annotation(1, 1, bbox=[60, 2, 9, 4], segmentation=rle(48, 64)),
+        annotation(2, 1, segmentation=rle(64, 48)),
+    ]
     source = write(tmp_path / "a.json", document([image(1, height="48")], annotations))
     assert counts(source, "warning") == {"image-size-as-text": 1, "box-outside-image": 1}
     assert counts(source, "error", images=tmp_path) == {"rle-size": 1}
@@ -192,6 +229,23 @@ def test_real_files_have_only_their_known_errors(corpus_file, name):
     assert set(findings(corpus_file(name), "error")) == CORPUS_ERRORS.get(name, set())
 
 
+TRAINING_WARNINGS = {
+    "datumaro-instances.json": {"all-crowd"},
+    "labelme-coco-export.json": {"unused-category"},
+    "mmdet-coco-sample-missing-keys.json": {"missing-mask", "all-crowd"},
+    "roboflow-bbox-strings.json": {"unused-category"},
+    "roboflow-chess-test.json": {"unused-category"},
+    "supervisely-categories-not-list.json": {"all-crowd"},
+    "taco-unofficial-infinity.json": {"missing-mask"},
+}
+
+
+@pytest.mark.parametrize("name", VALID_CORPUS)
+def test_ordinary_files_train_as_meant(corpus_file, name):
+    kinds = findings(corpus_file(name)).keys() & {"missing-mask", "all-crowd", "unused-category", "rotated-box"}
+    assert kinds == TRAINING_WARNINGS.get(name, set())
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     {
@@ -200,7 +254,7 @@ def test_real_files_have_only_their_known_errors(corpus_file, name):
         "id-types-differ": {"orphan-annotation": 1, "id-types-differ": 1},
         "no-annotation-ids": {"missing-annotation-id": 1},
         "repeated-annotation-ids": {"repeated-annotation-id": 1},
-        "segmentation-shapes": {"short-polygon": 1},
+        "segmentation-shapes": {"short-polygon": 1, "missing-mask": 2},
         "short-curve": {"bad-curve": 2},
         **{name: {} for name in ("bom-and-cjk", "empty-results", "huge-category-id", "mixed-values", "string-ids")},
     }.items(),

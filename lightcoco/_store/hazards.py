@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections import Counter
+from functools import partial
 from typing import Iterator
 
 import numpy as np
@@ -122,13 +123,24 @@ def _repeated_annotations(store: Store) -> Iterator[Finding]:
             "repeated-annotation-id",
             surplus,
             store.tally("annotations", "id", is_example).examples,
-            "annotations repeat an id, so pycocotools and evaluation see only the last of each. Make the ids unique",
+            "annotations repeat an id, so pycocotools and evaluation see only the last of each. "
+            "Run `lightcoco subset --renumber`",
         )
+
+
+def needs_category(store: Store, block: Block) -> np.ndarray:
+    """All annotations do, except captions of a whole image. Some exporters give those a dummy `category_id`."""
+    captions = store.annotations.fields.get("caption", 0)
+    is_caption = traits.WITHOUT_BOX(block) & traits.WITHOUT_SEGMENTATION(block) & (captions > 0)
+    if captions < store.annotations.count:
+        (rows,) = np.nonzero(is_caption)
+        is_caption[rows] = ["caption" in block.annotation(row) for row in rows.tolist()]
+    return ~is_caption
 
 
 def _unknown_categories(store: Store) -> Iterator[Finding]:
     if not store.is_results:
-        yield store.tally_of(traits.UNLISTED_CATEGORY).finding(
+        yield store.tally_of(traits.UNLISTED_CATEGORY, partial(needs_category, store)).finding(
             "unknown-category",
             'annotations have a category_id that the "categories" list lacks. Add the category, or remove them',
         )

@@ -15,7 +15,7 @@ from lightcoco._records.curves import CurveSampler
 from lightcoco._store.block import Record
 from lightcoco._tools.inspect.figures import one_line
 from lightcoco._tools.validate.encodings import decoded, run_lengths
-from lightcoco._tools.validate.parsed import are_finite
+from lightcoco._tools.validate.parsed import are_finite, cvat_rotation
 
 OVERSAMPLING = 2  # Pillow does not smooth lines, so draw large and reduce
 _LINE, _DOT, _TEXT = 2 * OVERSAMPLING, 3 * OVERSAMPLING, 12 * OVERSAMPLING
@@ -47,7 +47,7 @@ class Canvas:
             colour = [round(255 * part) for part in colorsys.hsv_to_rgb((0.13 + index * 0.382) % 1, 0.7, 1)]
             shape = self._segmentation(annotation.get("segmentation"), colour)
             curve = self._curve(annotation.get("bezier_pts"), colour)
-            box = self._box(annotation.get("bbox"), colour, faint=curve is not None)
+            box = self._box(annotation, colour, faint=curve is not None)
             points = self._keypoints(annotation.get("keypoints"), category.get("skeleton"), colour)
             anchor = next((each for each in (curve, box, shape, points) if each is not None), None)
             if anchor is not None:
@@ -94,12 +94,21 @@ class Canvas:
         self._dot(boundary[0], colour)  # where reading starts
         return boundary.min(axis=0)
 
-    def _box(self, box: Any, colour: Colour, faint: bool) -> np.ndarray | None:
-        if not _are_coordinates(box) or len(box) != 4:
+    def _box(self, annotation: Record, colour: Colour, faint: bool) -> np.ndarray | None:
+        box: Any = annotation.get("bbox")
+        if not are_finite(box) or len(box) not in (4, 5):
             return None
-        x, y, width, height = map(float, box)
+        x, y, width, height = map(float, box[:4])
+        angle, ink = cvat_rotation(annotation), (*colour, 150 if faint else 255)
+        if len(box) == 5:  # detectron2's XYWHA_ABS: the centre, the size, and degrees counter-clockwise
+            x, y, angle = x - width / 2, y - height / 2, -box[4]
+        if angle:
+            corners = self._points(_turned_corners(x, y, width, height, angle))
+            path = corners.ravel().tolist()
+            self._pen.line(path + path[:4], fill=ink, width=_LINE >> faint, joint="curve")
+            return corners[corners[:, 1].argmin()]
         corners = np.sort(self._points([x, y, x + width, y + height]), axis=0)
-        self._pen.rectangle(corners.ravel().tolist(), outline=(*colour, 150 if faint else 255), width=_LINE >> faint)
+        self._pen.rectangle(corners.ravel().tolist(), outline=ink, width=_LINE >> faint)
         return corners[0]
 
     def _keypoints(self, values: Any, skeleton: Any, colour: Colour) -> np.ndarray | None:
@@ -137,6 +146,13 @@ class Canvas:
         y = max(min(float(anchor[1]), self._picture.height) - height, 0)
         self._pen.rectangle((x, y, x + width, y + height), fill=(*colour, 235))
         self._pen.text((x + _LINE, y + height / 2), text, fill="black", font=font(_TEXT), anchor="lm")
+
+
+def _turned_corners(x: float, y: float, width: float, height: float, degrees: float) -> np.ndarray:
+    """Of a box that is turned clockwise about its centre, on an image whose y points down."""
+    cos, sin = np.cos(np.radians(float(degrees))), np.sin(np.radians(float(degrees)))
+    from_centre = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * [width / 2, height / 2]
+    return from_centre @ [[cos, sin], [-sin, cos]] + [x + width / 2, y + height / 2]
 
 
 def _are_coordinates(values: Any) -> bool:

@@ -44,7 +44,7 @@ def blank_picture(image: Record, annotations: list[Record], side: int) -> tuple[
     """Of the record's size, or failing that, large enough for the boxes."""
     size: list[Any] = [side_length(image.get("width")), side_length(image.get("height"))]
     if not are_finite(size) or min(size) < 1:
-        boxes = [each["bbox"] for each in annotations if are_finite(each.get("bbox")) and len(each["bbox"]) == 4]
+        boxes = [each["bbox"] for each in annotations if are_finite(each.get("bbox")) and len(each["bbox"]) >= 4]
         size = [min(max([side, *(box[axis] + box[axis + 2] for box in boxes)]), 10**6) for axis in (0, 1)]
     width, height = size
     return Image.new("RGB", _fitted((width, height), side), _BLANK), side * OVERSAMPLING / max(width, height)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import Iterator
 
@@ -11,12 +12,14 @@ from lightcoco._base.errors import shown
 from lightcoco._base.findings import Tally
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block
+from lightcoco._store.hazards import needs_category
 from lightcoco._store.reader import Selector, Store, usable_categories
 from lightcoco._tools.shapes import has_videos
 from lightcoco._tools.validate.encodings import side_length
 from lightcoco._tools.validate.faults import Faults, Found
 
 _SIDES = ("width", "height")
+_BACKGROUND = re.compile(r"_*(background|bg|none|unlabell?ed|void)?_*", re.IGNORECASE)
 _SLACK = 1  # pixels: tools round, and some count from 1
 
 
@@ -25,14 +28,21 @@ def check_index(store: Store) -> Iterator[Found]:
         yield from _tables(store)
         yield from _categories(store)
         yield from _for_evaluation(store)
+        yield from _for_training(store)
     yield from _images(store)
     yield from _annotations(store)
+
+
+def _has_classes(store: Store) -> bool:
+    return "category_id" in store.annotations.fields and any(
+        needs_category(store, block).any() for block in store.scan()
+    )
 
 
 def _tables(store: Store) -> Iterator[Found]:
     keys = store.member_keys
     lacking = ["images"] if "images" not in store.tables else []
-    if not isinstance(store.member("categories"), list) and "category_id" in store.annotations.fields:
+    if not isinstance(store.member("categories"), list) and _has_classes(store):
         lacking.append("categories")
     firsts = [f"{key} = {shown(store.member(key))}" if key in keys else f"{key} is absent" for key in lacking]
     yield "missing-table", Tally(firsts)
@@ -70,6 +80,42 @@ def _for_evaluation(store: Store) -> Iterator[Found]:
     yield _found("ignored-annotation", store, "ignore", traits.IGNORED)
 
 
+def _for_training(store: Store) -> Iterator[Found]:
+    def is_crowd(block: Block) -> np.ndarray:
+        return block.annotations["iscrowd"] != 0
+
+    def class_of(block: Block) -> np.ndarray:
+        """The index in `categories`. Annotations without a listed one make a last class."""
+        return block.annotations["category_index"].astype(np.int64) % len(is_used)
+
+    def lacks_mask(block: Block) -> np.ndarray:
+        return traits.WITHOUT_SEGMENTATION(block) & ~is_crowd(block) & needs_category(store, block)
+
+    is_used, is_trained = np.zeros((2, len(store.categories) + 1), bool)
+    has_masks = False
+    for block in store.scan():
+        is_used[class_of(block)] = True
+        is_trained[class_of(block)[~is_crowd(block)]] = True
+        has_masks |= (~traits.WITHOUT_SEGMENTATION(block) & ~is_crowd(block)).any()
+    if has_masks:
+        yield _found("missing-mask", store, "segmentation", lacks_mask)
+    yield _found("all-crowd", store, "category_id", lambda block: ~is_trained[class_of(block)])
+    yield "unused-category", _placeholders(store, is_used)
+
+
+def _placeholders(store: Store, is_used: np.ndarray) -> Tally:
+    """Any small file has unused classes, so only a root or a background counts, and only if it comes first."""
+    listed, tally = {index: store.categories[index] for index in usable_categories(store.categories)}, Tally()
+    numbered = {index: each for index, each in listed.items() if isinstance(each["id"], (int, float))}
+    first_used = min((each["id"] for index, each in numbered.items() if is_used[index]), default=-np.inf)
+    roots = [each.get("supercategory") for each in listed.values() if each.get("supercategory") != each.get("name")]
+    for index, category in numbered.items():
+        name = category.get("name")
+        if category["id"] < first_used and isinstance(name, str) and (name in roots or _BACKGROUND.fullmatch(name)):
+            tally.note("categories", index, category, "name")
+    return tally
+
+
 def _images(store: Store) -> Iterator[Found]:
     def images(kind: str, field: str, select: Selector) -> Found:
         return _found(kind, store, field, lambda b: select(b) & b.is_image(), "images")
@@ -104,8 +150,11 @@ def _annotations(store: Store) -> Iterator[Found]:
     def boxes(kind: str, select: Selector) -> Found:
         return _found(kind, store, "bbox", lambda block: np.isfinite(_boxes(block)).all(axis=1) & select(block))
 
-    if "category_id" in store.annotations.fields:
-        yield _found("missing-category", store, "category_id", traits.WITHOUT_CATEGORY)
+    def lacks_category(block: Block) -> np.ndarray:
+        return traits.WITHOUT_CATEGORY(block) & needs_category(store, block)
+
+    if _has_classes(store):
+        yield _found("missing-category", store, "category_id", lacks_category)
     if "bbox" in store.annotations.fields:
         yield _found("missing-box", store, "bbox", traits.WITHOUT_BOX)
         yield boxes("box-negative", lambda block: _boxes(block)[:, 2:].min(axis=1) < 0)

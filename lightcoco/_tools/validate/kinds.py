@@ -51,6 +51,22 @@ WARNINGS = {
     "missing-box": "annotations have no bbox while others do. Add it, or remove them",
     "box-empty": "boxes have no width or no height, so training drops them. Correct or remove them",
     "box-outside-image": "boxes reach more than a pixel outside their image. Clip them, or check the image's size",
+    "rotated-box": (
+        "boxes are rotated, by a fifth number or attributes.rotation, and most loaders drop the angle or fail. "
+        "Use a loader for rotated boxes, or write the upright box around each"
+    ),
+    "missing-mask": (
+        "annotations have no segmentation while others do, so training on masks fails or misses them. "
+        "Add it, or remove them"
+    ),
+    "all-crowd": (
+        "annotations are of classes that have only crowds, which training leaves out. "
+        "Set iscrowd to 0 for single objects, also where the mask is RLE"
+    ),
+    "unused-category": (
+        "categories are a root or a placeholder without annotations, yet take the first classes and shift all labels. "
+        "Remove them with `lightcoco subset --exclude-category`, or count them in the model's classes"
+    ),
     "short-polygon": "annotations have a polygon of fewer than three points, which training drops. Remove it",
     "num-keypoints": "annotations have a num_keypoints that is not the number of labelled points. Count them again",
 }

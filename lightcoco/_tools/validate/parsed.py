@@ -28,6 +28,13 @@ def are_finite(values: Any) -> bool:
         return False
 
 
+def cvat_rotation(annotation: Record) -> float:
+    """The degrees by which CVAT turns a box clockwise about its centre."""
+    attributes = annotation.get("attributes")
+    angle: Any = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return angle if type(angle) in _NUMBERS and are_finite([angle]) else 0
+
+
 def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
     checks = _Checks(store, voc_size)
     for block in store.scan():
@@ -49,6 +56,7 @@ class _Checks:
         self._valid_codes: set[int] = set()
         self._category_ids = store.categories_by_id
         self._has_segments = "segments_info" in store.annotations.fields
+        self._has_attributes = "attributes" in store.annotations.fields
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
         self._has_words = "rec" in store.annotations.fields and not store.is_results
@@ -71,6 +79,8 @@ class _Checks:
             ):
                 if odd_box:
                     self._box(position, annotation)
+                if self._has_attributes and cvat_rotation(annotation) % 180 and "bbox" in annotation:
+                    self._note("rotated-box", position, annotation, "attributes")
                 if annotation.get("segmentation"):
                     self._segmentation(position, annotation, bad_shape, size)
                 if annotation.get("keypoints"):
@@ -93,10 +103,12 @@ class _Checks:
 
     def _box(self, position: int, annotation: Record) -> None:
         box = annotation["bbox"]
-        if type(box) is not list or len(box) != 4 or not _NUMBERS.issuperset(map(type, box)):
+        if type(box) is not list or len(box) not in (4, 5) or not _NUMBERS.issuperset(map(type, box)):
             self._note("box-not-numbers", position, annotation, "bbox")
         elif not are_finite(box):
             self._note("box-not-finite", position, annotation, "bbox")
+        elif len(box) == 5:  # the index has only boxes of four numbers, and `check_index` has checked their sides
+            self._note("box-negative" if min(box[2:4]) < 0 else "rotated-box", position, annotation, "bbox")
 
     def _segmentation(self, position: int, annotation: Record, is_bad: bool, size: list[int]) -> None:
         shape = annotation["segmentation"]
