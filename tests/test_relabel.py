@@ -130,7 +130,7 @@ def test_different_pictures_with_one_id_all_go(tmp_path):
 def test_drop_invalid(tmp_path):
     sound = [annotation(1, 1), annotation(2, 3, bbox=[1, 1, 0, 1]), annotation(3, 3)]  # a warning is no error
     annotations = [
-        annotation(1, 3),
+        dict(reversed(sound[0].items())),
         sound[0],
         annotation(4, 2),
         annotation(5, 1, bbox=[1, 1, -1, 1]),
@@ -150,6 +150,52 @@ def test_drop_invalid(tmp_path):
     assert report["dropped"] == dict.fromkeys(kinds.split(), 1)
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, sample=3)["images"] == 2
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, ignore="bad-image-size")["images"] == 3
+
+
+@pytest.mark.parametrize("option", ["renumber", "drop_invalid"])
+def test_distinct_annotations_that_share_an_id_get_new_ids(tmp_path, option):
+    def restarted(ids):
+        annotations = [annotation(id, 20 - n // 2, area=n) for n, id in enumerate(ids)]
+        return document(map(image, range(1, 21)), annotations)
+
+    source = convert_in_pieces(write(tmp_path / "in.json", restarted([1, 2] * 19 + [7, 7])))
+    report = lightcoco.subset(source, tmp_path / "out.json", **{option: True})
+    assert_same(load(report["path"]), restarted([*range(8, 44), 1, 2, 44, 7]), key_order=True)
+    assert report["renumbered"] == {"annotations": 37} and not report.get("dropped")
+
+
+def test_renumbering(tmp_path):
+    content = document([image(1), image(2)], [annotation("a", 1), annotation("a", 1), annotation("a", 2)])
+    ids = [each["id"] for each in subset(tmp_path, content, renumber=True)["annotations"]]
+    assert len(set(ids)) == 3 and ids[2] == "a" and set(map(type, ids)) == {str}
+    assert subset(tmp_path, content, drop_invalid=True, image_ids=1)["annotations"] == [annotation("a", 1)]
+    assert subset(tmp_path, content, drop_invalid=True, ignore="repeated-annotation-id") == content
+    assert "subset --renumber" in cli("validate", "in.json", cwd=tmp_path, status=1).stdout
+    assert "new ids for 2 annotations" in cli("subset", "in.json", "--renumber", "-o", "b.json", cwd=tmp_path).stdout
+
+
+CAPTIONS = [{"id": 8, "image_id": 1, "category_id": 0, "caption": "a"}, {"id": 9, "image_id": 1, "caption": "b"}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        document([image(1)], CAPTIONS, []),
+        {"images": [image(1)], "annotations": CAPTIONS},
+        document([image(1)], [annotation(1, 1), *CAPTIONS]),
+        document([image(1)], [annotation(1, 1, bbox=[9, 9, 4, 2, -30]), annotation(2, 1, attributes={"rotation": 5})]),
+    ],
+)
+def test_captions_and_rotated_boxes_are_valid(tmp_path, content):
+    report = lightcoco.subset(write(tmp_path / "in.json", content), tmp_path / "out.json", drop_invalid=True)
+    assert load(report["path"]) == content and lightcoco.validate(tmp_path / "in.json")["errors"] == 0
+
+
+def test_records_are_not_dropped_for_the_faults_of_others(tmp_path, caplog):
+    content = document([image(1), image(2), image("a")], [annotation(1, "a", category_id="f")], PETS)
+    assert subset(tmp_path, content, drop_invalid=True) == content and "stays in the output" in caplog.text
+    with pytest.raises(LightCocoError, match="cannot mend"):
+        subset(tmp_path, document([image(1)], [annotation(1, 1)], []), drop_invalid=True)
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)

@@ -88,6 +88,33 @@ def test_split_deals_each_image_once(pets, tmp_path):
     assert all(each["image_id"] in part.imgs for part in parts for each in part.anns.values())
 
 
+def test_a_seed_gives_the_same_split_in_every_version(pets, tmp_path):
+    lightcoco.split(pets, {tmp_path / "a.json": 0.8, tmp_path / "b.json": 0.2}, seed=3)
+    assert [each["id"] for each in load(tmp_path / "b.json")["images"]] == [11, 9, 4, 1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_split_keeps_groups_together(tmp_path, seed, caplog):
+    videos = [0, 1, "1", "b", [1, 2], 2.5, 7, 8]
+    images = [*(image(n, video_id=videos[n % 8]) for n in range(32)), *map(image, range(32, 40))]
+    content = document(images, [annotation(n + 1, n) for n in range(40)])
+    source = convert_in_pieces(write(tmp_path / "all.json", content))
+    outputs = {tmp_path / "a.json": 0.7, tmp_path / "b.json": 0.299, tmp_path / "c.json": 0.001}
+    parts = [load(report["path"]) for report in lightcoco.split(source, outputs, seed=seed, group_by="video_id")]
+    groups = [{repr(each.get("video_id", -each["id"])) for each in part["images"]} for part in parts]
+    assert sum(map(len, groups)) == len(set.union(*groups)) == 16 and len(groups[2]) == 1
+    assert abs(len(parts[0]["images"]) - 28) <= 2 and sum(len(part["annotations"]) for part in parts) == 40
+    assert "--group-by video_id" not in caplog.text
+    lightcoco.split(source, outputs)
+    assert "--group-by video_id" in caplog.text
+
+
+def test_groups_that_cannot_be_split(pets, tmp_path):
+    for key, message in [("camera", "2 parts need as many values"), ("video", "no image has the key 'video'")]:
+        result = cli("split", pets, "a.json=0.5", "b.json=0.5", "--group-by", key, cwd=tmp_path, status=1)
+        assert message in result.stderr
+
+
 IDS = st.sampled_from([0, 1, 1.0, 2, -3, "1", "a", 2**63 - 1, 2**70, None, [1]])
 
 

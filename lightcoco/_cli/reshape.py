@@ -42,7 +42,8 @@ def add_commands(commands: Any) -> None:
         metavar="OLD=NEW",
         help="rename a category, or join it to the one named NEW; may be repeated",
     )
-    parser.add_argument("--drop-invalid", action="store_true", help="remove the records that validate calls errors")
+    parser.add_argument("--drop-invalid", action="store_true", help="remove broken records, and renumber")
+    parser.add_argument("--renumber", action="store_true", help="give new ids to annotations that share one")
     parser.add_argument(
         "--ignore", action="append", default=[], metavar="KIND", help="a kind of error to leave in; may be repeated"
     )
@@ -58,6 +59,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument("parts", nargs="+", type=_part, metavar="OUTPUT=FRACTION", help=_OUTPUT_HELP)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument("--group-by", metavar="KEY", help="keep images with an equal value, such as video_id, together")
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
     parser = add_command(
@@ -96,16 +98,18 @@ def subset(options: argparse.Namespace) -> None:
         rename=options.rename and dict(options.rename),
         drop_invalid=options.drop_invalid,
         ignore=options.ignore,
+        renumber=options.renumber,
     )
     dropped = [f"  dropped: {kind} ({count:,})" for kind, count in report.get("dropped", {}).items()]
-    _print(report, [_written(report), *dropped], options)
+    renumbered = [f"  new ids for {count:,} {table}" for table, count in report.get("renumbered", {}).items() if count]
+    _print(report, [_written(report), *dropped, *renumbered], options)
 
 
 def split(options: argparse.Namespace) -> None:
     outputs = dict(options.parts)
     if len(outputs) < len(options.parts):
         raise LightCocoError("an output is named twice. Give each part its own name.")
-    reports = lightcoco.split(options.path, outputs, seed=options.seed)
+    reports = lightcoco.split(options.path, outputs, seed=options.seed, group_by=options.group_by)
     _print(reports, list(map(_written, reports)), options)
 
 

@@ -59,7 +59,10 @@ def edit(path: PathLike, output: PathLike, function: Callable[[Record], Record |
         with writing() as writer:
             report = edited.write(writer, target, "edit")
     if store.images.count and not report["images"]:
-        logger.warning("lightcoco: %s has no images: the function returned None for every record.", printable(target))
+        logger.warning(
+            "lightcoco: %s has no images: the function returned None for every record. End it with `return record`.",
+            printable(target),
+        )
     return report
 
 

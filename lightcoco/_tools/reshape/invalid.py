@@ -1,29 +1,25 @@
-"""Leaving out the records that `validate` calls errors."""
+"""Leaving out the records that are broken in themselves, by what `validate` calls errors."""
 
 from __future__ import annotations
 
+import logging
 from typing import Any, Iterable
 
 import numpy as np
 
-from lightcoco._base.errors import LightCocoError
+from lightcoco._base.errors import LightCocoError, printable
+from lightcoco._convert.sources.members import canonical
 from lightcoco._store import traits
 from lightcoco._store.block import Block
-from lightcoco._store.hazards import repeated_annotation_keys
+from lightcoco._store.hazards import needs_category
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Selector, Store, usable_categories
 from lightcoco._tools.reshape.categories import showing
-from lightcoco._tools.reshape.renumber import places_in
-from lightcoco._tools.reshape.rewrite import Rewrite, within
+from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, within
 from lightcoco._tools.validate.kinds import WARNINGS
 from lightcoco._tools.validate.validate import examine
 
-# The converter's findings come without their records, so these are marked here.
-_HAZARDS: dict[str, tuple[str, Selector]] = {
-    "orphan-annotation": ("annotations", lambda block: ~block.is_image()[block.owners()]),
-    "unknown-category": ("annotations", traits.UNLISTED_CATEGORY),
-    "repeated-image-id": ("images", traits.REPEATED_IMAGE),
-}
+logger = logging.getLogger("lightcoco")
 
 
 def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[Any]]:
@@ -31,8 +27,11 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
     store = rewrite.store
     findings, faults = examine(store, ignore=ignore)
     errors = {each.kind: each for each in findings if each.kind not in WARNINGS}
-    if "missing-table" in errors:
-        raise LightCocoError(f"{store.path}: dropping records cannot mend this: {errors['missing-table']}.")
+    # Without any category, every label is unknown through no fault of its own.
+    if cause := errors.get("missing-table") or (not store.categories and errors.get("unknown-category")):
+        raise LightCocoError(f"{store.path}: dropping records cannot mend this: {cause}.")
+    if mixed := errors.pop("mixed-id-types", None):  # each of these ids is sound in itself
+        logger.warning("lightcoco: %s: this error stays in the output: %s.", printable(store.path), mixed)
     if "orphan-annotation" not in errors:
         errors.pop("id-types-differ", None)  # it only explains some of the orphans
     dropped = {kind: finding.count for kind, finding in errors.items()}
@@ -43,7 +42,12 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
             invalid[table][positions] = True
     for table in TABLES:
         rewrite.keep[table] &= ~_by_row(store, table, invalid[store.key_of(table)])
-    for table, select in (_HAZARDS[kind] for kind in errors.keys() & _HAZARDS.keys()):
+    hazards: dict[str, tuple[str, Selector]] = {  # the converter's findings come without their records
+        "orphan-annotation": ("annotations", lambda block: ~block.is_image()[block.owners()]),
+        "unknown-category": ("annotations", lambda b: traits.UNLISTED_CATEGORY(b) & needs_category(store, b)),
+        "repeated-image-id": ("images", traits.REPEATED_IMAGE),
+    }
+    for table, select in (hazards[kind] for kind in errors.keys() & hazards.keys()):
         rewrite.keep[table] &= ~store.marks(select)
 
     if "repeated-image-id" in errors:
@@ -53,7 +57,7 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
     rewrite.keep_records(rewrite.keep["images"] | ~store.marks(Block.is_image))
     dropped["annotation-of-invalid-image"] = before - rewrite.count("annotations")
     if "repeated-annotation-id" in errors:
-        dropped["repeated-annotation-id"] = _drop_repeats(rewrite)
+        dropped["repeated-annotation-id"] = _drop_copies(rewrite)
     gone = _drop_categories(rewrite, invalid["categories"], "repeated-category-id" in errors)
     if gone:
         dropped["annotation-of-invalid-category"] = int((rewrite.keep["annotations"] & showing(store, gone)).sum())
@@ -76,22 +80,17 @@ def _drop_ambiguous_images(rewrite: Rewrite) -> int:
     return before - rewrite.count("images")
 
 
-def _drop_repeats(rewrite: Rewrite) -> int:
-    """Of the sound annotations that share an id, the last stays, as in pycocotools."""
-    store, keep, before = rewrite.store, rewrite.keep["annotations"], rewrite.count("annotations")
-    repeated = np.unique(np.concatenate(list(repeated_annotation_keys(store))))
-
-    def repeats(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _drop_copies(rewrite: Rewrite) -> int:
+    """Of annotations that are equal in every value, their id included, the last stays. They are of one image."""
+    keep, before = rewrite.keep["annotations"], rewrite.count("annotations")
+    for block in rewrite.store.scan():
         keys, present = block.id_keys("annotations")
-        places = places_in(repeated, keys)
-        (rows,) = np.nonzero((places >= 0) & present & within(block, "annotations", keep))
-        return block.annotations.start + rows, places[rows], block.annotations["position"][rows]
-
-    last = np.zeros(len(repeated), np.int64)
-    for _, places, positions in map(repeats, store.scan()):
-        np.maximum.at(last, places, positions)
-    for rows, places, positions in map(repeats, store.scan()):
-        keep[rows] = positions == last[places]
+        (rows,) = np.nonzero(present & within(block, "annotations", keep))
+        owners_and_ids = np.stack([block.owners()[rows], keys[rows]], axis=1)
+        _, pairs, counts = np.unique(owners_and_ids, axis=0, return_inverse=True, return_counts=True)
+        rows = rows[counts[pairs.ravel()] > 1]
+        last_rows = dict(zip(map(canonical, each_parsed(block, "annotations", rows)), rows.tolist()))
+        within(block, "annotations", keep)[rows] = np.isin(rows, list(last_rows.values()))
     return before - rewrite.count("annotations")
 
 

@@ -1,4 +1,4 @@
-"""New ids for the images or annotations whose ids an earlier input has taken."""
+"""New ids for images or annotations whose ids are taken: by an earlier input, or by another annotation."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from lightcoco._store.block import Block, Record
+from lightcoco._store.hazards import repeated_annotation_keys
 from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.rewrite import Rewrite, within
@@ -94,6 +95,39 @@ def renumberings(inputs: Sequence[Rewrite], table: str) -> list[Renumbering]:
         result.append(Renumbering(each.store, table, keys, first, tag.hexdigest()))
         first += len(keys)
     return result
+
+
+def renumber_repeats(rewrite: Rewrite) -> int:
+    """Give new ids to the kept annotations that share one, and return how many.
+
+    The last in the file keeps the id, since that is the one that pycocotools finds under it.
+    """
+    store = rewrite.store
+    repeated = np.unique(np.concatenate(list(repeated_annotation_keys(store))))
+
+    def places(block: Block) -> np.ndarray:
+        """Each annotation's place in `repeated`; -1 if it is not there, or not kept."""
+        keys, present = block.id_keys("annotations")
+        is_kept = within(block, "annotations", rewrite.keep["annotations"])
+        return np.where(present & is_kept, places_in(repeated, keys), -1)
+
+    last = np.zeros(len(repeated) + 1, np.int64)  # positions in the file; the spare one is for the place -1
+    for block in store.scan():
+        np.maximum.at(last, places(block), block.annotations["position"])
+    last[-1] = 0
+    marks = store.marks(lambda block: block.annotations["position"] < last[places(block)])
+    positions = store.marks(lambda block: block.annotations["position"][within(block, "annotations", marks)])
+    positions.sort()
+    first, tag = _greatest_id(store, "annotations") + 1, store.contents.source_checksum[:8]
+
+    def replace(block: Block, rows: np.ndarray, annotations: list[Record]) -> None:
+        for annotation, rank in zip(annotations, places_in(positions, block.annotations["position"][rows]).tolist()):
+            if rank >= 0:
+                old = annotation["id"]
+                annotation["id"] = f"{old}-{tag}-{rank}" if isinstance(old, str) else first + rank
+
+    rewrite.change("annotations", replace, marks)
+    return len(positions)
 
 
 def collisions(inputs: list[np.ndarray]) -> Iterator[np.ndarray]:
