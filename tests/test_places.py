@@ -13,7 +13,7 @@ from helpers import cli, document, image, joined, load, many, start, write
 import lightcoco
 from lightcoco import LightCocoError, SourceError
 from lightcoco._cli import main
-from lightcoco._convert import convert
+from lightcoco._convert import lookup
 from lightcoco._open import open_store
 from lightcoco._store.manifest import read_manifest
 from lightcoco._tools.cache import entries
@@ -94,7 +94,7 @@ def test_stores_in_the_cache(tmp_path, private_cache, monkeypatch):
     assert private_cache in lightcoco.convert(fresh).parents and not (tmp_path / "fresh.lightcoco").exists()
     assert lightcoco.convert(fresh, tmp_path / "named.lightcoco") == tmp_path / "named.lightcoco"
     with monkeypatch.context() as patch:
-        patch.setattr(convert, "_convert", None)  # these are copied
+        patch.setattr(lookup, "write_store", None)  # these are copied
         for name in (shared, tmp_path / "shared.json"):
             assert private_cache in open_store(name).path.parents
             assert records(name) == joined(many(5))

@@ -28,9 +28,9 @@ from helpers import (
 import lightcoco
 from lightcoco import LightCocoDataset, SourceError
 from lightcoco._convert import cluster as dask
-from lightcoco._convert.convert import ensure_store
 from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
+from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._store.manifest import read_manifest
 

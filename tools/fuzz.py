@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from lightcoco import LightCocoDataset, RecordError, SourceError, export
-from lightcoco._convert.convert import ensure_store
 from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
+from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
 from lightcoco._store.reader import Store
 

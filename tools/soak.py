@@ -18,9 +18,9 @@ import torch
 from torch.utils.data import DataLoader
 
 import lightcoco
-from lightcoco._convert.convert import ensure_store
 from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
+from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
 from tools.generate import generate
 

@@ -15,7 +15,7 @@ from lightcoco._cli.options import add_command, positive_integer
 from lightcoco._cli.output import megabytes, say, say_error
 
 if TYPE_CHECKING:
-    from lightcoco._convert.convert import Outcome
+    from lightcoco._convert.lookup import Outcome
     from lightcoco._store.reader import Store
 
 

@@ -1,17 +1,15 @@
-"""From a source to a current store. The whole flow is here, from top to bottom."""
+"""The passes that write a source's store. `lookup` decides whether and where."""
 
 from __future__ import annotations
 
 import os
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterator
 
 from lightcoco._base.errors import SourceError, StoreError
 from lightcoco._base.outputs import Outputs
-from lightcoco._base.paths import PathLike, absolute, is_writable
 from lightcoco._base.scratch import scratch_in
-from lightcoco._convert import lookup
 from lightcoco._convert.group.shards import write_shards
 from lightcoco._convert.job import Options, possible, start_job
 from lightcoco._convert.places.sources import discard_if_unverified
@@ -22,37 +20,15 @@ from lightcoco._store.manifest import read_contents, read_manifest
 from lightcoco._store.reader import Store
 
 
-class Outcome(NamedTuple):
-    store: Store
-    converted: bool
-
-
-def ensure_store(source: Source, output: PathLike | None, options: Options) -> Outcome:
-    """The store of the source's present bytes. Of all processes that ask at once, one converts."""
-    options.check()
-    source.require()
-    places = lookup.places(source) if output is None else [absolute(output)]
-    target = next(filter(is_writable, places), places[-1])
-    with _explained(source, target):
-        if store := _reusable(source, places, options):
-            publish.clear_debris(store.path)  # a converter may have died just after it published
-            return Outcome(store, converted=False)
-        with publish.claim(target, f"convert {source.name}"):
-            if store := _reusable(source, [target], options):  # another process converted while this one waited
-                return Outcome(store, converted=False)
-            with Outputs() as outputs:
-                store = _convert(source, target, options, outputs, named=output is not None)
-            return Outcome(store, converted=True)
-
-
 def stage_store(source: Source, target: Path, options: Options, outputs: Outputs, claims: ExitStack) -> None:
     """Convert as one of several outputs. `claims` holds the store's lock, and must outlast `outputs`."""
-    with _explained(source, target):
+    with explaining_failures(source, target):
         claims.enter_context(publish.claim(target, f"write {target}"))
-        _convert(source, target, options, outputs, named=True)
+        write_store(source, target, options, outputs, named=True)
 
 
-def _convert(source: Source, target: Path, options: Options, outputs: Outputs, named: bool) -> Store:
+def write_store(source: Source, target: Path, options: Options, outputs: Outputs, named: bool) -> Store:
+    """The caller holds the store's lock. `named` says whether the user chose `target`."""
     compression = possible(options.compression or _compression_of(target))
     scratch, origin = outputs.enter_context(scratch_in(target)), source.origin(named)
     with source.unchanged(origin), start_job(
@@ -66,22 +42,7 @@ def _convert(source: Source, target: Path, options: Options, outputs: Outputs, n
     staged = Store(scratch, contents)
     source.check(staged)
     warnings = [*notes, *find_hazards(staged), *find_odd_values(staged)]
-    store = Store.open_generation(publish.publish(scratch, contents, origin, warnings, outputs))
-    lookup.remember_files(source, store)
-    return store
-
-
-def _reusable(source: Source, places: list[Path], options: Options) -> Store | None:
-    for place in () if options.force else places:
-        store = lookup.open_if_current(source, place)
-        if store is None or source.is_misread(store):
-            continue
-        if options.compression is None or store.contents.compression in (
-            options.compression,
-            possible(options.compression),
-        ):
-            return store
-    return None
+    return Store.open_generation(publish.publish(scratch, contents, origin, warnings, outputs))
 
 
 def _compression_of(store: Path) -> str:
@@ -91,7 +52,7 @@ def _compression_of(store: Path) -> str:
 
 
 @contextmanager
-def _explained(source: Source, target: Path) -> Iterator[None]:
+def explaining_failures(source: Source, target: Path) -> Iterator[None]:
     try:
         yield
     except SourceError as error:

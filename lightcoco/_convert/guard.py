@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Callable
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
@@ -12,16 +11,15 @@ from lightcoco._base.urls import without_file_scheme, without_secrets
 from lightcoco._convert import lookup
 from lightcoco._convert.places.outputs import destination
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, Source
+from lightcoco._store.document import is_export_of
 from lightcoco._store.manifest import is_store, read_manifest
 from lightcoco._store.reader import Store
 
 
-def refuse_overwrite(
-    output: Path, name: PathLike, store: Store, is_restorable: Callable[[Source], bool] | None = None
-) -> None:
+def refuse_overwrite(output: Path, name: PathLike, store: Store, is_export: bool = False) -> None:
     """`store` was opened as `name`. Neither may be replaced, and nor may the files that the store was made from.
 
-    `export` gives `is_restorable`, which tells whether the store holds all that is in such a file.
+    An export may replace such a file if the store holds all that is in it.
     """
     if str(output) == STANDARD_STREAM:
         return
@@ -33,7 +31,7 @@ def refuse_overwrite(
                 raise LightCocoError(refusal)
         return
     target, named = Path(os.path.realpath(output)), Source(without_file_scheme(name))
-    home = named.path if is_store(named.path) else store.path  # `store` may be this node's copy
+    original = named.path if is_store(named.path) else store.path  # `store` may be this node's copy
 
     def overlaps(path: PathLike) -> bool:
         protected = Path(os.path.realpath(path))
@@ -41,17 +39,22 @@ def refuse_overwrite(
 
     if any(map(overlaps, (named.path, named.default_store(), store.path))):
         raise LightCocoError(refusal)
-    source = lookup.source_of(home) or Source(read_manifest(store.path).source.path)
+    source = lookup.source_of(original) or Source(read_manifest(store.path).source.path)
     is_source = any(map(overlaps, source.files()))
     # A file of this name would be converted over the store the next time that it is opened.
-    shares_store = output.suffix.lower() == ".json" and Source(output).default_store().resolve() == home.resolve()
-    if is_restorable is None:
+    shares_store = output.suffix.lower() == ".json" and Source(output).default_store().resolve() == original.resolve()
+    if not is_export:
         if is_source:
             raise LightCocoError(refusal)
         if shares_store:
-            raise LightCocoError(f"{output}: opening this would replace the input {home}. Choose another output.")
-    elif (is_source or shares_store) and output.is_file() and not is_restorable(Source(output)):
+            raise LightCocoError(f"{output}: opening this would replace the input {original}. Choose another output.")
+    elif (is_source or shares_store) and output.is_file() and not _is_restorable(Source(output), store):
         raise LightCocoError(
-            f"{output}: this file holds what {home} does not, such as a later edit or its compression, and that "
+            f"{output}: this file holds what {original} does not, such as a later edit or its compression, and that "
             "would be lost. Choose another output, or remove the file first."
         )
+
+
+def _is_restorable(file: Source, store: Store) -> bool:
+    is_unchanged = file.is_plain() and lookup.is_current(file, store, read_manifest(store.path).source)
+    return is_unchanged or is_export_of(file.path, store)

@@ -1,35 +1,74 @@
-"""Which store belongs to which source, and whether it still holds what the source does."""
+"""From a source to its store. `_open` has turned a name into the source, and asks one of three questions:
+
+- `ensure_store`: which store holds the source's present bytes? It converts if none does.
+- `existing_store`: which store does it have, current or not, even if the source is gone?
+- `warn_if_outdated`: has the source of a store that was opened by its own name changed?
+"""
 
 from __future__ import annotations
 
 import glob
 import json
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from lightcoco._base.errors import SourceError, StoreError
-from lightcoco._base.outputs import replacing
-from lightcoco._base.paths import keeps_stores_in_cache
+from lightcoco._base.errors import SourceError, StoreError, printable
+from lightcoco._base.outputs import Outputs, replacing
+from lightcoco._base.paths import PathLike, absolute, is_writable, keeps_stores_in_cache
+from lightcoco._base.urls import is_url
+from lightcoco._convert.convert import explaining_failures, write_store
+from lightcoco._convert.job import Options, possible
+from lightcoco._convert.places.stores import fetch_store
 from lightcoco._convert.pool import InlineExecutor
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import Source, stamp_of
-from lightcoco._store import cache
+from lightcoco._store import cache, publish
 from lightcoco._store.manifest import MANIFEST, Origin, is_store, read_manifest
 from lightcoco._store.reader import Store
+
+logger = logging.getLogger("lightcoco")
 
 _FILE_STAMPS = "sources.json"
 
 
-def places(source: Source) -> list[Path]:
-    """Where a source's store is kept, in order of preference."""
-    return [source.cached_store()] if keeps_stores_in_cache() else _possible_places(source)
+class Outcome(NamedTuple):
+    store: Store
+    converted: bool
 
 
-def _possible_places(source: Source) -> list[Path]:
-    """Beside the source, unless that name is another's, then in the cache directory."""
+def ensure_store(source: Source, output: PathLike | None, options: Options) -> Outcome:
+    """The store of the source's present bytes. Of all processes that ask at once, one converts."""
+    options.check()
+    source.require()
+    if output is not None:
+        places = [absolute(output)]
+    elif keeps_stores_in_cache():
+        places = [source.cached_store()]
+        if not options.force:
+            _copy_to_cache(source)
+    else:
+        places = _default_places(source)
+    target = next(filter(is_writable, places), places[-1])
+    with explaining_failures(source, target):
+        if store := _reusable(source, places, options):
+            publish.clear_debris(store.path)  # a converter may have died just after it published
+            return Outcome(store, converted=False)
+        with publish.claim(target, f"convert {source.name}"):
+            if store := _reusable(source, [target], options):  # another process converted while this one waited
+                return Outcome(store, converted=False)
+            with Outputs() as outputs:
+                store = write_store(source, target, options, outputs, named=output is not None)
+                _remember_files(source, store)
+            return Outcome(store, converted=True)
+
+
+def _default_places(source: Source) -> list[Path]:
+    """Where a store may be if no output is named: beside the source, unless that is another's, then in the cache."""
     beside, cached, origin = source.default_store(), source.cached_store(), origin_of(source.default_store())
     if beside == cached:
         return [cached]
@@ -38,33 +77,122 @@ def _possible_places(source: Source) -> list[Path]:
     # A store that nobody named, and whose source is gone, goes to whichever source has its name now.
     if _source_beside(beside, origin) is None and not _is_named(beside, origin):
         return [beside, cached]
-    return [beside, cached] if source.path.exists() and open_if_current(source, beside) else [cached]
+    return [beside, cached] if source.path.exists() and _open_if_current(source, beside) else [cached]
 
 
-def own_store(source: Source) -> Path | None:
+def _copy_to_cache(source: Source) -> None:
+    """Copying a current store from beside the source is quicker than converting."""
+    beside, cached = source.default_store(), source.cached_store()
+    with suppress(StoreError):  # a store that cannot be copied is converted instead
+        if not _open_if_current(source, cached) and _open_if_current(source, beside):
+            fetch_store(beside, cached)
+
+
+def _reusable(source: Source, places: list[Path], options: Options) -> Store | None:
+    """The first store in these places that is current, and has the compression that was asked for."""
+    for place in () if options.force else places:
+        store = _open_if_current(source, place)
+        if store is None or source.is_misread(store):
+            continue
+        wanted = options.compression
+        if wanted is None or store.contents.compression in (wanted, possible(wanted)):
+            return store
+    return None
+
+
+def _open_if_current(source: Source, path: Path) -> Store | None:
+    """The store at `path`, if there is one and it was made from the bytes that the source has now."""
+    if not is_store(path):
+        return None
+    manifest = read_manifest(path)
+    if manifest.source.size != source.size():
+        return None
+    store = Store.open_generation(path / manifest.generation)
+    return store if is_current(source, store, manifest.source) else None
+
+
+def is_current(source: Source, store: Store, origin: Origin) -> bool:
+    """Whether the source has the bytes that the store was made from. `origin` is from the store's manifest."""
+    if origin.size != source.size():
+        return False
+    stamp = source.stamp()
+    if stamp == origin.stamp:
+        return True
+
+    # Copied, touched or edited in place: only the content tells. One process reads it, and all share its verdict.
+    def compare() -> list[np.ndarray]:
+        return [np.array([source.start_checksum(InlineExecutor())() == store.contents.source_checksum])]
+
+    return bool(cache.cached(store, f"source-{stamp}", compare)[0])
+
+
+def existing_store(source: Source) -> Path:
+    """The store that a name stands for, without converting."""
+    if source.names_a_store():
+        return source.path
+    beside = source.default_store()
+    if beside == source.cached_store() and beside.exists():  # as for a URL
+        return beside
+    if own := _latest_own_store(source):
+        return own
+    origin = origin_of(beside)
+    # The source is gone, and the user gave a store of something else the name that its store would have.
+    if origin and not source.path.exists() and not _is_made_from(origin, source) and _is_named(beside, origin):
+        names = source.name, beside, origin.path
+        logger.warning("lightcoco: %s is missing, so %s stands in. It was made from %s.", *map(printable, names))
+        return beside
+    source.require()
+    if beside.exists() and origin is None:  # its manifest cannot be read, and opening it says why
+        return beside
+    raise StoreError(f"{source.name}: not a store, and it has none. Make one with `lightcoco convert`.")
+
+
+def _latest_own_store(source: Source) -> Path | None:
     """The latest store that was made from this source, which may be gone by now."""
     names = [source] if source.target() is None else [source, Source(source.target() or "")]
     own = [
         place
         for name in names
-        for place in _possible_places(name)
+        for place in _default_places(name)
         # A link may have led elsewhere when the store was made.
         if (origin := origin_of(place)) and _is_made_from(origin, name) and name.target() in (None, origin.target)
     ]
     return max(own, key=lambda place: (place / MANIFEST).stat().st_mtime_ns, default=None)
 
 
-def namesake(source: Source) -> Path | None:
-    """A store of something else, to which the user gave the name that this source's would have."""
-    beside, origin = source.default_store(), origin_of(source.default_store())
-    return beside if origin and not _is_made_from(origin, source) and _is_named(beside, origin) else None
+def warn_if_outdated(store: Store) -> None:
+    has_remote_parts = any(map(is_url, read_manifest(store.path).source.combined or ()))  # only a server could tell
+    if not has_remote_parts and (changed := _changed_file(store)):
+        logger.warning(
+            "lightcoco: %s is older than its source: %s has changed. Run `lightcoco convert` again.",
+            printable(store.path),
+            printable(changed),
+        )
 
 
-def origin_of(store: Path) -> Origin | None:
+def _changed_file(store: Store) -> str | None:
+    """A file of the store's source that has been edited, added or removed since."""
     try:
-        return read_manifest(store).source
-    except StoreError:
+        source = source_of(store.path)
+        if source is None or is_current(source, store, read_manifest(store.path).source):
+            return None
+    except OSError:  # the store may be readable where its source is not
         return None
+    with suppress(OSError, ValueError):
+        before = json.loads((store.folder / cache.FOLDER / _FILE_STAMPS).read_bytes())
+        now = {file: stamp_of([os.stat(file)]) for file in source.files()}
+        # Files that were only touched differ too, so take the latest.
+        changed = [file for file in now if now[file] != before.get(file)]
+        return next(iter(before.keys() - now.keys()), None) or max(changed, key=os.path.getctime)
+    return source.name
+
+
+def _remember_files(source: Source, store: Store) -> None:
+    """So that `_changed_file` can name one of many."""
+    if isinstance(source, Collection):
+        (store.folder / cache.FOLDER).mkdir(exist_ok=True)
+        with replacing(store.folder / cache.FOLDER / _FILE_STAMPS) as file:
+            file.write(json.dumps({name: stamp_of([os.stat(name)]) for name in source.files()}).encode())
 
 
 def source_of(store: Path) -> Source | None:
@@ -84,54 +212,11 @@ def source_of(store: Path) -> Source | None:
     return None
 
 
-def changed_file(store: Store) -> str | None:
-    """A file of the store's source that has been edited, added or removed since."""
+def origin_of(store: Path) -> Origin | None:
     try:
-        source = source_of(store.path)
-        if source is None or is_current(source, store, read_manifest(store.path).source):
-            return None
-    except OSError:  # the store may be readable where its source is not
+        return read_manifest(store).source
+    except StoreError:
         return None
-    with suppress(OSError, ValueError):
-        before = json.loads((store.folder / cache.FOLDER / _FILE_STAMPS).read_bytes())
-        now = {file: stamp_of([os.stat(file)]) for file in source.files()}
-        # Files that were only touched differ too, so take the latest.
-        changed = [file for file in now if now[file] != before.get(file)]
-        return next(iter(before.keys() - now.keys()), None) or max(changed, key=os.path.getctime)
-    return source.name
-
-
-def remember_files(source: Source, store: Store) -> None:
-    """So that `changed_file` can name one of many."""
-    if isinstance(source, Collection):
-        (store.folder / cache.FOLDER).mkdir(exist_ok=True)
-        with replacing(store.folder / cache.FOLDER / _FILE_STAMPS) as file:
-            file.write(json.dumps({name: stamp_of([os.stat(name)]) for name in source.files()}).encode())
-
-
-def open_if_current(source: Source, path: Path) -> Store | None:
-    """The store at `path`, if there is one and it was made from the bytes that the source has now."""
-    if not is_store(path):
-        return None
-    manifest = read_manifest(path)
-    if manifest.source.size != source.size():
-        return None
-    store = Store.open_generation(path / manifest.generation)
-    return store if is_current(source, store, manifest.source) else None
-
-
-def is_current(source: Source, store: Store, origin: Origin) -> bool:
-    if origin.size != source.size():
-        return False
-    stamp = source.stamp()
-    if stamp == origin.stamp:
-        return True
-
-    # Copied, touched or edited in place: only the content tells. One process reads it, and all share its verdict.
-    def compare() -> list[np.ndarray]:
-        return [np.array([source.start_checksum(InlineExecutor())() == store.contents.source_checksum])]
-
-    return bool(cache.cached(store, f"source-{stamp}", compare)[0])
 
 
 def _is_made_from(origin: Origin, source: Source) -> bool:
@@ -150,6 +235,7 @@ def _is_named(store: Path, origin: Origin) -> bool:
 
 
 def _source_beside(store: Path, origin: Origin) -> Source | None:
+    """The file beside a store that has the name of its origin, as when the two were moved together."""
     source = Source(origin.path)
     source.path = store.with_name(source.path.name)
     source.name = source.absolute_name

@@ -20,9 +20,9 @@ import sys
 import time
 from pathlib import Path
 
-from lightcoco._convert.convert import ensure_store
 from lightcoco._convert.job import Options
 from lightcoco._convert.limits import Sizes
+from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
 from lightcoco._store.orders import texts_in_file_order
 

@@ -41,6 +41,11 @@ def copy_of(place: Place) -> Path:
     return cache_entry(STORES, Path(name).stem, identity, STORE_SUFFIX)
 
 
+def local_copy(place: Place, force: bool = False) -> Path:
+    """This node's copy of a store, brought up to date."""
+    return fetch_store(place, copy_of(place), force)
+
+
 def fetch_store(place: Place, target: Path, force: bool = False) -> Path:
     """Make `target` a verified copy of the store as it is now. Of all processes that ask at once, one copies."""
     manifest = _manifest_at(place)

@@ -60,6 +60,9 @@ class Source:
         digest = xxhash.xxh3_64_hexdigest(os.fsencode(self.absolute_name))
         return user_cache() / STORES / f"{self.default_store().stem}-{digest}{STORE_SUFFIX}"
 
+    def names_a_store(self) -> bool:
+        return self.path.is_dir() or self.path.suffix == STORE_SUFFIX
+
     def require(self) -> None:
         if self.path.is_dir():
             raise SourceError(f"{self.name}: this is a folder. Name a JSON file, or pass --combine to join all in it.")
