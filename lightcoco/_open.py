@@ -75,16 +75,17 @@ def convert(
     return output if stores.remote_store(output) else store.path
 
 
-def convert_named(name: Any, output: PathLike | None, combine: bool, options: Options) -> lookup.Outcome:
+def convert_named(name: Any, output: PathLike | None, combine: bool, options: Options) -> lookup.Conversion:
     """A store for a URL is made in this node's copy of it, and uploaded from there."""
     output = output and without_file_scheme(output)
     remote = _checked_destination(output)
-    outcome = lookup.ensure_store(_source_named(name, combine), stores.copy_of(remote) if remote else output, options)
-    store = _note_use(outcome.store)
+    target = stores.copy_of(remote) if remote else output
+    conversion = lookup.ensure_store(_source_named(name, combine), target, options)
+    store = _note_use(conversion.store)
     if remote is None:
-        return outcome
+        return conversion
     stores.note_origin(store.path, remote)
-    return lookup.Outcome(store, stores.upload_store(store, remote, options.force))
+    return lookup.Conversion(store, stores.upload_store(store, remote, options.force))
 
 
 @uploads("output")
@@ -154,9 +155,9 @@ def _is_in_cache(path: Path) -> bool:
     return user_cache() in path.parents
 
 
-def _logged(outcome: lookup.Outcome) -> Store:
-    if outcome.converted:
-        logger.info("lightcoco: wrote %s", printable(outcome.store.path))
-        for finding in read_manifest(outcome.store.path).warnings:
-            logger.warning("lightcoco: %s: %s", printable(outcome.store.path), finding)
-    return outcome.store
+def _logged(conversion: lookup.Conversion) -> Store:
+    if conversion.converted:
+        logger.info("lightcoco: wrote %s", printable(conversion.store.path))
+        for finding in read_manifest(conversion.store.path).warnings:
+            logger.warning("lightcoco: %s: %s", printable(conversion.store.path), finding)
+    return conversion.store

@@ -10,7 +10,7 @@ from pycocotools import mask
 
 import lightcoco
 from lightcoco._tools.validate.encodings import run_lengths
-from lightcoco._tools.validate.kinds import ERRORS, HAZARDS, WARNINGS
+from lightcoco._tools.validate.faults import ERRORS, HAZARDS, WARNINGS
 
 NAN, INF = float("nan"), float("inf")
 PERSON = {"id": 1, "name": "person", "keypoints": ["head", "foot"]}

@@ -10,10 +10,8 @@ from typing import NoReturn, Sequence
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.urls import scrubbed
 from lightcoco._base.version import __version__
-from lightcoco._cli import cache, convert, info, reshape, run, show, stores, validate, watch
+from lightcoco._cli import cache, convert, inspect, reshape, run, watch
 from lightcoco._cli.output import say_error
-
-_COMMANDS = (convert, info, validate, show, reshape, run, watch, stores, cache)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,8 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lightcoco {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
+    for module in (convert, inspect, reshape, run, watch):
         module.add_commands(commands)
+    convert.add_export_and_verify(commands)
+    cache.add_commands(commands)
     options = parser.parse_args(arguments)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -1,4 +1,4 @@
-"""`lightcoco convert`."""
+"""`lightcoco convert`, `lightcoco export` and `lightcoco verify`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+import lightcoco
 from lightcoco._base.errors import LightCocoError, RecordError
 from lightcoco._base.paths import STANDARD_STREAM
 from lightcoco._base.urls import is_url, without_secrets
@@ -15,13 +16,13 @@ from lightcoco._cli.options import add_command, positive_integer
 from lightcoco._cli.output import megabytes, say, say_error
 
 if TYPE_CHECKING:
-    from lightcoco._convert.lookup import Outcome
+    from lightcoco._convert.lookup import Conversion
     from lightcoco._store.reader import Store
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(
-        commands, "convert", run, "convert annotation files into stores", "lightcoco convert train_96voc.json"
+        commands, "convert", run_convert, "convert annotation files into stores", "lightcoco convert train_96voc.json"
     )
     parser.add_argument(
         "sources", nargs="+", metavar="FILE", help=".json, .gz, .zst or archive.zip::member.json; a path, a URL or -"
@@ -43,7 +44,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster that shares the file system")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_convert(options: argparse.Namespace) -> int:
     from lightcoco._convert.cluster import dask_executor
     from lightcoco._convert.job import Options
     from lightcoco._open import convert_named
@@ -61,25 +62,25 @@ def run(options: argparse.Namespace) -> int:
         for name in [options.sources] if options.combine else options.sources:
             started = time.monotonic()
             try:
-                outcome = convert_named(name, options.output, options.combine, settings)
+                conversion = convert_named(name, options.output, options.combine, settings)
             except LightCocoError as error:  # one bad file does not hold up the others
                 say_error(error)
                 status = 1
             else:
-                # A dataset that is given the file notices when it changes.
-                follows = None if options.output or options.combine else name
-                summarise(outcome, time.monotonic() - started, follows, options.output)
+                # Advise opening the source where that finds the store, since a change to it is then noticed.
+                source = None if options.output or options.combine else name
+                summarise(conversion, time.monotonic() - started, source, options.output)
     return status
 
 
-def summarise(outcome: Outcome, seconds: float, source: str | None, output: str | None) -> None:
+def summarise(conversion: Conversion, seconds: float, source: str | None, output: str | None) -> None:
     from lightcoco._store.manifest import read_manifest
 
-    store, manifest = outcome.store, read_manifest(outcome.store.path)
+    store, manifest = conversion.store, read_manifest(conversion.store.path)
     relative = os.path.relpath(store.path)
     path = str(store.path) if relative.startswith("..") else relative
     path = without_secrets(output) if is_url(output) else path
-    say(f"Wrote {path} in {seconds:.1f} s" if outcome.converted else f"{path} is up to date; nothing to do")
+    say(f"Wrote {path} in {seconds:.1f} s" if conversion.converted else f"{path} is up to date; nothing to do")
     counts = store.images.count, store.annotations.count, len(store.categories)
     tables = (
         "{:,} records" if store.is_items else f"{{:,}} {store.key_of('images')}, {{:,}} annotations, {{:,}} categories"
@@ -89,7 +90,7 @@ def summarise(outcome: Outcome, seconds: float, source: str | None, output: str 
     for finding in manifest.warnings:
         say(f"  warning: {finding}")
     name = source or (str(output) if is_url(output) else path)
-    # Without its secrets, a URL names something else.
+    # Secrets are never printed, and the URL would not work without them.
     say(*_advice(store, repr(name) if name == without_secrets(name) else "the_same_url"))
 
 
@@ -112,3 +113,31 @@ def _advice(store: Store, name: str) -> list[str]:
             f'Next: dataset = lightcoco.LightCocoDataset({name}, format="coco")',
         ]
     return [f'Next: dataset = lightcoco.LightCocoDataset({name}, image_root="...", filter_empty=True)']
+
+
+def add_export_and_verify(commands: Any) -> None:
+    parser = add_command(
+        commands, "export", run_export, "write a store back as JSON", "lightcoco export train.lightcoco -o train.json"
+    )
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="a path, a URL, or - for standard output")
+    parser = add_command(
+        commands,
+        "verify",
+        run_verify,
+        "check a store's files against their checksums",
+        "lightcoco verify train.lightcoco",
+    )
+    parser.add_argument("store", metavar="STORE")
+
+
+def run_export(options: argparse.Namespace) -> None:
+    lightcoco.export(options.store, options.output)
+    # Not when the JSON itself goes to the terminal or a pipe.
+    if is_url(options.output) or (options.output != STANDARD_STREAM and os.path.isfile(options.output)):
+        say(f"Wrote {without_secrets(options.output)}")
+
+
+def run_verify(options: argparse.Namespace) -> None:
+    lightcoco.verify(options.store)
+    say(f"{without_secrets(options.store)}: every file matches its checksum")

@@ -21,7 +21,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands,
         "subset",
-        subset,
+        run_subset,
         "keep, remove or rename categories; keep some images; or drop invalid records",
         "lightcoco subset train.json --category cat --category dog --sample 500 -o pets.json",
     )
@@ -52,7 +52,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands,
         "split",
-        split,
+        run_split,
         "deal the images out into parts, at random",
         "lightcoco split all.json train.json=0.9 val.json=0.1",
     )
@@ -65,7 +65,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands,
         "merge",
-        merge,
+        run_merge,
         "join datasets, matching categories by name and renumbering ids that collide",
         "lightcoco merge monday.json tuesday.json -o week.json",
     )
@@ -78,7 +78,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
 
-def subset(options: argparse.Namespace) -> None:
+def run_subset(options: argparse.Namespace) -> None:
     from lightcoco._convert.places.sources import read_named
 
     ids = options.ids
@@ -105,7 +105,7 @@ def subset(options: argparse.Namespace) -> None:
     _print(report, [_written(report), *dropped, *renumbered], options)
 
 
-def split(options: argparse.Namespace) -> None:
+def run_split(options: argparse.Namespace) -> None:
     outputs = dict(options.parts)
     if len(outputs) < len(options.parts):
         raise LightCocoError("an output is named twice. Give each part its own name.")
@@ -113,7 +113,7 @@ def split(options: argparse.Namespace) -> None:
     _print(reports, list(map(_written, reports)), options)
 
 
-def merge(options: argparse.Namespace) -> None:
+def run_merge(options: argparse.Namespace) -> None:
     report = lightcoco.merge(
         options.paths, options.output, same_images=options.same_images, min_score=options.min_score
     )

@@ -1,24 +1,32 @@
-"""`lightcoco watch`."""
+"""`lightcoco watch`. Its live table goes to stderr, so that the command keeps its stdout."""
 
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
 from contextlib import closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lightcoco._base.errors import LightCocoError
+from lightcoco._base.errors import LightCocoError, printable
 from lightcoco._cli.options import add_command, positive_integer
 from lightcoco._cli.output import say_json
-from lightcoco._cli.panel import Panel, mebibytes
+
+if TYPE_CHECKING:
+    from lightcoco._tools.watch.sampler import Sample
+
+_HEIGHT = 10
+_SAMPLES_PER_LOG = 60
+_LAYOUT = "{:>8}  {:15} {:>9} {:>9} {:>9} {:>9}  {}"
+_SAVE, _RESTORE, _WHOLE_SCREEN = "\x1b7", "\x1b8", "\x1b[r"
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(
         commands,
         "watch",
-        run,
+        run_watch,
         "follow the memory and descriptors of a job's processes, and warn when they climb",
         "lightcoco watch --csv memory.csv -- python train_net.py --num-gpus 4",
     )
@@ -30,20 +38,22 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...", help="the command to run")
 
 
-def run(options: argparse.Namespace) -> int:
-    from lightcoco._tools.watch.watch import follow
+def run_watch(options: argparse.Namespace) -> int:
+    from lightcoco._tools.watch.watch import watch_with_listener
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if bool(command) == bool(options.pid):
         raise LightCocoError("give either a command or --pid, as in: lightcoco watch -- python train.py")
     if options.pid:  # end as on Ctrl-C: with the plot drawn and the terminal given back
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with closing(Panel()) as panel:
-        report = follow(command or options.pid, options.interval, options.csv, options.plot, panel.update)
+    with closing(LiveTable()) as live_table:
+        report = watch_with_listener(
+            command or options.pid, options.interval, options.csv, options.plot, live_table.update
+        )
     if options.json:
         say_json(report)
     else:
-        with suppress(OSError):  # a job outlives its terminal
+        with suppress(OSError):  # the terminal may have closed while the job went on
             print(f"lightcoco: {_summary(report)}", file=sys.stderr)
     status = report["status"] or 0
     return status if status >= 0 else 128 - status  # as a shell reports a signal
@@ -54,6 +64,67 @@ def _summary(report: dict[str, Any]) -> str:
     if not peak["processes"]:
         return "the process ended before the first sample"
     return (
-        f"watched for {report['seconds']:,.0f} s. Peaks: PSS {mebibytes(peak['pss'])} MiB, processes "
+        f"watched for {report['seconds']:,.0f} s. Peaks: PSS {_mebibytes(peak['pss'])} MiB, processes "
         f"{peak['processes']}, descriptors in one {peak['descriptors']:,}. Warnings: {len(report['warnings'])}"
     )
+
+
+def _mebibytes(size: int) -> str:
+    return f"{size / 2**20:,.0f}"
+
+
+def _table_lines(seconds: float, samples: list[Sample], most: int) -> list[str]:
+    """A heading, the largest processes, and the total of all."""
+    lines = [_LAYOUT.format("PID", "NAME", "PSS MiB", "USS MiB", "PRIVATE", "MAPPED", "DESCRIPTORS")]
+    for each in sorted(sorted(samples, key=lambda each: -each.pss)[:most]):
+        name = printable(each.name)[:15]
+        sizes = map(_mebibytes, (each.pss, each.uss, each.private, each.mapped))
+        lines.append(_LAYOUT.format(each.pid, name, *sizes, f"{each.descriptors}/{each.descriptor_limit}"))
+    sums = [_mebibytes(sum(getattr(each, name) for each in samples)) for name in ("pss", "uss", "private")]
+    return [*lines, _LAYOUT.format(f"{seconds:,.0f} s", f"all {len(samples)}", *sums, "", "").rstrip()]
+
+
+class LiveTable:
+    """On a terminal, the table stays on the last lines and the command's output scrolls above it.
+
+    Anywhere else it is printed now and then, as a log.
+    """
+
+    def __init__(self) -> None:
+        self._samples = 0
+        self._rows = 0  # of the terminal, while its last lines are reserved
+
+    def update(self, seconds: float, samples: list[Sample], warnings: list[dict[str, Any]]) -> None:
+        with suppress(OSError):  # the terminal may have closed while the job went on
+            for warning in warnings:
+                _write(f"lightcoco: warning: {printable(warning['message'])}\n")
+            on_screen = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+            columns, rows = os.get_terminal_size(sys.stderr.fileno()) if on_screen else (0, 0)
+            if rows >= 2 * _HEIGHT:
+                self._paint(_table_lines(seconds, samples, _HEIGHT - 2), columns, rows)
+            elif self._samples % _SAMPLES_PER_LOG == 0:
+                self.close()
+                _write("\n".join(_table_lines(seconds, samples, len(samples))) + "\n")
+        self._samples += 1
+
+    def close(self) -> None:
+        if self._rows:
+            with suppress(OSError):
+                _write(f"{_SAVE}{_WHOLE_SCREEN}\x1b[{self._rows - _HEIGHT + 1};1H\x1b[J{_RESTORE}")
+        self._rows = 0
+
+    def _paint(self, lines: list[str], columns: int, rows: int) -> None:
+        top = rows - _HEIGHT
+        if rows != self._rows:
+            self.close()
+            self._rows = rows
+            _write("\x1bD" * _HEIGHT + f"\x1b[{_HEIGHT}A{_SAVE}\x1b[1;{top}r{_RESTORE}")  # scroll, to make room
+        heading, *body = (line[: columns - 1] for line in lines)
+        # Each line is placed: terminals differ on what a line feed does below the scrolling region.
+        placed = "".join(f"\x1b[{row};1H{line}" for row, line in enumerate(body, top + 2))
+        _write(f"{_SAVE}\x1b[{top + 1};1H\x1b[J\x1b[7m{heading}\x1b[0m{placed}{_RESTORE}")
+
+
+def _write(text: str) -> None:
+    """In one piece, or the command's output could land inside it."""
+    os.write(sys.stderr.fileno(), text.encode(sys.stderr.encoding, "backslashreplace"))

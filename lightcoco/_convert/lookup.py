@@ -36,12 +36,12 @@ logger = logging.getLogger("lightcoco")
 _FILE_STAMPS = "sources.json"
 
 
-class Outcome(NamedTuple):
+class Conversion(NamedTuple):
     store: Store
-    converted: bool
+    converted: bool  # False if the store was current already
 
 
-def ensure_store(source: Source, output: PathLike | None, options: Options) -> Outcome:
+def ensure_store(source: Source, output: PathLike | None, options: Options) -> Conversion:
     """The store of the source's present bytes. Of all processes that ask at once, one converts."""
     options.check()
     source.require()
@@ -57,14 +57,14 @@ def ensure_store(source: Source, output: PathLike | None, options: Options) -> O
     with explaining_failures(source, target):
         if store := _reusable(source, places, options):
             publish.clear_debris(store.path)  # a converter may have died just after it published
-            return Outcome(store, converted=False)
+            return Conversion(store, converted=False)
         with publish.claim(target, f"convert {source.name}"):
             if store := _reusable(source, [target], options):  # another process converted while this one waited
-                return Outcome(store, converted=False)
+                return Conversion(store, converted=False)
             with Outputs() as outputs:
                 store = write_store(source, target, options, outputs, named=output is not None)
                 _remember_files(source, store)
-            return Outcome(store, converted=True)
+            return Conversion(store, converted=True)
 
 
 def _default_places(source: Source) -> list[Path]:

@@ -38,12 +38,12 @@ def uploads(parameter: str) -> Callable[[Function], Function]:
         def call(*arguments: Any, **keywords: Any) -> Any:
             bound = inspect.signature(function).bind(*arguments, **keywords)
             with _Outbox() as outbox:
-                if isinstance(given := bound.arguments.get(parameter), Mapping):
-                    bound.arguments[parameter] = {outbox.stand_in(name): value for name, value in given.items()}
-                    if len(bound.arguments[parameter]) < len(given):
+                if isinstance(argument := bound.arguments.get(parameter), Mapping):
+                    bound.arguments[parameter] = {outbox.stand_in(name): value for name, value in argument.items()}
+                    if len(bound.arguments[parameter]) < len(argument):
                         raise LightCocoError("an output is named twice. Give each its own name.")
-                elif given is not None:
-                    bound.arguments[parameter] = outbox.stand_in(given)
+                elif argument is not None:
+                    bound.arguments[parameter] = outbox.stand_in(argument)
                 try:
                     report = function(*bound.args, **bound.kwargs)
                 except LightCocoError as error:

@@ -14,8 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from lightcoco._records.curves import CurveSampler
 from lightcoco._store.block import Record
 from lightcoco._tools.inspect.figures import one_line
-from lightcoco._tools.validate.encodings import decoded, run_lengths
-from lightcoco._tools.validate.parsed import are_finite, cvat_rotation
+from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, decoded, run_lengths
 
 OVERSAMPLING = 2  # Pillow does not smooth lines, so draw large and reduce
 _LINE, _DOT, _TEXT = 2 * OVERSAMPLING, 3 * OVERSAMPLING, 12 * OVERSAMPLING

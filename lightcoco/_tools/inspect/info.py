@@ -23,7 +23,7 @@ from lightcoco._tools.inspect import figures
 from lightcoco._tools.reshape.categories import category_of, is_panoptic, objects_of
 from lightcoco._tools.reshape.choice import candidates, rows_of
 from lightcoco._tools.reshape.rewrite import each_parsed
-from lightcoco._tools.validate.parsed import are_finite
+from lightcoco._tools.validate.encodings import are_finite
 
 _SIDES = np.array([0, *(2**power for power in range(15))])  # where the bins of a box's side start
 _COCO_SIDES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}

@@ -13,8 +13,7 @@ from lightcoco._base.errors import shown
 from lightcoco._store.block import Record
 from lightcoco._tools.inspect.draw import OVERSAMPLING, Canvas, font
 from lightcoco._tools.inspect.figures import one_line
-from lightcoco._tools.validate.encodings import side_length
-from lightcoco._tools.validate.parsed import are_finite
+from lightcoco._tools.validate.encodings import are_finite, side_length
 
 _GAP, _CAPTION = 6, 22
 _BLANK = (90, 90, 90)

@@ -16,8 +16,8 @@ from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.categories import category_of, ids_of, objects_of, showing
-from lightcoco._tools.reshape.rewrite import owning
+from lightcoco._tools.reshape.categories import category_of, containing_categories, ids_of, objects_of
+from lightcoco._tools.reshape.rewrite import records_with
 from lightcoco._tools.shapes import require_pictures
 from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.pictures import image_file, require_root
@@ -90,7 +90,7 @@ def _chosen(
     if image_ids is None:
         marks = store.marks(choice.candidates(store))
         if wanted is not None:
-            marks &= owning(store, showing(store, wanted))
+            marks &= records_with(store, containing_categories(store, wanted))
         rows = choice.sampled(np.flatnonzero(marks), _SAMPLE if sample is None else sample, seed)
     elif sample is None:
         rows = choice.rows_of(store, image_ids)

@@ -14,7 +14,7 @@ from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, within
+from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
 from lightcoco._tools.shapes import refuse_items
 
 _DEFINING = ("keypoints", "isthing")  # an annotation means something else if these differ
@@ -28,12 +28,16 @@ def find(store: Store, values: Iterable[Any]) -> list[list[Any]]:
     for key, category in known.items():
         if isinstance(category.get("name"), str):
             by_name[category["name"]].append(key)
-    for value in choice.listed(values):
+    for value in choice.as_iterable(values):
         spellings = [spelling for spelling in choice.spellings(value) if identity(spelling)]
         named = by_name.get(value) if isinstance(value, str) else None
         found = named or [key for key in spellings if key in known or not known]
         # A results file has no list. Any number may be an id there, but text that no result has is a name.
-        if not known and all(isinstance(key, str) for key in found) and not showing(store, set(found)).any():
+        if (
+            not known
+            and all(isinstance(key, str) for key in found)
+            and not containing_categories(store, set(found)).any()
+        ):
             raise LightCocoError(f"{store.path}: it lists no categories, so {shown(value)} names none. Give an id.")
         if not found:
             raise LightCocoError(
@@ -69,7 +73,7 @@ def labelled(store: Store, ids: Collection[Any]) -> np.ndarray:
     return store.marks(lambda block: np.isin(block.category_keys(), keys) & ~traits.WITHOUT_CATEGORY(block))
 
 
-def showing(store: Store, ids: set[Any]) -> np.ndarray:
+def containing_categories(store: Store, ids: set[Any]) -> np.ndarray:
     """Which annotations have one of the categories, or a segment that does."""
     return _with_segment(store, ids.__contains__) if is_panoptic(store) else labelled(store, ids)
 
@@ -121,7 +125,7 @@ def refuse_other_keypoints(rewrite: Rewrite, joined: Mapping[Any, Record], new_i
         return
     marks = labelled(store, gained) & rewrite.keep["annotations"]
     for block in store.scan():
-        for annotation in each_parsed(block, "annotations", np.flatnonzero(within(block, "annotations", marks))):
+        for annotation in each_parsed(block, "annotations", np.flatnonzero(block_slice(block, "annotations", marks))):
             points, key = annotation.get("keypoints"), annotation["category_id"]
             if points and isinstance(points, list) and len(points) != 3 * gained[key]:
                 raise LightCocoError(

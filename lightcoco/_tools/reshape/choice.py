@@ -14,7 +14,7 @@ from lightcoco._tools.shapes import refuse_items
 
 
 def candidates(store: Store) -> Selector:
-    """Which records count as images: the last of each id. A results file has only orphans, so there they do."""
+    """The records to choose from: the last image with each id. Results have no images, so there each `image_id`."""
     return Block.is_live if store.images.count else lambda block: ~block.is_image()
 
 
@@ -31,7 +31,7 @@ def sampled(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
     return np.sort(shuffled(rows, seed)[:count])
 
 
-def listed(values: Any) -> Iterable[Any]:
+def as_iterable(values: Any) -> Iterable[Any]:
     """A lone string or number is one value."""
     return [values] if isinstance(values, (str, int, float, np.generic)) else values
 
@@ -45,7 +45,7 @@ def rows_of(store: Store, image_ids: Any) -> np.ndarray:
     """The record of each id, in the order given."""
     refuse_items(store, "find an id")
     rows = []
-    for image_id in listed(image_ids):
+    for image_id in as_iterable(image_ids):
         found = [place for place in map(store.find, spellings(image_id)) if place]
         if not found:
             raise LightCocoError(f"{store.path}: no image has the id {shown(image_id)}. Check the id.")

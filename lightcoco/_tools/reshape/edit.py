@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 import tempfile
+from array import array
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, BinaryIO, Callable, Iterator
 
 import numpy as np
@@ -23,9 +25,7 @@ from lightcoco._store.ids import identity
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.output import SUFFIXES, writing
-from lightcoco._tools.reshape.rewrite import Rewrite, within
-from lightcoco._tools.reshape.spill import Spill
+from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, block_slice, writing
 
 logger = logging.getLogger("lightcoco")
 
@@ -80,7 +80,7 @@ class _Edited(Rewrite):
 
     def __init__(self, store: Store, files: list[BinaryIO]) -> None:
         super().__init__(store)
-        self._spills = {table: Spill(file, len(self.keep[table])) for table, file in zip(TABLES, files)}
+        self._spills = {table: SpilledRows(file, len(self.keep[table])) for table, file in zip(TABLES, files)}
         self._counts = np.zeros(store.record_count, np.int64)  # of the annotations that each record gives
         self._shared_ids: dict[int, Any] = {}  # of images that repeat an id, by the record that holds their annotations
         self._moved = np.zeros(store.record_count, bool)  # the records that were given a new id
@@ -104,7 +104,7 @@ class _Edited(Rewrite):
             image, new_id = dict(result), result.get("id")
             if in_table and "annotations" not in result:
                 raise ValueError('the returned dict has no "annotations". To remove them all, give it an empty list')
-            annotations = _owned(image.pop("annotations") if in_table else [], self.store, old_id, new_id)
+            annotations = _with_image_id(image.pop("annotations") if in_table else [], self.store, old_id, new_id)
             if in_table and nested is not ...:
                 image = {**result, "annotations": nested}
             text, texts = dumps(image), list(map(dumps, annotations))
@@ -121,13 +121,15 @@ class _Edited(Rewrite):
         if holder != row:
             self._shared_ids.setdefault(holder_index, new_id)
         if is_later and not has_copies:
-            self._claims_id[index] = False  # the first has
+            self._claims_id[index] = False  # an earlier image with this id has claimed it
         elif (has_copies or new_id != old_id) and not self.store.is_items and (pair := identity(new_id)):
             self._keys[index], self._moved[index], self._claims_id[index] = pair[0], True, True
         spill = self._spills["annotations"]
         if originals and not has_copies:
             self._counts[holder_index] = len(texts)
-            spill.put(block.annotations.start + block.span(holder).start, _placed(originals, annotations, texts))
+            spill.put(
+                block.annotations.start + block.span(holder).start, _in_original_places(originals, annotations, texts)
+            )
         elif texts:
             spill.put(len(spill.starts), texts)
 
@@ -142,15 +144,15 @@ class _Edited(Rewrite):
             spill.file.flush()
             self.keep[table] = np.asarray(spill.lengths)[: len(self.keep[table])] > 0
         if self._moved.any():
-            self._refuse_pooling()
+            self._refuse_taken_ids()
 
-    def _refuse_pooling(self) -> None:
+    def _refuse_taken_ids(self) -> None:
         """A new id must not be that of another image in the output, nor one that an orphan refers to."""
         store = self.store
         keys = np.sort(self._keys[self._claims_id & (self.keep["images"] | ~store.marks(Block.is_image))])
         pooled = self._moved & np.isin(self._keys, keys[1:][keys[1:] == keys[:-1]])
         if pooled.any():
-            tally = store.tally("images", "id", lambda block: within(block, "images", pooled))
+            tally = store.tally("images", "id", lambda block: block_slice(block, "images", pooled))
             raise RecordError(
                 f"{store.path}: {tally} was changed to the id of another image or of an orphan annotation, which would "
                 "pool their annotations. Give each image an id of its own."
@@ -174,8 +176,8 @@ class _Edited(Rewrite):
         return range(self.store.annotations.count, len(self._spills["annotations"].starts))
 
 
-def _owned(annotations: Any, store: Store, old_id: Any, new_id: Any) -> list[Record]:
-    """Annotations follow their image to a new id, and new ones need not name it."""
+def _with_image_id(annotations: Any, store: Store, old_id: Any, new_id: Any) -> list[Record]:
+    """Set `image_id` in the annotations that lack it, and update it where the image's id has changed."""
     if not isinstance(annotations, (list, tuple)) or not all(isinstance(each, dict) for each in annotations):
         raise TypeError(f"annotations must be a list of dicts, not {shown(annotations)}")
     field, moved = store.owner_field, repr(old_id) != repr(new_id)
@@ -185,8 +187,11 @@ def _owned(annotations: Any, store: Store, old_id: Any, new_id: Any) -> list[Rec
     ]
 
 
-def _placed(originals: list[Record], annotations: list[Record], texts: list[bytes]) -> list[bytes]:
-    """What takes each original's place in the file. A new or reordered annotation follows the one before it."""
+def _in_original_places(originals: list[Record], annotations: list[Record], texts: list[bytes]) -> list[bytes]:
+    """For each original annotation, the JSON to write where it stood: of none, one or several annotations.
+
+    A new or reordered annotation is written after the one that precedes it in `annotations`.
+    """
 
     def key(annotation: Record) -> Any:
         return repr(annotation["id"]) if "id" in annotation else id(annotation)
@@ -199,3 +204,27 @@ def _placed(originals: list[Record], annotations: list[Record], texts: list[byte
         place = max(place, places.get(key(annotation), 0))
         groups[place].append(text)
     return list(map(b", ".join, groups))
+
+
+class SpilledRows:
+    """The new JSON of a table's rows, kept in a file: rows are made in one order and written in another."""
+
+    def __init__(self, file: BinaryIO, rows: int) -> None:
+        self.file, self.starts, self.lengths = file, array("q", [0]) * rows, array("q", [0]) * rows
+        self._size = 0
+
+    def put(self, row: int, texts: list[bytes]) -> None:
+        """Store the texts of consecutive rows, starting at `row`. Rows past the end are added."""
+        lengths = array("q", map(len, texts))
+        starts = array("q", accumulate(lengths, initial=self._size))
+        self._size = starts.pop()
+        self.starts[row : row + len(texts)], self.lengths[row : row + len(texts)] = starts, lengths
+        self.file.write(b"".join(texts))
+
+    def get(self, rows: Any) -> list[bytes]:
+        starts, lengths = np.asarray(self.starts)[rows], np.asarray(self.lengths)[rows]
+        low, high, descriptor = starts.min(), (starts + lengths).max(), self.file.fileno()
+        if high - low > 2 * lengths.sum():  # scattered
+            return [os.pread(descriptor, length, start) for start, length in zip(starts.tolist(), lengths.tolist())]
+        data = os.pread(descriptor, high - low, low)
+        return [data[start : start + length] for start, length in zip((starts - low).tolist(), lengths.tolist())]

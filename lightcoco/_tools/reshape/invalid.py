@@ -14,9 +14,9 @@ from lightcoco._store.block import Block
 from lightcoco._store.hazards import needs_category
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Selector, Store, usable_categories
-from lightcoco._tools.reshape.categories import showing
-from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, within
-from lightcoco._tools.validate.kinds import WARNINGS
+from lightcoco._tools.reshape.categories import containing_categories
+from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
+from lightcoco._tools.validate.faults import WARNINGS
 from lightcoco._tools.validate.validate import examine
 
 logger = logging.getLogger("lightcoco")
@@ -60,7 +60,9 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
         dropped["repeated-annotation-id"] = _drop_copies(rewrite)
     gone = _drop_categories(rewrite, invalid["categories"], "repeated-category-id" in errors)
     if gone:
-        dropped["annotation-of-invalid-category"] = int((rewrite.keep["annotations"] & showing(store, gone)).sum())
+        dropped["annotation-of-invalid-category"] = int(
+            (rewrite.keep["annotations"] & containing_categories(store, gone)).sum()
+        )
     return {kind: count for kind, count in dropped.items() if count}, gone
 
 
@@ -70,7 +72,7 @@ def _by_row(store: Store, table: str, by_position: np.ndarray) -> np.ndarray:
 
 
 def _drop_ambiguous_images(rewrite: Rewrite) -> int:
-    """Where different pictures share an id, nothing tells whose the annotations are. So the last goes as well."""
+    """Where different pictures share an id, it is unknown which the annotations describe, so none is kept."""
     keep, before = rewrite.keep["images"], rewrite.count("images")
     for block in rewrite.store.scan():
         for row in np.flatnonzero(traits.REPEATED_IMAGE(block)).tolist():
@@ -85,12 +87,12 @@ def _drop_copies(rewrite: Rewrite) -> int:
     keep, before = rewrite.keep["annotations"], rewrite.count("annotations")
     for block in rewrite.store.scan():
         keys, present = block.id_keys("annotations")
-        (rows,) = np.nonzero(present & within(block, "annotations", keep))
+        (rows,) = np.nonzero(present & block_slice(block, "annotations", keep))
         owners_and_ids = np.stack([block.owners()[rows], keys[rows]], axis=1)
         _, pairs, counts = np.unique(owners_and_ids, axis=0, return_inverse=True, return_counts=True)
         rows = rows[counts[pairs.ravel()] > 1]
         last_rows = dict(zip(map(canonical, each_parsed(block, "annotations", rows)), rows.tolist()))
-        within(block, "annotations", keep)[rows] = np.isin(rows, list(last_rows.values()))
+        block_slice(block, "annotations", keep)[rows] = np.isin(rows, list(last_rows.values()))
     return before - rewrite.count("annotations")
 
 

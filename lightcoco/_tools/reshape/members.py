@@ -16,12 +16,12 @@ from lightcoco._store.document import Members
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.reshape import categories, references
 from lightcoco._tools.reshape.renumber import Renumbering
-from lightcoco._tools.reshape.rewrite import Rewrite, within
+from lightcoco._tools.reshape.rewrite import Rewrite, block_slice
 
 logger = logging.getLogger("lightcoco")
 
 
-class Input(Rewrite):
+class MergeInput(Rewrite):
     """One of the datasets that are merged."""
 
     def __init__(self, name: str, store: Store) -> None:
@@ -30,7 +30,7 @@ class Input(Rewrite):
         self.keys = dict.fromkeys(store.member_keys)  # of the top-level values that it contributes
         self.new_ids: references.NewIds = {}  # of the other lists
         self.renumberings: dict[str, Renumbering] = {}  # by table
-        self.displaced: dict[str, Any] = {}  # its values that lost to an earlier input's
+        self.displaced: dict[str, Any] = {}  # its top-level values that an earlier input's override
 
     def all_new_ids(self) -> references.NewIds:
         return {**self.new_ids, **{self.store.key_of(table): ids for table, ids in self.renumberings.items()}}
@@ -38,11 +38,11 @@ class Input(Rewrite):
     def refuse_annotations(self, marks: Any, field: str, complaint: str) -> None:
         marks = marks & self.keep["annotations"]
         if marks.any():
-            tally = self.store.tally("annotations", field, lambda block: within(block, "annotations", marks))
+            tally = self.store.tally("annotations", field, lambda block: block_slice(block, "annotations", marks))
             raise LightCocoError(f"{self.name}: {tally} {complaint}")
 
 
-def join_categories(inputs: Sequence[Input]) -> list[Any]:
+def join_categories(inputs: Sequence[MergeInput]) -> list[Any]:
     """Categories are matched by name. Those that share a name in one input are matched by their whole entries."""
     ambiguous = {
         name
@@ -55,7 +55,7 @@ def join_categories(inputs: Sequence[Input]) -> list[Any]:
     def match(category: Record) -> str:
         return canonical(category) if _name(category) in ambiguous else _name(category)
 
-    def unite(kept: Record, category: Record, each: Input) -> None:
+    def unite(kept: Record, category: Record, each: MergeInput) -> None:
         refusal = f"{each.name}: cannot join an earlier input's {shown(kept.get('name'))} and this one's"
         if categories.unite(kept, category, refusal):
             each.displaced.setdefault("categories", []).append(category)
@@ -71,8 +71,8 @@ def join_categories(inputs: Sequence[Input]) -> list[Any]:
     return joined
 
 
-def _refuse_other_namesakes(inputs: Sequence[Input], ambiguous: set[str]) -> None:
-    first: dict[str, tuple[Input, set[str]]] = {}
+def _refuse_other_namesakes(inputs: Sequence[MergeInput], ambiguous: set[str]) -> None:
+    first: dict[str, tuple[MergeInput, set[str]]] = {}
     for each in inputs:
         namesakes: dict[str, set[str]] = {}
         for category in each.store.categories_by_id.values() if ambiguous else ():
@@ -87,8 +87,8 @@ def _refuse_other_namesakes(inputs: Sequence[Input], ambiguous: set[str]) -> Non
                 )
 
 
-def refuse_adoption(inputs: Sequence[Input], joined: list[Any]) -> None:
-    """An id that an input's own list lacks would silently take on another input's class."""
+def refuse_unlisted_categories(inputs: Sequence[MergeInput], joined: list[Any]) -> None:
+    """Refuse a `category_id` that its own file does not list but another does: it would silently get that class."""
     ids = _by_id(joined)
     for each in inputs if ids else ():
         each.refuse_annotations(
@@ -99,8 +99,8 @@ def refuse_adoption(inputs: Sequence[Input], joined: list[Any]) -> None:
         )
 
 
-def refuse_other_adoption(inputs: Sequence[Input], members: Members, key: str) -> None:
-    """The same for another list, such as `videos`."""
+def refuse_unlisted_ids(inputs: Sequence[MergeInput], members: Members, key: str) -> None:
+    """As `refuse_unlisted_categories`, for the ids of another top-level list, such as `videos`."""
     text, (field,) = members.get(key), references.FIELDS[key]
     if key in inputs[0].table_keys or not isinstance(text, (bytes, memoryview)):
         return
@@ -118,9 +118,9 @@ def refuse_other_adoption(inputs: Sequence[Input], members: Members, key: str) -
                     )
 
 
-def join_members(inputs: Sequence[Input]) -> Members:
-    """Each top-level value's JSON. The tables and the categories only hold their places."""
-    holders: dict[str, list[Input]] = {}
+def join_members(inputs: Sequence[MergeInput]) -> Members:
+    """The JSON of each top-level value. The caller replaces the tables and the categories, keeping the key order."""
+    holders: dict[str, list[MergeInput]] = {}
     for each in inputs:
         for key in each.keys:
             holders.setdefault(key, []).append(each)
@@ -135,7 +135,7 @@ def join_members(inputs: Sequence[Input]) -> Members:
     return members
 
 
-def _join_member(key: str, inputs: Sequence[Input]) -> Any:
+def _join_member(key: str, inputs: Sequence[MergeInput]) -> Any:
     values = [references.followed_member(each.store, key, each.all_new_ids()) for each in inputs]
     if key in references.FIELDS and all(isinstance(value, list) for value in values):
         return _join_entries(key, inputs, values, canonical)
@@ -152,10 +152,10 @@ def _join_member(key: str, inputs: Sequence[Input]) -> Any:
 
 def _join_entries(
     key: str,
-    inputs: Sequence[Input],
+    inputs: Sequence[MergeInput],
     lists: list[list[Any]],
     match: Callable[[Record], str],
-    unite: Callable[[Record, Record, Input], None] | None = None,
+    unite: Callable[[Record, Record, MergeInput], None] | None = None,
 ) -> list[Any]:
     """An entry that matches an earlier input's takes its id. Any other keeps its own, if that is free."""
     tables = list(map(_by_id, lists))

@@ -25,15 +25,14 @@ from lightcoco._store.document import write_array
 from lightcoco._store.manifest import TABLES
 from lightcoco._tools.reshape import overlay, references
 from lightcoco._tools.reshape.members import (
-    Input,
+    MergeInput,
     join_categories,
     join_members,
-    refuse_adoption,
-    refuse_other_adoption,
+    refuse_unlisted_categories,
+    refuse_unlisted_ids,
 )
-from lightcoco._tools.reshape.output import SUFFIXES, writing
 from lightcoco._tools.reshape.renumber import Renumbering, collisions, renumberings
-from lightcoco._tools.reshape.rewrite import each_parsed
+from lightcoco._tools.reshape.rewrite import SUFFIXES, each_parsed, writing
 from lightcoco._tools.shapes import has_videos, refuse_items
 
 logger = logging.getLogger("lightcoco")
@@ -63,7 +62,7 @@ def merge(
         raise LightCocoError("merge also writes the changed ids, beside its output. Name a file in place of -.")
     target = checked_output(output, SUFFIXES)
     mapping = checked_output(target.with_suffix(".mapping.json"), SUFFIXES)
-    inputs = [Input(without_secrets(name), open_store(name)) for name in names]
+    inputs = [MergeInput(without_secrets(name), open_store(name)) for name in names]
     first, *later = inputs
     for name, each in zip(names, inputs):
         refuse_overwrite(target, name, each.store)
@@ -77,12 +76,13 @@ def merge(
         overlay.share_images(first, later)
     categories = join_categories(inputs)
     # Added annotations that come without categories mean the first input's.
-    refuse_adoption([each for each in inputs if each.store.categories or each is first or not same_images], categories)
+    with_own_classes = [each for each in inputs if each.store.categories or each is first or not same_images]
+    refuse_unlisted_categories(with_own_classes, categories)
     _renumber(inputs, same_images)
     members = join_members(inputs)
-    refuse_other_adoption(inputs, members, "tracks")  # a tracker numbers its own
+    refuse_unlisted_ids(inputs, members, "tracks")  # even with same_images: a tracker makes up its own track ids
     for key in () if same_images else ("videos", "attributes", "scene_categories"):
-        refuse_other_adoption(inputs, members, key)
+        refuse_unlisted_ids(inputs, members, key)
     for each in inputs:
         references.follow_in_tables(each, each.all_new_ids())
     if categories:
@@ -110,7 +110,7 @@ def merge(
     }
 
 
-def _refuse_other_kind(first: Input, other: Input, same_images: bool) -> None:
+def _refuse_other_kind(first: MergeInput, other: MergeInput, same_images: bool) -> None:
     both, stores = f"{first.name} and {other.name}", (first.store, other.store)
     if any(store.is_items for store in stores):
         if len({(store.is_items, store.key_of("images")) for store in stores}) > 1:
@@ -126,7 +126,7 @@ def _refuse_other_kind(first: Input, other: Input, same_images: bool) -> None:
         )
 
 
-def _renumber(inputs: Sequence[Input], same_images: bool) -> None:
+def _renumber(inputs: Sequence[MergeInput], same_images: bool) -> None:
     kept = [Renumbering(each.store, "images") for each in inputs]
     images, annotations = kept if same_images else renumberings(inputs, "images"), renumberings(inputs, "annotations")
     for each, *both in zip(inputs, images, annotations):
@@ -138,7 +138,7 @@ def _renumber(inputs: Sequence[Input], same_images: bool) -> None:
         unused = overlay.complete(each, unused)
 
 
-def _warn_of_shared_names(inputs: Sequence[Input]) -> int:
+def _warn_of_shared_names(inputs: Sequence[MergeInput]) -> int:
     """How many file names of later inputs an earlier one has."""
 
     def is_named(block: Block) -> np.ndarray:
@@ -159,7 +159,7 @@ def _warn_of_shared_names(inputs: Sequence[Input]) -> int:
     return sum(shared)
 
 
-def _write_mapping(file: BinaryIO, inputs: Sequence[Input]) -> None:
+def _write_mapping(file: BinaryIO, inputs: Sequence[MergeInput]) -> None:
     for number, each in enumerate(inputs):
         lists = {key: list(ids.items()) for key, ids in each.new_ids.items() if ids}
         head = {"path": each.name, "displaced": each.displaced, "categories": [], **lists}

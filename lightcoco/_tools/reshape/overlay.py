@@ -10,14 +10,13 @@ from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._tools.reshape import categories
-from lightcoco._tools.reshape.members import Input
+from lightcoco._tools.reshape.members import MergeInput
 from lightcoco._tools.reshape.renumber import places_in
-from lightcoco._tools.reshape.rewrite import each_parsed, parsed, within
-from lightcoco._tools.validate.encodings import run_lengths
-from lightcoco._tools.validate.parsed import are_finite
+from lightcoco._tools.reshape.rewrite import block_slice, each_parsed, parsed
+from lightcoco._tools.validate.encodings import are_finite, run_lengths
 
 
-def drop_below(inputs: Sequence[Input], min_score: float) -> None:
+def drop_below(inputs: Sequence[MergeInput], min_score: float) -> None:
     """Annotations without a score are kept."""
 
     def passes(annotation: Record) -> int:
@@ -33,7 +32,7 @@ def drop_below(inputs: Sequence[Input], min_score: float) -> None:
         each.keep["annotations"] &= verdicts > 0
 
 
-def share_images(base: Input, added: Sequence[Input]) -> None:
+def share_images(base: MergeInput, added: Sequence[MergeInput]) -> None:
     """Leave out the added inputs' own images, once it is sure that their ids mean those of `base`."""
     if "images" not in base.store.tables:
         raise LightCocoError(f"{base.name}: there are no images to add annotations to. Name the dataset first.")
@@ -58,7 +57,7 @@ def share_images(base: Input, added: Sequence[Input]) -> None:
             )
 
 
-def _refuse_other_files(base: Input, added: Input, keys: np.ndarray, base_rows: np.ndarray) -> None:
+def _refuse_other_files(base: MergeInput, added: MergeInput, keys: np.ndarray, base_rows: np.ndarray) -> None:
     for block in added.store.scan():
         places = places_in(keys, block.id_keys("images")[0])
         for rows, images in parsed(block, "images", np.flatnonzero(block.is_live() & (places >= 0))):
@@ -80,11 +79,11 @@ def _may_be_one_file(first: Any, second: Any) -> bool:
     return all(a == b for a, b in zip(*(name.replace("\\", "/").split("/")[::-1] for name in (first, second))))
 
 
-def complete(each: Input, first_id: int) -> int:
+def complete(each: MergeInput, first_id: int) -> int:
     """Supply the `id`, `area` and `iscrowd` that are missing. Ids count from `first_id`; returns the next."""
     store = each.store
     lacking = store.marks(traits.WITHOUT_ID) & each.keep["annotations"]
-    positions = store.marks(lambda block: block.annotations["position"][within(block, "annotations", lacking)])
+    positions = store.marks(lambda block: block.annotations["position"][block_slice(block, "annotations", lacking)])
     positions.sort()
 
     def supply(block: Block, rows: np.ndarray, annotations: list[Record]) -> None:

@@ -11,13 +11,15 @@ from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.categories import is_panoptic, labelled
-from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, within
+from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
 
-NewIds = Dict[str, Any]  # for a list's key, what has a dict's `get`: from old ids to new ones, or to REMOVED
+# By the key of a top-level list, a dict or a `Renumbering` from old ids to new ones, or to REMOVED.
+NewIds = Dict[str, Any]
 REMOVED = object()
 
 _LINKS = ("prev_image_id", "next_image_id", "first_frame_image_id")  # between a video's frames
-# A list comes after those that its own entries refer to.
+# For each top-level list, the fields that hold its ids. Lists are joined in this order, so a list must come after
+# those that its own entries refer to.
 FIELDS = {
     "images": ("image_id", "image_ids", *_LINKS),
     "annotations": ("annotation_id", "annotation_ids"),
@@ -67,7 +69,7 @@ def referrers(rewrite: Rewrite, field: str) -> Iterator[tuple[str, Record]]:
     store = rewrite.store
     for table in TABLES:
         for block in store.scan() if field in store.table(table).fields else ():
-            rows = within(block, table, rewrite.keep[table]).nonzero()[0]
+            rows = block_slice(block, table, rewrite.keep[table]).nonzero()[0]
             yield from ((store.key_of(table), record) for record in each_parsed(block, table, rows))
     for key in store.member_keys:
         if re.search(f'"{field}"'.encode(), store.member_text(key)) and isinstance(entries := store.member(key), list):

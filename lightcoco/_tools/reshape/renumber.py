@@ -11,7 +11,7 @@ from lightcoco._store.block import Block, Record
 from lightcoco._store.hazards import repeated_annotation_keys
 from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.rewrite import Rewrite, within
+from lightcoco._tools.reshape.rewrite import Rewrite, block_slice
 
 _LEAST_HASH = 2**53  # below this, a key that is not an int's comes from a whole float, such as 7.0
 _KEYS_AT_ONCE = 1 << 20
@@ -83,8 +83,8 @@ def renumberings(inputs: Sequence[Rewrite], table: str) -> list[Renumbering]:
         # A results file's image ids refer to another file, and must go on doing so.
         for block in each.store.scan() if table in each.store.tables else ():
             keys, present = block.id_keys(table)
-            # The ids that orphans refer to count as taken, or another input's image would adopt them.
-            pieces.append(keys[present if table == "images" else present & within(block, table, each.keep[table])])
+            # An orphan's image_id counts as taken, or it would come to mean another input's image.
+            pieces.append(keys[present if table == "images" else present & block_slice(block, table, each.keep[table])])
         return np.concatenate(pieces)
 
     first, result = max(_greatest_id(each.store, table) for each in inputs) + 1, []
@@ -108,7 +108,7 @@ def renumber_repeats(rewrite: Rewrite) -> int:
     def places(block: Block) -> np.ndarray:
         """Each annotation's place in `repeated`; -1 if it is not there, or not kept."""
         keys, present = block.id_keys("annotations")
-        is_kept = within(block, "annotations", rewrite.keep["annotations"])
+        is_kept = block_slice(block, "annotations", rewrite.keep["annotations"])
         return np.where(present & is_kept, places_in(repeated, keys), -1)
 
     last = np.zeros(len(repeated) + 1, np.int64)  # positions in the file; the spare one is for the place -1
@@ -116,7 +116,7 @@ def renumber_repeats(rewrite: Rewrite) -> int:
         np.maximum.at(last, places(block), block.annotations["position"])
     last[-1] = 0
     marks = store.marks(lambda block: block.annotations["position"] < last[places(block)])
-    positions = store.marks(lambda block: block.annotations["position"][within(block, "annotations", marks)])
+    positions = store.marks(lambda block: block.annotations["position"][block_slice(block, "annotations", marks)])
     positions.sort()
     first, tag = _greatest_id(store, "annotations") + 1, store.contents.source_checksum[:8]
 

@@ -1,26 +1,40 @@
-"""How every tool streams a dataset: it says which rows stay and which change, and they are written in file order."""
+"""How every tool writes a dataset: it says which rows stay and which change, and they go to JSON or to a store."""
 
 from __future__ import annotations
 
+import logging
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Iterator, List
+from typing import Any, Callable, Iterator, List, NamedTuple
 
 import numpy as np
 
+from lightcoco._base.errors import LightCocoError, printable
+from lightcoco._base.outputs import Outputs, naming
+from lightcoco._base.paths import STORE_SUFFIX, absolute
+from lightcoco._base.scratch import scratch_in
+from lightcoco._convert.convert import stage_store
+from lightcoco._convert.job import Options
+from lightcoco._convert.shapes import shape_of_store
+from lightcoco._convert.sources.file import Source
 from lightcoco._kernel import dumps
 from lightcoco._store.block import Block, Record
-from lightcoco._store.document import Members, Pieces, members_of
+from lightcoco._store.document import Members, Pieces, members_of, write_document
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.output import Writer, check_lines
 
 Change = Callable[[Block, np.ndarray, List[Record]], None]  # alters the records of some of a block's rows, in place
 
 _COPY = {"images": Block.image_texts, "annotations": Block.annotation_texts}
 _PARSE = {"images": Block.images_at, "annotations": Block.annotations_at}
 _BATCH = 128  # records parsed at once; with more, the garbage collector keeps walking through them
+
+logger = logging.getLogger("lightcoco")
+
+SUFFIXES = (".json", ".jsonl", STORE_SUFFIX)
+_WORKERS = 2  # more would take the whole command past 400 MiB
 
 
 def parsed(block: Block, table: str, rows: np.ndarray) -> Iterator[tuple[np.ndarray, list[Record]]]:
@@ -35,15 +49,15 @@ def each_parsed(block: Block, table: str, rows: np.ndarray | None = None) -> Ite
         yield from records
 
 
-def within(block: Block, table: str, marks: np.ndarray) -> np.ndarray:
-    """A block's part of what marks a whole table."""
+def block_slice(block: Block, table: str, marks: np.ndarray) -> np.ndarray:
+    """Of an array with a value for each row of a table, the view that covers this block's rows."""
     columns = block.table(table)
     return marks[columns.start : columns.start + columns.count]
 
 
-def owning(store: Store, annotations: np.ndarray) -> np.ndarray:
+def records_with(store: Store, annotations: np.ndarray) -> np.ndarray:
     """Which records have one of the marked annotations."""
-    return store.marks(lambda block: block.sums(within(block, "annotations", annotations)) > 0)
+    return store.marks(lambda block: block.sums(block_slice(block, "annotations", annotations)) > 0)
 
 
 class Rewrite:
@@ -60,10 +74,12 @@ class Rewrite:
     def keep_records(self, records: np.ndarray) -> None:
         """Leave out the records that are not marked: their images, and their annotations."""
         self.keep["images"] &= records
-        self.keep["annotations"] &= self.store.marks(lambda block: within(block, "images", records)[block.owners()])
+        self.keep["annotations"] &= self.store.marks(
+            lambda block: block_slice(block, "images", records)[block.owners()]
+        )
 
     def change(self, table: str, change: Change, marks: np.ndarray | bool = True) -> None:
-        """`change` gets the marked rows, and also those that another change marks."""
+        """Have the marked rows parsed and passed to `change`. It also gets the rows that other changes marked."""
         self._changed[table] |= marks
         self._changes[table].append(change)
 
@@ -81,7 +97,7 @@ class Rewrite:
         return texts_in_file_order(self.store, table, partial(self.read, table), self.keep[table])
 
     def read(self, table: str, block: Block, rows: np.ndarray) -> list[bytes]:
-        changed = within(block, table, self._changed[table])[rows]
+        changed = block_slice(block, table, self._changed[table])[rows]
         if not changed.any():
             return _COPY[table](block, rows)
         texts: list[bytes] = []
@@ -95,9 +111,9 @@ class Rewrite:
     def document(self) -> Members:
         return {**members_of(self.store, self.texts), **{key: dumps(value) for key, value in self.members.items()}}
 
-    def write(self, writer: Writer, target: Path, command: str) -> dict[str, Any]:
+    def write(self, writer: DatasetWriter, target: Path, command: str) -> dict[str, Any]:
         """Returns the output's path and counts."""
-        check_lines(target, self.store, self.count("images"))
+        check_json_lines(target, self.store, self.count("images"))
         writer.dataset(target, self.document(), self.store, f"`lightcoco {command}` of {self.store.path}")
         return {
             "path": str(target),
@@ -105,3 +121,54 @@ class Rewrite:
             **{table: self.count(table) for table in TABLES},
             "categories": len(self.members.get("categories", self.store.categories)),
         }
+
+
+class DatasetWriter(NamedTuple):
+    outputs: Outputs
+    claims: ExitStack
+
+    def dataset(self, output: Path, members: Members, like: Store, made_by: str) -> None:
+        if output.suffix.lower() == ".jsonl" and not like.is_items:
+            raise LightCocoError(f"{output}: an output has its input's shape, not JSON Lines. End the name in .json.")
+        if output.suffix.lower() != STORE_SUFFIX:
+            with self.outputs.open(output) as file:
+                write_document(file, members, like)
+            return
+        with naming(output), scratch_in(output.parent) as scratch:
+            source = _TemporarySource(scratch / f"{output.stem}.json", made_by)
+            with open(source.path, "wb") as file:
+                write_document(file, members, like)
+            stage_store(
+                source, absolute(output), Options(_WORKERS, shapes=(shape_of_store(like),)), self.outputs, self.claims
+            )
+
+
+@contextmanager
+def writing() -> Iterator[DatasetWriter]:
+    """No output is replaced until all are written."""
+    with ExitStack() as claims, Outputs() as outputs:
+        yield DatasetWriter(outputs, claims)
+
+
+def check_json_lines(output: Path, like: Store, records: int) -> None:
+    """JSON Lines is recognised by having several lines or by its name, so fewer than two records need care."""
+    if like.contents.top_level not in ("lines", "value"):
+        return
+    if not records and output.suffix.lower() == STORE_SUFFIX:
+        raise LightCocoError(f"{output}: no record is left for it, and a store of JSON Lines needs one. Keep more.")
+    if records == 1 and like.suffix == ".jsonl" and output.suffix.lower() == ".json":
+        logger.warning(
+            "lightcoco: %s has one line. To open it as JSON Lines, end its name in .jsonl.", printable(output)
+        )
+
+
+class _TemporarySource(Source):
+    """A file that is gone once it is converted, so the manifest says what made the store instead."""
+
+    def __init__(self, path: Path, made_by: str) -> None:
+        super().__init__(path)
+        self._made_by = made_by
+
+    @property
+    def absolute_name(self) -> str:
+        return self._made_by

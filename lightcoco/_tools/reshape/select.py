@@ -19,11 +19,10 @@ from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import hashed, identity
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice, invalid
-from lightcoco._tools.reshape.categories import ids_of, showing
-from lightcoco._tools.reshape.output import SUFFIXES, writing
+from lightcoco._tools.reshape.categories import containing_categories, ids_of
 from lightcoco._tools.reshape.relabel import relabel
 from lightcoco._tools.reshape.renumber import renumber_repeats
-from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, owning
+from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, each_parsed, records_with, writing
 from lightcoco._tools.shapes import refuse_items
 
 logger = logging.getLogger("lightcoco")
@@ -59,7 +58,7 @@ def subset(
         ignore: The kinds of error that `drop_invalid` leaves in.
         renumber: Gives new ids to annotations that share one. The report's `renumbered` counts them.
     """
-    ignore = list(choice.listed(ignore or ()))
+    ignore = list(choice.as_iterable(ignore or ()))
     renumber = renumber or (drop_invalid and "repeated-annotation-id" not in ignore)
     conditions = (categories, image_ids, sample, exclude_categories, rename)
     if all(each is None for each in conditions) and not (drop_invalid or renumber):
@@ -80,14 +79,14 @@ def subset(
         report["dropped"], unlisted = invalid.drop(rewrite, ignore)
         excluded |= unlisted
     if wanted is not None:
-        rewrite.keep["annotations"] &= showing(store, wanted)
-        keep &= owning(store, rewrite.keep["annotations"])
+        rewrite.keep["annotations"] &= containing_categories(store, wanted)
+        keep &= records_with(store, rewrite.keep["annotations"])
     if wanted is not None or excluded or rename:
         relabel(rewrite, wanted, excluded, rename or {})
     if sample is not None:
         keep &= store.marks(choice.candidates(store)) & (rewrite.keep["images"] if store.images.count else True)
         keep = _marked(store, choice.sampled(np.flatnonzero(keep), sample, seed))
-    rewrite.keep_records(keep[_holders(store)])
+    rewrite.keep_records(keep[_last_with_same_id(store)])
     if renumber:
         refuse_items(store, "renumber annotations")
         report["renumbered"] = {"annotations": renumber_repeats(rewrite)}
@@ -129,7 +128,7 @@ def split(
                 "inflates validation scores. Keep them together with --group-by video_id.",
                 printable(store.path),
             )
-    parts, reports = parts[_holders(store)], []
+    parts, reports = parts[_last_with_same_id(store)], []
     with writing() as writer:
         for part, target in enumerate(targets):
             rewrite = Rewrite(store)
@@ -180,6 +179,6 @@ def _marked(store: Store, rows: np.ndarray) -> np.ndarray:
     return marks
 
 
-def _holders(store: Store) -> np.ndarray:
+def _last_with_same_id(store: Store) -> np.ndarray:
     """For each record, the one that holds its id's annotations. Images that repeat an id stay together."""
     return np.concatenate([np.empty(0, np.int64), *(block.records.start + block.holders() for block in store.scan())])

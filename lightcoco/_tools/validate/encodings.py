@@ -1,4 +1,4 @@
-"""Reading sizes, masks and words that may be malformed."""
+"""Reading numbers, sizes, masks and words that may be malformed."""
 
 from __future__ import annotations
 
@@ -6,15 +6,32 @@ import re
 import string
 from collections import Counter
 from itertools import islice
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
+from lightcoco._store.block import Record
 from lightcoco._store.reader import Store
 
 _WORDS_TO_GUESS_FROM = 2000
 # By voc_size. The next code stands for any other character, and the one after it, voc_size, for padding.
 _ALPHABETS = {96: "".join(map(chr, range(32, 127))), 37: string.ascii_lowercase + string.digits}
+
+
+def are_finite(values: Any) -> bool:
+    """Whether this is a list of finite numbers. Summing them is quicker than testing each."""
+    try:
+        return type(values) is list and isfinite(sum(values, 0.0))
+    except (TypeError, OverflowError):
+        return False
+
+
+def cvat_rotation(annotation: Record) -> float:
+    """The degrees by which CVAT turns a box clockwise about its centre."""
+    attributes = annotation.get("attributes")
+    angle: Any = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return angle if type(angle) in (int, float) and are_finite([angle]) else 0
 
 
 def side_length(value: Any) -> Any:
@@ -34,7 +51,10 @@ def run_lengths(counts: Any) -> np.ndarray | None:
 
 
 def _unpacked(text: str) -> np.ndarray | None:
-    """Five bits a character, the lowest first. From the fourth on, a run is stored less the run two before it."""
+    """Decode compressed RLE. A character holds five bits of a number, the lowest first, and a sixth if more follow.
+
+    From the fourth run on, the number is the difference from the run two places before.
+    """
     codes = np.frombuffer(text.encode("ascii", "backslashreplace"), np.uint8).astype(np.int64) - ord("0")
     if not text or not text.isascii() or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
         return None

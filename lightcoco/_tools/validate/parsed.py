@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from math import isfinite
 from typing import Any, Iterator
 
 import numpy as np
@@ -13,26 +12,11 @@ from lightcoco._base.errors import shown
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
-from lightcoco._tools.validate.encodings import run_lengths
+from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, run_lengths
 from lightcoco._tools.validate.faults import Faults, Found
 from lightcoco._tools.validate.indexed import image_sizes
 
 _NUMBERS = frozenset((int, float))
-
-
-def are_finite(values: Any) -> bool:
-    """Whether this is a list of finite numbers. Their sum tells, at C speed."""
-    try:
-        return type(values) is list and isfinite(sum(values, 0.0))
-    except (TypeError, OverflowError):
-        return False
-
-
-def cvat_rotation(annotation: Record) -> float:
-    """The degrees by which CVAT turns a box clockwise about its centre."""
-    attributes = annotation.get("attributes")
-    angle: Any = attributes.get("rotation") if isinstance(attributes, dict) else None
-    return angle if type(angle) in _NUMBERS and are_finite([angle]) else 0
 
 
 def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
@@ -48,7 +32,7 @@ def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
 class _Checks:
     def __init__(self, store: Store, voc_size: int | None) -> None:
         self.tallies: dict[str, Faults] = defaultdict(Faults)
-        # Which of these are the odd ones out is known only at the end.
+        # The usual word length and id type, and so the faults, are known only once every record has been seen.
         self.word_lengths = array("i")  # by row; -1 where rec is no list
         self.by_id_type: dict[bool, Faults] = defaultdict(Faults)
         self._images = store.key_of("images")

@@ -14,9 +14,8 @@ from lightcoco._store.hazards import find_hazards
 from lightcoco._store.reader import Store
 from lightcoco._tools.shapes import refuse_items, require_pictures
 from lightcoco._tools.validate.encodings import guess_voc_size
-from lightcoco._tools.validate.faults import Faults
+from lightcoco._tools.validate.faults import ERRORS, HAZARDS, WARNINGS, Faults
 from lightcoco._tools.validate.indexed import check_index
-from lightcoco._tools.validate.kinds import ERRORS, HAZARDS, WARNINGS
 from lightcoco._tools.validate.parsed import check_records
 from lightcoco._tools.validate.pictures import check_files, require_root
 
@@ -50,7 +49,7 @@ def validate(
 def examine(
     store: Store, images: PathLike | None = None, voc_size: int | None = None, ignore: Iterable[str] = ()
 ) -> tuple[list[Finding], dict[str, Faults]]:
-    """The findings; and the records of each kind that is not one of the converter's."""
+    """The findings, and for each kind but those in HAZARDS, the positions of the records that have it."""
     refuse_items(store, "check the records")
     if images is not None:
         require_pictures(store, "check image files")

@@ -18,7 +18,7 @@ _NEAR_LIMIT = 0.8
 
 
 class Trend:
-    """The latest window of a series at ever coarser steps, so that a slow leak shows too, in little memory."""
+    """The latest 30 values of a series. The least of every four feeds a coarser Trend, where a slow leak shows."""
 
     def __init__(self) -> None:
         self._window: deque[tuple[int, float]] = deque(maxlen=_STRETCHES * _STRETCH)
@@ -34,7 +34,7 @@ class Trend:
             self._coarser = self._coarser or Trend()
             climb = self._coarser.add(*min(window[-_COARSER:]), least)
         if len(window) == self._window.maxlen:
-            # What is given back does not raise the floor of a stretch; what leaks raises every one.
+            # Memory that is freed again does not raise the minimum of a stretch, whereas a leak raises every one.
             floors = [min(window[low : low + _STRETCH]) for low in range(0, len(window), _STRETCH)]
             rises = [after[0] - before[0] for before, after in zip(floors, floors[1:])]
             if sum(rises) >= least and min(rises) >= sum(rises) / (4 * len(rises)):
@@ -52,14 +52,14 @@ class Alarms:
         self._processes = {each.pid: self._processes.get(each.pid) or (Trend(), Trend(), set()) for each in samples}
         for sample in samples:
             descriptors, memory, raised = self._processes[sample.pid]
-            for kind, text in _troubles(time, sample, descriptors, memory):
+            for kind, text in _warnings(time, sample, descriptors, memory):
                 if kind not in raised:
                     raised.add(kind)
                     message = f"process {sample.pid} ({shown(sample.name)}): {text}"
                     yield {"kind": kind, "pid": sample.pid, "seconds": round(time, 3), "message": message}
 
 
-def _troubles(time: float, sample: Sample, descriptors: Trend, memory: Trend) -> Iterator[tuple[str, str]]:
+def _warnings(time: float, sample: Sample, descriptors: Trend, memory: Trend) -> Iterator[tuple[str, str]]:
     count, limit = sample.descriptors, sample.descriptor_limit
     if start := descriptors.add(count, time, _LEAST_DESCRIPTORS):
         climb = f"from {start[0]:,} to {count:,} in {time - start[1]:,.0f} s, and the limit is {limit:,}"
