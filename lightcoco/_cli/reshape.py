@@ -21,7 +21,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands,
         "subset",
-        subset,
+        run_subset,
         "keep, remove or rename categories; keep some images; or drop invalid records",
         "lightcoco subset train.json --category cat --category dog --sample 500 -o pets.json",
     )
@@ -42,7 +42,8 @@ def add_commands(commands: Any) -> None:
         metavar="OLD=NEW",
         help="rename a category, or join it to the one named NEW; may be repeated",
     )
-    parser.add_argument("--drop-invalid", action="store_true", help="remove the records that validate calls errors")
+    parser.add_argument("--drop-invalid", action="store_true", help="remove broken records, and renumber")
+    parser.add_argument("--renumber", action="store_true", help="give new ids to annotations that share one")
     parser.add_argument(
         "--ignore", action="append", default=[], metavar="KIND", help="a kind of error to leave in; may be repeated"
     )
@@ -51,19 +52,20 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands,
         "split",
-        split,
+        run_split,
         "deal the images out into parts, at random",
         "lightcoco split all.json train.json=0.9 val.json=0.1",
     )
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument("parts", nargs="+", type=_part, metavar="OUTPUT=FRACTION", help=_OUTPUT_HELP)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument("--group-by", metavar="KEY", help="keep images with an equal value, such as video_id, together")
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
     parser = add_command(
         commands,
         "merge",
-        merge,
+        run_merge,
         "join datasets, matching categories by name and renumbering ids that collide",
         "lightcoco merge monday.json tuesday.json -o week.json",
     )
@@ -76,7 +78,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
 
-def subset(options: argparse.Namespace) -> None:
+def run_subset(options: argparse.Namespace) -> None:
     from lightcoco._convert.places.sources import read_named
 
     ids = options.ids
@@ -96,20 +98,22 @@ def subset(options: argparse.Namespace) -> None:
         rename=options.rename and dict(options.rename),
         drop_invalid=options.drop_invalid,
         ignore=options.ignore,
+        renumber=options.renumber,
     )
     dropped = [f"  dropped: {kind} ({count:,})" for kind, count in report.get("dropped", {}).items()]
-    _print(report, [_written(report), *dropped], options)
+    renumbered = [f"  new ids for {count:,} {table}" for table, count in report.get("renumbered", {}).items() if count]
+    _print(report, [_written(report), *dropped, *renumbered], options)
 
 
-def split(options: argparse.Namespace) -> None:
+def run_split(options: argparse.Namespace) -> None:
     outputs = dict(options.parts)
     if len(outputs) < len(options.parts):
         raise LightCocoError("an output is named twice. Give each part its own name.")
-    reports = lightcoco.split(options.path, outputs, seed=options.seed)
+    reports = lightcoco.split(options.path, outputs, seed=options.seed, group_by=options.group_by)
     _print(reports, list(map(_written, reports)), options)
 
 
-def merge(options: argparse.Namespace) -> None:
+def run_merge(options: argparse.Namespace) -> None:
     report = lightcoco.merge(
         options.paths, options.output, same_images=options.same_images, min_score=options.min_score
     )

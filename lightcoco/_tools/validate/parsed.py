@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from math import isfinite
 from typing import Any, Iterator
 
 import numpy as np
@@ -13,19 +12,11 @@ from lightcoco._base.errors import shown
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
-from lightcoco._tools.validate.encodings import run_lengths
+from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, run_lengths
 from lightcoco._tools.validate.faults import Faults, Found
 from lightcoco._tools.validate.indexed import image_sizes
 
 _NUMBERS = frozenset((int, float))
-
-
-def are_finite(values: Any) -> bool:
-    """Whether this is a list of finite numbers. Their sum tells, at C speed."""
-    try:
-        return type(values) is list and isfinite(sum(values, 0.0))
-    except (TypeError, OverflowError):
-        return False
 
 
 def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
@@ -41,7 +32,7 @@ def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
 class _Checks:
     def __init__(self, store: Store, voc_size: int | None) -> None:
         self.tallies: dict[str, Faults] = defaultdict(Faults)
-        # Which of these are the odd ones out is known only at the end.
+        # The usual word length and id type, and so the faults, are known only once every record has been seen.
         self.word_lengths = array("i")  # by row; -1 where rec is no list
         self.by_id_type: dict[bool, Faults] = defaultdict(Faults)
         self._images = store.key_of("images")
@@ -49,6 +40,7 @@ class _Checks:
         self._valid_codes: set[int] = set()
         self._category_ids = store.categories_by_id
         self._has_segments = "segments_info" in store.annotations.fields
+        self._has_attributes = "attributes" in store.annotations.fields
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
         self._has_words = "rec" in store.annotations.fields and not store.is_results
@@ -71,6 +63,8 @@ class _Checks:
             ):
                 if odd_box:
                     self._box(position, annotation)
+                if self._has_attributes and cvat_rotation(annotation) % 180 and "bbox" in annotation:
+                    self._note("rotated-box", position, annotation, "attributes")
                 if annotation.get("segmentation"):
                     self._segmentation(position, annotation, bad_shape, size)
                 if annotation.get("keypoints"):
@@ -93,10 +87,12 @@ class _Checks:
 
     def _box(self, position: int, annotation: Record) -> None:
         box = annotation["bbox"]
-        if type(box) is not list or len(box) != 4 or not _NUMBERS.issuperset(map(type, box)):
+        if type(box) is not list or len(box) not in (4, 5) or not _NUMBERS.issuperset(map(type, box)):
             self._note("box-not-numbers", position, annotation, "bbox")
         elif not are_finite(box):
             self._note("box-not-finite", position, annotation, "bbox")
+        elif len(box) == 5:  # the index has only boxes of four numbers, and `check_index` has checked their sides
+            self._note("box-negative" if min(box[2:4]) < 0 else "rotated-box", position, annotation, "bbox")
 
     def _segmentation(self, position: int, annotation: Record, is_bad: bool, size: list[int]) -> None:
         shape = annotation["segmentation"]
