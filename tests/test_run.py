@@ -190,7 +190,8 @@ def test_the_users_sitecustomize_is_theirs_and_cannot_lose_the_hooks(tmp_path, o
     write(tmp_path / "a.json", document([image(1)], [annotation(4, 1)]))
     if own:
         script_at(tmp_path / "sitecustomize.py", own)
-    text = f"import sys; print(getattr(sys.modules.get('sitecustomize'), 'NAME', 'none'), 'startup' in str(sys.path))\n{SERVED}"
+    text = "import sys; print(getattr(sys.modules.get('sitecustomize'), 'NAME', 'none'), 'startup' in str(sys.path))"
+    text += f"\n{SERVED}"
     paths = {"PYTHONPATH": os.pathsep.join([ENVIRONMENT["PYTHONPATH"], str(tmp_path)])}
     result = cli("run", "--pycocotools", script_at(tmp_path / "train.py", text), cwd=tmp_path, env=paths)
     assert result.stdout.splitlines()[-2:] == [f"{seen} False", "True"]

@@ -1,6 +1,7 @@
 """mmdet's and mmpose's datasets give the same with and without `lightcoco run`."""
 
 import json
+import re
 from importlib.util import find_spec
 
 import pytest
@@ -10,7 +11,7 @@ pytestmark = pytest.mark.skipif(
     not all(map(find_spec, ["mmdet", "mmpose", "lvis"])), reason="needs mmdet, mmpose, lvis"
 )
 
-SHARED = ["CocoDataset('a.json')", "Objects365V2Dataset('a.json')", "LVISV1Dataset('a.json')", "ODVGDataset('a.jsonl')"]
+SHARED = ["CocoDataset", "Objects365V2Dataset", "LVISV1Dataset", "ODVGDataset"]
 
 
 def test_every_dataset_is_shared_and_the_same(tmp_path):
@@ -36,10 +37,11 @@ def test_every_dataset_is_shared_and_the_same(tmp_path):
     for options in ([], ["--pycocotools"]):
         actual, result = ran("-m", "lightcoco", "run", "--leave", "left.json", *options)
         assert_same(actual, expected)
-        assert all(result.stderr.count(f"sharing {name}") == 1 for name in SHARED)
+        assert all(re.search(f"{name}: .* file, shared by 2 processes", result.stderr) for name in SHARED)
+        # Each says so as it parses: mmdet's three datasets once, and mmpose's and the one that is left in each rank.
+        assert options or result.stdout.count("loading annotations into memory") == 3 + 2 * 2
         assert ("serving COCO('a.json')" in result.stderr) == bool(options)
         assert sorted(line for line in result.stderr.splitlines() if "lightcoco: left" in line) == [
-            "lightcoco: left CocoDataset('left.json') alone: --leave names it",
-            "lightcoco: left Sampled('') alone: it draws random numbers",
+            "lightcoco: left CocoDataset alone: --leave names it"
         ]
         assert result.stdout.count("owns its bytes: False") == 2

@@ -334,6 +334,7 @@ class _Search:
         parts = []
         for container, _ in pickles:
             container.clear()
+        gc.collect()  # this also empties Python's lists of spare floats, lists and dicts, which are as scattered
         for container, data in pickles:
             (container.extend if type(container) is list else container.update)(pickle.loads(data))
 

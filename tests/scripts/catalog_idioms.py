@@ -124,6 +124,7 @@ random.seed(RANK)
 register("partial", functools.partial(coco.load_coco_json, "a.json", "images", "partial", ["area"]))
 register("alias", lambda: get("a"))
 register("both", lambda: get("a") + get("b"))
+register("large", lambda: [{**each, "points": [n / 7 for n in range(300)]} for each in load("large")])
 register("unnamed", lambda: coco.load_coco_json("a.json", "images"))
 register("repeated ids", lambda: load("repeated ids", "repeated.json"))
 register("minival", lambda: load("minival", "minival.json"))
@@ -141,7 +142,7 @@ show("side effects", [CALLS, palette.colors, "late" in DatasetCatalog, len(KEPT[
 show("the log", [Path(f"log{RANK}").read_text()])
 os.remove(f"log{RANK}")
 
-for name in ("a", "both"):
+for name in ("a", "both", "large"):
     d = get(name)
     d[7]["source"] = 1
     for place, record in enumerate(d):
