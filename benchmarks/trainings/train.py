@@ -35,39 +35,14 @@ class Stack(NamedTuple):
 
 
 def train_net(project: Project, config: str, resume: bool, settings: str) -> list[Any]:
+    common = """MODEL.DEVICE cpu  SEED 1  OUTPUT_DIR out  SOLVER.IMS_PER_BATCH 4  SOLVER.STEPS ()
+    DATALOADER.NUM_WORKERS 1  MODEL.RESNETS.NORM BN  MODEL.BACKBONE.FREEZE_AT 0  MODEL.RESNETS.WIDTH_PER_GROUP 4
+    MODEL.RESNETS.STEM_OUT_CHANNELS 8  INPUT.MIN_SIZE_TRAIN (96,128)  INPUT.MAX_SIZE_TRAIN 192
+    INPUT.MIN_SIZE_TEST 96"""
     return [
         *(project.checkout / "tools/train_net.py", "--config-file", project.checkout / "configs" / config),
         *("--num-gpus", 2, "--dist-url", f"tcp://127.0.0.1:{jobs.free_port()}", *["--resume"] * resume),
-        *("MODEL.WEIGHTS", "", "SOLVER.MAX_ITER", STEPS * (1 + resume)),
-        *[
-            "MODEL.DEVICE",
-            "cpu",
-            "SEED",
-            "1",
-            "OUTPUT_DIR",
-            "out",
-            "SOLVER.IMS_PER_BATCH",
-            "4",
-            "SOLVER.STEPS",
-            "()",
-            "DATALOADER.NUM_WORKERS",
-            "1",
-            "MODEL.RESNETS.NORM",
-            "BN",
-            "MODEL.BACKBONE.FREEZE_AT",
-            "0",
-            "MODEL.RESNETS.WIDTH_PER_GROUP",
-            "4",
-            "MODEL.RESNETS.STEM_OUT_CHANNELS",
-            "8",
-            "INPUT.MIN_SIZE_TRAIN",
-            "(96,128)",
-            "INPUT.MAX_SIZE_TRAIN",
-            "192",
-            "INPUT.MIN_SIZE_TEST",
-            "96",
-        ],
-        *settings.split(),
+        *("MODEL.WEIGHTS", "", "SOLVER.MAX_ITER", STEPS * (1 + resume), *common.split(), *settings.split()),
     ]
 
 
@@ -95,35 +70,11 @@ def mmdet(project: Project, resume: bool) -> list[Any]:
 
 
 def detr(project: Project, resume: bool) -> list[Any]:
+    settings = """--device cpu --coco_path datasets/coco --output_dir out --batch_size 1 --num_workers 1 --lr_backbone 0
+    --backbone resnet18 --enc_layers 1 --dec_layers 1 --hidden_dim 32 --dim_feedforward 32 --nheads 2"""
     return [
-        *(*jobs.torchrun(2), project.checkout / "main.py", "--epochs", 1 + resume),
-        *["--resume", "out/checkpoint.pth"] * resume,
-        *[
-            "--device",
-            "cpu",
-            "--coco_path",
-            "datasets/coco",
-            "--output_dir",
-            "out",
-            "--batch_size",
-            "1",
-            "--num_workers",
-            "1",
-            "--backbone",
-            "resnet18",
-            "--lr_backbone",
-            "0",
-            "--enc_layers",
-            "1",
-            "--dec_layers",
-            "1",
-            "--hidden_dim",
-            "32",
-            "--dim_feedforward",
-            "32",
-            "--nheads",
-            "2",
-        ],
+        *(*jobs.torchrun(2), project.checkout / "main.py", *settings.split()),
+        *("--epochs", 1 + resume, *["--resume", "out/checkpoint.pth"] * resume),
     ]
 
 
@@ -188,8 +139,7 @@ def detections(stack: Stack, result: Result, folder: Path) -> list[list[Any]]:
 
 
 def has_trained(result: Result, ranks: int, steps: int) -> bool:
-    losses = result.by_rank("loss")
-    return [len(rank) for rank in losses] == [steps] * ranks and all(map(math.isfinite, sum(losses, [])))
+    return [sum(map(math.isfinite, losses)) for losses in result.by_rank("loss")] == [steps] * ranks
 
 
 def compare(project: Project) -> tuple[bool, list[str]]:

@@ -42,10 +42,10 @@ class Detector(lightning.LightningModule):
 
     def training_step(self, batch: list[Any]) -> torch.Tensor:
         loss = torch.zeros(())
-        for picture, annotations, _ in batch:
+        for picture, objects, _ in batch:
             box, logits = self(picture)
             loss = loss + logits.square().mean()
-            for annotation in annotations:
+            for annotation in objects:
                 label = self.hparams.categories.index(self.hparams.categories_by_id[annotation["category_id"]])
                 loss = loss + functional.l1_loss(box, torch.tensor(annotation["bbox"])) - logits.log_softmax(0)[label]
         return loss

@@ -63,6 +63,7 @@ def dfine(checkout: Path) -> Builder:
 def detic(checkout: Path) -> Builder:
     sys.modules["detic"] = package = ModuleType("detic")  # its own __init__ imports the models, which need CenterNet2
     package.__path__ = [str(checkout / "detic")]
+    import detic.data.datasets.lvis_v1  # noqa: F401 (registers the datasets)
     import lvis  # noqa: F401
     from detectron2.config import get_cfg
     from detic.config import add_detic_config
