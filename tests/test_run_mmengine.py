@@ -42,6 +42,7 @@ def test_every_dataset_is_shared_and_the_same(tmp_path):
         assert options or result.stdout.count("loading annotations into memory") == 3 + 2 * 2
         assert ("serving COCO('a.json')" in result.stderr) == bool(options)
         assert sorted(line for line in result.stderr.splitlines() if "lightcoco: left" in line) == [
-            "lightcoco: left CocoDataset alone: --leave names it"
+            *["lightcoco: left COCO('left.json') alone: --leave covers it"] * len(options),
+            "lightcoco: left CocoDataset alone: it reads 'left.json', which --leave names",
         ]
         assert result.stdout.count("owns its bytes: False") == 2

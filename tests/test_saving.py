@@ -38,7 +38,7 @@ assert records[3] is by_id[3] and by_id[3]["edited"] and records[-1] == "added" 
 def run(folder, script, *options):
     pytest.importorskip("torch")
     (folder / "train.py").write_text(script)
-    return cli("run", *options, "train.py", cwd=folder)
+    return python("-m", "lightcoco", "run", *options, "train.py", cwd=folder)
 
 
 def test_a_scripts_own_cache_and_its_checkpoints(tmp_path):
@@ -167,6 +167,7 @@ model = dict(
     data_preprocessor=dict(type="DetDataPreprocessor"),
     backbone=dict(type="ResNet", depth=18, base_channels=4, num_stages=1,
                   strides=(1,), dilations=(1,), out_indices=(0,)),
+    neck=dict(type="ChannelMapper", in_channels=[4], out_channels=4),
     bbox_head=dict(type="RetinaHead", num_classes=13_204, in_channels=4, stacked_convs=1,
                    feat_channels=4, anchor_generator=anchors),
     train_cfg=dict(assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.1, neg_iou_thr=0.1),

@@ -40,6 +40,8 @@ def install() -> None:
         rebind("get_detection_dataset_dicts", join, functools.wraps(join)(_joining_lazily(join)))
     factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
     if can_divert(factors):
+        # Reading its source leaves small objects behind. Later they would lie among the records, and keep their memory.
+        counterpart_of(factors)
         divert(factors, _from_the_index)
 
 

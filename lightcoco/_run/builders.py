@@ -44,11 +44,8 @@ def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterat
                 job.left_alone(label, f"it reads {left_files[0]!r}, which --leave names")
                 moving.spare(built)
             elif type(built) is list or turn.has_grown(MIB):  # else looking for data would cost more than building
-                reports.note_moved(label, turn.key, move(built), turn.waited, _target_of(code))
-
-
-def move(root: Any) -> moving.Report:
-    return moving.move(root, spares=_is_of_left_class) if job.options.leave else moving.move(root)
+                report = moving.move(built, spares=is_of_left_class)
+                reports.note_moved(label, turn.key, report, turn.waited, _target_of(code))
 
 
 def call_shared(call: functools.partial[Any], label: str, unasked: bool = False) -> Any:
@@ -78,8 +75,8 @@ def is_named_by_leave(code: Any) -> bool:
     return _any_is_left(names)
 
 
-def _is_of_left_class(value: Any) -> bool:
-    return _any_is_left(name for each in type(value).__mro__ for name in _names_of(each))
+def is_of_left_class(value: Any) -> bool:
+    return bool(job.options.leave) and _any_is_left(name for each in type(value).__mro__ for name in _names_of(each))
 
 
 def _any_is_left(names: Iterable[str]) -> bool:

@@ -99,6 +99,8 @@ def _hook_loader(kind: Any) -> None:
             report = _move_under(self)
             reports.note_left(type(self.dataset).__name__, report)
             moving.give_up(report)
+        if reports.is_anything_due():
+            moving.compact([self.dataset], builders.is_of_left_class)
         reports.say_what_is_due()
         return iterate(self)
 
@@ -109,7 +111,7 @@ def _move_under(loader: Any) -> moving.Report:
     if is_building() or job.is_leaving() or builders.is_named_by_leave(type(loader)):
         return moving.Report()
     label = type(loader.dataset).__name__
-    report = builders.move([loader.dataset])
+    report = moving.move([loader.dataset], spares=builders.is_of_left_class)
     reports.note_moved(label, turns.next_key(f"DataLoader of {label}"), report)
     return report
 

@@ -24,7 +24,7 @@ _KNOWN = {
     "bdfe7faea90353da72bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # LVISV1Dataset
     "bdfe7fae45af5c6372bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # Objects365V1Dataset
     "bdfe7fae4457e00472bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # Objects365V2Dataset
-    "bdfe7faef0772c7c769d3fad59d0a32f4fd70c773c162db168f96f9f",  # ODVGDataset
+    "bdfe7faef0772c7c62e901fd59d0a32f4fd70c773c162db168f96f9f",  # ODVGDataset
 }
 _LIBRARIES = ("mmdet.datasets.", "mmengine.dataset.", "torch.", "typing", "builtins")  # where their bases are
 # What those classes read a file with.
@@ -81,7 +81,8 @@ def fingerprint_of(kind: type) -> str | None:
     own = (each for base in kind.__mro__ if not base.__module__.startswith(_LIBRARIES) for each in vars(base).values())
     if any(inspect.isfunction(each) or isinstance(each, (property, staticmethod, classmethod)) for each in own):
         return None
-    parts = [fingerprint(_without_hooks(getattr(kind, name, None))) for name in _LOADING]
+    # `join_path` names a table of file systems, which fills as they are used.
+    parts = [fingerprint(_without_hooks(getattr(kind, name, None)), ["join_path"]) for name in _LOADING]
     return None if None in parts else "".join(str(part)[:8] for part in parts)
 
 

@@ -37,6 +37,10 @@ def note_left(label: str, report: Report) -> None:
         job.left_alone(f"a part of {label}" if report.files else label, reason)
 
 
+def is_anything_due() -> bool:
+    return bool(_due)
+
+
 def say_what_is_due() -> None:
     while _due:
         key = next(iter(_due))
@@ -46,9 +50,12 @@ def say_what_is_due() -> None:
             is_unfinished = any(
                 (each["job"], each["name"]) == (board.job_name, label) for each in board.builds.values()
             )
-            if "moved" in record and not is_unfinished and not record.get("is_said"):
-                record["is_said"] = True
-                _say(label, target, list(record["moved"].values()))
+            processes = list(record.get("moved", {}).values())
+            # A dataset that is built again, as for each evaluation, has the same files.
+            subject = [label, sorted({name for each in processes for name in each["files"]})]
+            if processes and not is_unfinished and subject not in board.job.setdefault("said", []):
+                board.job["said"].append(subject)
+                _say(label, target, processes)
 
 
 def _say(label: str, target: str | None, processes: list[Record]) -> None:

@@ -80,6 +80,17 @@ def move(root: Any, least: float = LARGE, spares: Callable[[Any], bool] = lambda
     return report
 
 
+def compact(root: Any, spares: Callable[[Any], bool] = lambda each: False) -> None:
+    """Give back the heap that the program has used since a move, as by reading all mapped records into a list."""
+    with LOCK, heap.collector_paused():
+        search = _Search(root, LARGE, spares, Report())
+        if not watching.thread_at_work(set(map(id, search.nearby))):
+            search.drop_large()
+            search.find_places()
+            search.renew_small_containers()
+    heap.trim()
+
+
 def spare(root: Any) -> None:
     """Never move what is under `root`, also after the program has put its records into another list."""
     search = _Search(root, LARGE, lambda each: False, Report())
@@ -168,6 +179,7 @@ class _Search:
         self.nearby: list[Any] = []  # the objects on the way to them
         self._least, self._spares, self._report = least, spares, report
         self._attribute_dicts: set[int] = set()
+        self._sets: list[set[Any]] = []
         self._places: dict[int, list[holders.Place]] = {}
         deque(graph.reachable(root, self._enters), maxlen=0)
 
@@ -182,6 +194,8 @@ class _Search:
             self._add_serialised(type(value), attributes)
         if id(value) not in self._attribute_dicts and self._add(value):
             return False
+        if type(value) is set and len(value) >= FEW:
+            self._sets.append(value)
         if issubclass(type(value), _COLLECTIONS) and len(value) > _MANY:
             return False
         self.nearby.append(value)
@@ -219,7 +233,7 @@ class _Search:
             if type(array) is np.ndarray and array.nbytes >= _LARGE_PICKLES and not spawning.as_place(array):
                 self.containers[id(value)], self.large[id(value)] = value, None
 
-    def _find_places(self) -> None:
+    def find_places(self) -> None:
         """Drops the containers that cannot be replaced everywhere."""
         self._places.clear()
         searched = self.containers if len(self.containers) <= FEW else self.large
@@ -227,6 +241,10 @@ class _Search:
         for key in [key for key in self.containers if key not in self._places]:
             holder = holders.describe_holder(key) if key in self.large else ""
             self._leave(key, f"{holder} holds its {type(self.containers[key]).__name__}")
+
+    def drop_large(self) -> None:
+        for key in list(self.large):
+            self._leave(key, "")
 
     def _leave(self, key: int, reason: str) -> None:
         if key in self.large:
@@ -249,7 +267,7 @@ class _Search:
         keepers = {key: _keepers_of(self.containers[key]) for key in self._large_containers()}
         if not any(keepers.values()):
             return False
-        self._find_places()
+        self.find_places()
         for key in filter(self.large.__contains__, keepers):
             if keepers[key]:
                 self._swap(key, _stand_in_over(keepers[key], self.containers[key]))
@@ -259,7 +277,7 @@ class _Search:
         return True
 
     def move_containers(self) -> None:
-        self._find_places()
+        self.find_places()
         found = self._survey()
         staying, shared, done = found.staying(), found.shared(), set()
         for key in self._large_containers():
@@ -301,7 +319,7 @@ class _Search:
             del found, held
             self._add_holders_of(clues)
             del clues
-            self._find_places()
+            self.find_places()
 
     def _add_holders_of(self, records: tuple[Any, ...]) -> None:
         """The program's own containers of the same records, such as the list that the dataset has made an index of."""
@@ -325,22 +343,30 @@ class _Search:
         Their numbers and strings were made among the records, and Python returns a block of memory only when all of it
         is free. A few hundred scattered floats can thus keep most of the heap.
         """
-        pickles = []
+        pickles: list[tuple[Any, Any]] = []
         for key, places in self._places.items():
             parts = references.private_parts([self.containers[key]], len(places) + 1) or [None]
-            if all(type(each) in (list, tuple, *DICTS) or _is_whole_array(each) for each in parts):
+            if type(parts[0]) in (list, *DICTS) and all(map(_is_renewable, parts)):
                 with suppress(*codec.NEEDS_A_LINK):
                     pickles.append((parts[0], codec.dump_each([parts[0]])[0]))
         parts = []
-        for container, _ in pickles:
+        # A set's order may depend on its history, but not that of all indices, as detectron2's MapDataset keeps.
+        indices = [(each, len(each)) for each in self._sets if _is_range(each)]
+        for container, _ in pickles + indices:
             container.clear()
         gc.collect()  # this also empties Python's lists of spare floats, lists and dicts, which are as scattered
         for container, data in pickles:
             (container.extend if type(container) is list else container.update)(pickle.loads(data))
+        for container, count in indices:
+            container.update(range(count))
 
 
-def _is_whole_array(value: Any) -> bool:
-    return type(value) is np.ndarray and value.base is None
+def _is_range(numbers: set[Any]) -> bool:
+    return set(map(type, numbers)) == {int} and numbers.issuperset(range(len(numbers)))
+
+
+def _is_renewable(part: Any) -> bool:
+    return type(part) in (list, tuple, *DICTS) or (type(part) is np.ndarray and part.base is None)
 
 
 def _sizes(sources: Iterable[Any]) -> dict[str, int]:
