@@ -27,6 +27,8 @@ from helpers import (
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError, _kernel
 from lightcoco._convert import job
+from lightcoco._convert.scan import fields
+from lightcoco._convert.scan.chunk import Elements
 from lightcoco._kernel import plain
 from lightcoco._kernel.layout import INDEXED_KEYS, Role
 from lightcoco._records.curves import CurveSampler
@@ -45,6 +47,37 @@ def packed(text):
 @pytest.mark.parametrize("check", [fuzz_kernel.check_scanner, fuzz_kernel.check_unpacker])
 def test_the_kernel_equals_plain_python(check):
     assert 100 < sum(check(random.Random(seed)) for seed in range(600)) < 550
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 600])
+def test_the_fast_parsers_give_the_rows_that_json_gives(monkeypatch, batch_bytes):
+    def by_json(chunk, indices, keys):
+        records, is_odd = zip(*(fields._parse(chunk, index) for index in indices.tolist()))
+        return fields.Batch(indices, list(records), np.array(is_odd))
+
+    def rows():
+        elements = Elements("", True, Role.ANNOTATIONS, fuzz_kernel.KEYS)
+        return [fuzz_kernel.indexed(plain, elements, text, 0, 0, len(text), True)[1] for text in texts]
+
+    shapes = ["[[1,2,3,4,5,6]]", "[[1,2,3,4,5,6],7]", "[]", "[1]", "[[]]", "[[1]]", "0", "1", '[[1,2,3,4,5,"6,7"]]']
+    shapes += [f"[{'1,' * 15}{last}]" for last in (1, 2**53, 2**53 + 1, 2**63, "1e308", "1E+309", "true", '"\\ud800"')]
+    texts = [
+        ",".join(f'{{"segmentation": {s}, "bezier_pts": {s}}}' for s in shapes[:n]).encode() + b"]"
+        for n in range(1, 18)
+    ]
+    texts += [fuzz_kernel.random_records(random.Random(seed)) for seed in range(150)]
+    monkeypatch.setattr(fields, "_BATCH_BYTES", batch_bytes)
+    fast = rows()
+    monkeypatch.setattr(fields, "_parse_all", by_json)
+    monkeypatch.setattr(fields, "_BATCH_BYTES", 1 << 30)
+    assert fast == rows()
+
+
+def test_msgspec_checks_no_text_that_json_refuses():
+    for value in (b"9" * 4301, b'"\xff"', b'"\x01"', b'"\\x"', b"01", b"[" * 100 + b"]" * 100, b"[1,]", b"1 2"):
+        text = b'{"a": 1}, {"a": %b}, {"a": 1}, {"a": 1}]' % value
+        is_limited = len(value) < 4301 or hasattr(sys, "get_int_max_str_digits")
+        assert len(plain.scan(text, 0, len(text), True, True, Role.NONE, ())[3]) == (16 if is_limited else 64), value
 
 
 @compiled

@@ -30,7 +30,7 @@ KEYS = (*INDEXED_KEYS, "extra", "é")
 native = _kernel.backend
 
 
-def _records(rng: random.Random) -> bytes:
+def random_records(rng: random.Random) -> bytes:
     """An array's text after its opening bracket."""
     writer = Writer(rng)
     text = writer.table(rng.choice([["id", "file_name", "width", "height"], ["id", "image_id", "bbox", "area"], []]))
@@ -48,7 +48,7 @@ def _damaged(rng: random.Random, data: bytes, pieces: Any) -> bytes:
     return bytes(text)
 
 
-def _indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
+def indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
     _kernel.backend = backend
     try:
         chunk = Chunk(*arguments)
@@ -62,12 +62,12 @@ def _indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
 
 def check_scanner(rng: random.Random) -> bool:
     """Whether the text was valid. Raises AssertionError where the two disagree."""
-    text, in_array = _records(rng), rng.random() < 0.8
+    text, in_array = random_records(rng), rng.random() < 0.8
     text = text if in_array else text[:-1].replace(b"}, {", b"}\n{")
     text = _damaged(rng, text, DAMAGE) if rng.random() < 0.4 else text
     elements = Elements("", in_array, rng.choice([Role.ITEMS, Role.IMAGES, *[Role.ANNOTATIONS] * 3, Role.TRACKS]), KEYS)
     arguments = elements, text, 0, 0, rng.choice([len(text), rng.randrange(len(text) + 1)]), rng.random() < 0.8
-    (ours, our_index), (theirs, their_index) = _indexed(native, *arguments), _indexed(plain, *arguments)
+    (ours, our_index), (theirs, their_index) = indexed(native, *arguments), indexed(plain, *arguments)
     stopped = {Ending.STUCK, Ending.TOO_DEEP}  # which of two faults is met first may differ
     assert ours.ending == theirs.ending or {ours.ending, theirs.ending} == stopped, (ours.ending, theirs.ending, text)
     assert (ours.next, ours.spans.tolist()) == (theirs.next, theirs.spans.tolist()), text
@@ -87,7 +87,7 @@ def check_scanner(rng: random.Random) -> bool:
 
 def check_unpacker(rng: random.Random) -> bool:
     """Whether the bytes were readable. Whatever the kernel reads, plain Python must read alike."""
-    text = _records(rng)
+    text = random_records(rng)
     data = native.scan(text, 0, len(text), True, True, Role.ITEMS, KEYS)[5]
     pieces = [
         b"",

@@ -9,18 +9,25 @@ import json
 import re
 import sys
 from io import BytesIO
-from typing import Any, Sequence
+from typing import Any, List, Sequence
 
+import msgspec
 import numpy as np
 
 from lightcoco._kernel.layout import KEEP, MAX_DEPTH, MAX_PLACED, ROW, SKIP, SPELLED_KEY, Ending, Pending
 from lightcoco._kernel.reference import read_value
 
 _SPACE: Any = re.compile(r"[ \t\r\n]*")
-_NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"?|[^"\[\]{}]+', re.DOTALL)
 _BROKEN_NUMBER = re.compile(r"-?(0\d|\d+\.(?!\d)|\d+(\.\d+)?[eE](?![+-]?\d))", re.ASCII)
 _TAG_TEXT = 9
 _DECODER = json.JSONDecoder()
+_CHECK_LIST, _CHECK_LINES = (
+    msgspec.json.Decoder(List[msgspec.Raw]).decode,
+    msgspec.json.Decoder(msgspec.Raw).decode_lines,
+)
+_WINDOW_BYTES = 1 << 18  # checked at once; numpy is several times faster while its arrays stay in the processor's cache
+_PYTHON_DIGITS = 4300  # Python refuses a longer integer, and msgspec does not notice one
+_TOO_MANY_DIGITS = re.compile(rb"(?<!\d)\d{%d}" % _PYTHON_DIGITS)
 
 
 def scan(
@@ -33,28 +40,71 @@ def scan(
     many records have each of `keys`, as int64. Rows that are Pending.ALL count in neither of the last two.
     """
     letters = text.decode("latin-1")  # a letter for each byte, so that positions are offsets
-    spans: list[tuple[int, int]] = []
-    at, ending = start, None
+    spans: list[int] = []
+    at, ending, singly_until = start, None, 0
     while ending is None:
         start = at = _SPACE.match(letters, at).end()
         if spans and start >= stop:
             ending = Ending.MORE
             break
+        if start >= singly_until:
+            bounds = start + _leading_elements(text[start : min(start + _WINDOW_BYTES, stop)], in_array)
+            if len(bounds):
+                *taken, at = bounds.tolist()
+                spans += taken
+                continue
+            singly_until = start + _WINDOW_BYTES
         end, is_whole = _value_end(text, letters, start)
         at = _SPACE.match(letters, end).end() if is_whole else end
         closes = letters[at : at + 1] == ("]" if in_array else "")
         is_whole &= (closes or letters[at : at + 1] == ",") if in_array else (not closes or is_last_text)
-        if _is_too_deep(letters, start, end):
+        if _is_too_deep(text[start:end]):
             ending = Ending.TOO_DEEP
         elif not is_whole:
             ending = Ending.STUCK
         else:
-            spans.append((start, end))
+            spans += start, end
             start = at = at + in_array
             ending = Ending.CLOSED if closes else None
-    rows = np.zeros(len(spans) if role else 0, ROW)
+    rows = np.zeros(len(spans) // 2 if role else 0, ROW)
     rows["pending"] = Pending.ALL
     return ending, start, at, np.array(spans, np.int64).tobytes(), rows.tobytes(), b"", b"", bytes(8 * SPELLED_KEY)
+
+
+def _leading_elements(text: bytes, in_array: bool) -> np.ndarray:
+    """The start and end of each element that another follows in `text`, and then the start of that last one.
+
+    Brackets tell where they are, and msgspec checks them all in one call. The result is empty unless all are objects or
+    lists that it accepts. `json` then decides on each, such as one with NaN.
+    """
+    nothing = np.empty(0, np.int64)
+    offsets, depths = _brackets(text)
+    opens = np.diff(depths, prepend=0) > 0
+    (outermost,) = np.nonzero((depths == opens) & np.logical_and.accumulate(depths >= 0))
+    count = (len(outermost) - 1) // 2
+    if count < 1 or depths.max() > MAX_DEPTH:
+        return nothing
+    if np.diff(offsets).max() > _PYTHON_DIGITS and _TOO_MANY_DIGITS.search(text):
+        return nothing
+    bounds = (offsets + ~opens)[outermost[: 2 * count + 1]]
+    try:
+        head = text[: bounds[-1]].decode()
+        elements = _CHECK_LIST(f"[{head}{{}}]") if in_array else _CHECK_LINES(f"{head}{{}}")
+    except (UnicodeDecodeError, msgspec.DecodeError):
+        return nothing
+    return bounds if len(elements) == count + 1 else nothing
+
+
+def _brackets(text: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Where the brackets and braces outside strings are, and how many are open after each."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    data = np.frombuffer(text, np.uint8)
+    folded = data | 0x20  # turns [ into {, and ] into }
+    offsets = np.flatnonzero((data == ord('"')) | (folded == ord("{")) | (folded == ord("}")))
+    is_quote = data[offsets] == ord('"')
+    offsets = offsets[~(is_quote | np.logical_xor.accumulate(is_quote))]
+    return offsets, np.cumsum(np.where(folded[offsets] == ord("{"), 1, -1))
 
 
 def _value_end(text: bytes, letters: str, start: int) -> tuple[int, bool]:
@@ -75,11 +125,8 @@ def _value_end(text: bytes, letters: str, start: int) -> tuple[int, bool]:
     return end, True
 
 
-def _is_too_deep(letters: str, start: int, end: int) -> bool:
-    if letters.count("[", start, end) + letters.count("{", start, end) <= MAX_DEPTH:
-        return False
-    brackets = _NOT_BRACKETS.sub("", letters[start:end])
-    return bool(np.cumsum([0, *(1 if bracket in "[{" else -1 for bracket in brackets)]).max() > MAX_DEPTH)
+def _is_too_deep(text: bytes) -> bool:
+    return text.count(b"[") + text.count(b"{") > MAX_DEPTH and _brackets(text)[1].max(initial=0) > MAX_DEPTH
 
 
 def unpack(data: Any, start: int, end: int, keys: tuple[str, ...], choice: bytes | None) -> list[dict[str, Any]]:
@@ -109,7 +156,8 @@ def unpack_each(data: Any, starts: np.ndarray, keys: tuple[str, ...], as_json: b
 
 def gather(data: Any, starts: np.ndarray, sizes: np.ndarray) -> bytes:
     """Pieces of `data`, joined."""
-    return b"".join(data[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist()))
+    view = memoryview(data)
+    return b"".join([view[start:end] for start, end in zip(starts.tolist(), (starts + sizes).tolist())])
 
 
 def sample_curves(curves: list[list[Any]], weights: np.ndarray, out: np.ndarray) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightcoco._convert import limits
 from lightcoco._convert.group.plan import Crowded, ShardPlan
-from lightcoco._convert.scan.runs import Piece, read_pieces, reordered
+from lightcoco._convert.scan.runs import Piece, read_pieces, reordered, reordered_rows
 from lightcoco._kernel.layout import ROW
 from lightcoco._store import flags
 from lightcoco._store.ids import identity
@@ -75,7 +75,7 @@ def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories
     images, image_data = read_pieces(image_pieces)
     annotations, annotation_data = read_pieces(annotation_pieces)
     order = _by_identity(annotations)
-    data, annotations = reordered(annotation_data, annotations["size"], order), annotations.take(order)
+    data, annotations = reordered(annotation_data, annotations["size"], order), reordered_rows(annotations, order)
     category_indices = categories.find(annotations)
     annotations["flags"][category_indices < 0] |= flags.UNKNOWN_CATEGORY
 

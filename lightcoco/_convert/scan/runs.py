@@ -44,23 +44,35 @@ class Piece(NamedTuple):
     data_size: int
 
 
-def reordered(data: Any, sizes: np.ndarray, order: np.ndarray) -> bytes:
+def reordered(data: Any, sizes: np.ndarray, order: np.ndarray) -> Any:
     """Records of the given sizes that lie one after another in `data`, in another order."""
+    if _changes_nothing(order):
+        return data
     sizes = sizes.astype(np.int64)
     return _kernel.backend.gather(data, (np.cumsum(sizes) - sizes)[order], sizes[order])
+
+
+def reordered_rows(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return rows if _changes_nothing(order) else rows.take(order)
+
+
+def _changes_nothing(order: np.ndarray) -> bool:
+    return bool((order[:-1] < order[1:]).all())
 
 
 def spill(chunk: Chunk, packs: bool, scratch: Path) -> Run:
     if packs and not chunk.packed:
         raise LightCocoError("a worker has lightcoco without its compiled kernel. Install it there with a C compiler.")
-    fields, rows, data = complete_rows(chunk), chunk.rows, chunk.packed
+    fields, rows = complete_rows(chunk), chunk.rows
     if not packs:
-        rows["size"] = sizes = chunk.spans[:, 1] - chunk.spans[:, 0]
-        data = _kernel.backend.gather(chunk.text, chunk.spans[:, 0].copy(), sizes)
+        rows["size"] = chunk.spans[:, 1] - chunk.spans[:, 0]
+    order = np.argsort(rows["key"], kind="stable")
+    if packs:
+        data = reordered(chunk.packed, rows["size"], order)
+    else:
+        data = _kernel.backend.gather(chunk.text, chunk.spans[order, 0], rows["size"][order].astype(np.int64))
+    rows = reordered_rows(rows, order)
     keys = np.ascontiguousarray(rows["key"])
-    if (keys[:-1] > keys[1:]).any():
-        order = np.argsort(keys, kind="stable")
-        data, rows, keys = reordered(data, rows["size"], order), rows.take(order), keys[order]
     offsets = 2 * keys.nbytes + 8 + rows.nbytes + np.append(0, np.cumsum(rows["size"], dtype=np.int64))
     path = scratch / f"{uuid.uuid4().hex}.run"
     with open(path, "wb") as file:
