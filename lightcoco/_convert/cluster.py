@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from typing import Iterator
@@ -17,6 +16,8 @@ PATIENCE_SECONDS = 60
 def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
     """The executor and its number of threads. Dask runs a dead worker's tasks again, which is harmless."""
     require("distributed", "dask")
+    import asyncio  # here, because it takes a tenth of the time that a conversion needs to start
+
     from distributed import Client
 
     with ExitStack() as stack:
