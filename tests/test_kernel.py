@@ -89,6 +89,14 @@ def test_both_scanners_stop_at_the_same_broken_number():
 
 
 @compiled
+def test_vector_instructions_change_no_byte():
+    for letters, lead in itertools.product(itertools.product(b"01./, ", repeat=5), (b"", b"7.25, " * 10 + b"1")):
+        text = b'{"bbox": [%b%b]}' % (lead, bytes(letters)) + b" " * 80
+        arguments = text, 0, len(text), False, True, Role.ITEMS, INDEXED_KEYS
+        assert _kernel.backend.scan(*arguments) == _kernel.backend.scan(*arguments, False), text
+
+
+@compiled
 def test_an_integer_past_64_bits_is_damage():
     data = packed(b'{"id": -9223372036854775807}')
     assert _kernel.backend.unpack(data, 0, len(data), INDEXED_KEYS, None) == [{"id": 1 - 2**63}]

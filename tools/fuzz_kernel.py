@@ -40,6 +40,21 @@ def random_records(rng: random.Random) -> bytes:
     return text[1:].encode()
 
 
+def _short_numbers(rng: random.Random) -> bytes:
+    """Records of the lists that the vector code packs, and of those that it just does not."""
+
+    def number(whole: int, places: int) -> str:
+        fraction = rng.choice(["", ".0", *[f".{rng.randrange(10**places):0{rng.randint(1, places)}}"] * places])
+        return str(rng.randrange(10 ** rng.randint(1, whole))) + fraction * (rng.random() < style)
+
+    lists = []
+    for _ in range(3):
+        style, whole, places = rng.choice([0, 0.9, 1]), rng.choice([1, 3, 3, 5, 7, 8]), rng.choice([1, 2, 2, 3, 5])
+        count = rng.choice([1, 4, 7, 8, 9, rng.randrange(1, 150), rng.randrange(2000, 2200) * (rng.random() < 0.1)])
+        lists.append(rng.choice([",", ", ", ",  "]).join(number(whole, places) for _ in range(count)))
+    return (", ".join(f'{{"keypoints": [{items}]}}' for items in lists) + "]" + " " * rng.randrange(90)).encode()
+
+
 def _damaged(rng: random.Random, data: bytes, pieces: Any) -> bytes:
     text = bytearray(data)
     for _ in range(rng.choice([1, 1, 2, 5])):
@@ -62,11 +77,13 @@ def indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
 
 def check_scanner(rng: random.Random) -> bool:
     """Whether the text was valid. Raises AssertionError where the two disagree."""
-    text, in_array = random_records(rng), rng.random() < 0.8
+    text, in_array = rng.choice([random_records, random_records, _short_numbers])(rng), rng.random() < 0.8
     text = text if in_array else text[:-1].replace(b"}, {", b"}\n{")
-    text = _damaged(rng, text, DAMAGE) if rng.random() < 0.4 else text
+    text = _damaged(rng, text, (*DAMAGE, b"/", b"00", b"..")) if rng.random() < 0.4 else text
     elements = Elements("", in_array, rng.choice([Role.ITEMS, Role.IMAGES, *[Role.ANNOTATIONS] * 3, Role.TRACKS]), KEYS)
     arguments = elements, text, 0, 0, rng.choice([len(text), rng.randrange(len(text) + 1)]), rng.random() < 0.8
+    scanned = text, 0, arguments[4], in_array, arguments[5], elements.role, KEYS
+    assert native.scan(*scanned) == native.scan(*scanned, False), text  # with and without vector instructions
     (ours, our_index), (theirs, their_index) = indexed(native, *arguments), indexed(plain, *arguments)
     stopped = {Ending.STUCK, Ending.TOO_DEEP}  # which of two faults is met first may differ
     assert ours.ending == theirs.ending or {ours.ending, theirs.ending} == stopped, (ours.ending, theirs.ending, text)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from lightcoco._kernel.layout import MAX_DEPTH
 
 MIB = 1 << 20
@@ -30,6 +32,15 @@ class Sizes(NamedTuple):
             block=min(max(size // 512, 6 * MIB), 128 * MIB),
             shard=min(max(size // 32, 12 * MIB), 1024 * MIB),
         )
+
+
+def reuse_freed_memory() -> None:
+    """Keep glibc from returning each task's buffers to the system, which must then clear new pages for the next task.
+
+    glibc keeps up to twice the largest block that was ever freed, so this frees one that it has never touched. Each
+    worker's memory then stays with the process: call it only in one that does nothing but convert.
+    """
+    np.empty(12 * MIB, np.uint8)
 
 
 class Fault(Exception):

@@ -213,7 +213,7 @@ static bool read_fields(Cursor record, Field *fields, uint64_t *numbered, Buffer
         }
         Token *value = key < INDEXED_KEYS ? &fields[key].head : &other;
         if (!read_token(&record, value)) return false;
-        if (key < INDEXED_KEYS) fields[key].present = true, fields[key].rest = record;
+        if (key < INDEXED_KEYS) fields[key].present = true, fields[key].rest.at = record.at;
         if (!skip_contents(&record, value, 1)) return false;
     }
     return true;
@@ -223,7 +223,7 @@ void index_record(Indexer *indexer, Cursor record, Row *row) {
     Field fields[INDEXED_KEYS];
     uint64_t numbered[4] = {0};
     size_t spelled_before = indexer->spelled_keys.size;
-    for (int key = 0; key < INDEXED_KEYS; key++) fields[key].present = false;
+    for (int key = 0; key < INDEXED_KEYS; key++) fields[key].present = false, fields[key].rest.end = record.end;
 
     bool usual = read_fields(record, fields, numbered, &indexer->spelled_keys);
     if (usual && indexer->role == ROLE_IMAGES) index_image(fields, row);

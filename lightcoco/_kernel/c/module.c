@@ -2,6 +2,7 @@
 #include "values.h" /* first, since Python.h sets what the system's headers declare */
 
 #include "audit.h"
+#include "numbers.h"
 #include "scan.h"
 
 static PyObject *parse_text;
@@ -13,23 +14,22 @@ static PyObject *bytes_of(const Buffer *buffer) {
 static bool fill_keys(Keys *keys, PyObject *names) {
     memset(keys->slots, SPELLED_KEY, sizeof keys->slots);
     for (Py_ssize_t key = 0, size; key < PyTuple_GET_SIZE(names) && key < SPELLED_KEY; key++) {
-        if (!(keys->spellings[key] = (const uint8_t *)PyUnicode_AsUTF8AndSize(PyTuple_GET_ITEM(names, key), &size))) {
-            return false;
-        }
-        keys->sizes[key] = (size_t)size;
-        keys->slots[key_slot(keys, keys->spellings[key], (size_t)size)] = (uint8_t)key;
+        const char *spelling = PyUnicode_AsUTF8AndSize(PyTuple_GET_ITEM(names, key), &size);
+        if (!spelling) return false;
+        add_key(keys, (uint8_t)key, (const uint8_t *)spelling, (size_t)size);
     }
     return true;
 }
 
+/* A last argument of False keeps it from using vector instructions, so that tests can compare the two ways. */
 static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *text, *names, *result;
     Py_ssize_t start, stop;
-    int in_array, is_last_text, role;
-    Keys keys;
+    int in_array, is_last_text, role, may_use_vectors = true;
+    Keys keys = {0};
     /* Only bytes are sure to end in the NUL that the packer relies on. */
-    if (!PyArg_ParseTuple(arguments, "SnnppiO!", &text, &start, &stop, &in_array, &is_last_text, &role, &PyTuple_Type,
-                          &names) ||
+    if (!PyArg_ParseTuple(arguments, "SnnppiO!|p", &text, &start, &stop, &in_array, &is_last_text, &role, &PyTuple_Type,
+                          &names, &may_use_vectors) ||
         !fill_keys(&keys, names)) {
         return NULL;
     }
@@ -37,10 +37,17 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (start < 0 || start > size || stop < 0 || size > INT32_MAX / 4)
         return PyErr_Format(PyExc_ValueError, "bad span");
 
-    Scan state = {.text = (const uint8_t *)PyBytes_AS_STRING(text), .indexer.role = (Role)role};
-    state.packer = (Packer){.at = state.text + start, .end = state.text + size, .keys = &keys};
+    const uint8_t *first = (const uint8_t *)PyBytes_AS_STRING(text);
+    Scan state = {.packer = {.start = first, .at = first + start, .end = first + size, .keys = &keys},
+                  .indexer.role = (Role)role};
+    memset(state.packer.next_keys, SPELLED_KEY, sizeof state.packer.next_keys);
+    state.packer.uses_avx2 = may_use_vectors && has_avx2();
     Ending ending;
     Py_BEGIN_ALLOW_THREADS;
+    /* The usual sizes, so that the buffers are seldom moved. Room that is not used costs no memory. */
+    size_t expected = role != ROLE_NONE && start < stop && stop <= size ? (size_t)(stop - start) / 5 : 0;
+    reserve(&state.packer.out, expected);
+    reserve(&state.rows, expected);
     ending = scan_elements(&state, (size_t)stop, in_array, is_last_text);
     Py_END_ALLOW_THREADS;
 
@@ -51,7 +58,7 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     result =
         exhausted
             ? PyErr_NoMemory()
-            : Py_BuildValue("innNNNNy#", ending, (Py_ssize_t)state.next, (Py_ssize_t)(state.packer.at - state.text),
+            : Py_BuildValue("innNNNNy#", ending, (Py_ssize_t)state.next, (Py_ssize_t)(state.packer.at - first),
                             bytes_of(buffers[0]), bytes_of(buffers[1]), bytes_of(buffers[2]), bytes_of(buffers[3]),
                             (const char *)state.indexer.key_counts, (Py_ssize_t)sizeof state.indexer.key_counts);
     for (int index = 0; index < 5; index++) free(buffers[index]->data);

@@ -98,37 +98,15 @@ const uint8_t *read_any_number(const uint8_t *text, Number *number) {
     return at;
 }
 
-bool pack_number(Buffer *out, const Number *number) {
-    if (!reserve(out, 1 + MAX_VARINT)) return false;
-    if (number->kind == NUMBER_INT && number->digits >= 0 && number->digits < 256 - TAG_SMALL_INT) {
-        put_byte(out, (uint8_t)(TAG_SMALL_INT + number->digits));
-    } else if (number->kind != NUMBER_REAL) {
-        put_byte(out, (uint8_t)(number->kind == NUMBER_DECIMAL ? TAG_DECIMAL + number->places : TAG_INT));
-        put_signed(out, number->digits);
-    } else if (fabs(number->real) <= FLT_MAX && (float)number->real == number->real) {
-        float narrow = (float)number->real;
+void put_real(Buffer *out, double real) {
+    if (fabs(real) <= FLT_MAX && (float)real == real) {
+        float narrow = (float)real;
         put_byte(out, TAG_FLOAT32);
         put_bytes(out, &narrow, 4);
     } else {
         put_byte(out, TAG_FLOAT64);
-        put_bytes(out, &number->real, 8);
+        put_bytes(out, &real, 8);
     }
-    return true;
-}
-
-static void put_differences(Buffer *out, const Number *numbers, size_t count, int64_t least, int width) {
-    uint8_t *at = out->data + out->size;
-    uint64_t word = 0;
-    unsigned filled = 0;
-    for (size_t index = 0; index < count; index++) {
-        word |= (uint64_t)((int64_t)numbers[index].scaled - least) << filled;
-        filled += (unsigned)width;
-        memcpy(at, &word, 8);
-        at += filled / 8;
-        word >>= filled / 8 * 8;
-        filled %= 8;
-    }
-    out->size += (count * (size_t)width + 7) / 8;
 }
 
 bool pack_numbers(Buffer *out, Number *numbers, size_t count) {
@@ -149,16 +127,15 @@ bool pack_numbers(Buffer *out, Number *numbers, size_t count) {
     if (least <= -0x1p53 || greatest >= 0x1p53 || !reserve(out, 8 * count + 4 * MAX_VARINT)) return false;
 
     int tag = kinds == NUMBER_INT ? TAG_INTS : kinds == NUMBER_DECIMAL ? TAG_DECIMALS : TAG_MIXED;
-    int width = 64 - __builtin_clzll((uint64_t)((int64_t)greatest - (int64_t)least) | 1);
-    put_byte(out, (uint8_t)tag);
-    put_varint(out, count);
-    if (tag != TAG_INTS) put_byte(out, (uint8_t)places);
-    put_signed(out, (int64_t)least);
-    put_byte(out, (uint8_t)width);
+    int width = put_numbers_head(out, tag, count, places, (int64_t)least, (int64_t)greatest);
     for (size_t index = 0; tag == TAG_MIXED && index < count; index++) {
         if (index % 8 == 0) put_byte(out, 0);
         out->data[out->size - 1] |= (uint8_t)((numbers[index].kind == NUMBER_INT) << index % 8);
     }
-    put_differences(out, numbers, count, (int64_t)least, width);
+    BitWriter writer = {.at = out->data + out->size};
+    for (size_t index = 0; index < count; index++) {
+        put_bits(&writer, (uint64_t)((int64_t)numbers[index].scaled - (int64_t)least), width);
+    }
+    out->size += (count * (size_t)width + 7) / 8;
     return true;
 }

@@ -61,9 +61,55 @@ static inline const uint8_t *read_number(const uint8_t *text, const uint8_t *end
     return text + size;
 }
 
-bool pack_number(Buffer *out, const Number *number);
+/* Write what precedes a list's bit fields, and return the width of its numbers. */
+static inline int put_numbers_head(Buffer *out, int tag, size_t count, int places, int64_t least, int64_t greatest) {
+    int width = 64 - __builtin_clzll((uint64_t)(greatest - least) | 1);
+    put_byte(out, (uint8_t)tag);
+    put_varint(out, count);
+    if (tag != TAG_INTS) put_byte(out, (uint8_t)places);
+    put_signed(out, least);
+    put_byte(out, (uint8_t)width);
+    return width;
+}
+
+typedef struct {
+    uint8_t *at;
+    uint64_t word;   /* the bits of the byte at `at` */
+    unsigned filled; /* and how many those are */
+} BitWriter;
+
+/* Append at most MAX_WIDTH bits. It stores eight bytes each time. */
+static inline void put_bits(BitWriter *writer, uint64_t value, int width) {
+    writer->word |= value << writer->filled;
+    writer->filled += (unsigned)width;
+    memcpy(writer->at, &writer->word, 8);
+    writer->at += writer->filled / 8;
+    writer->word >>= writer->filled / 8 * 8;
+    writer->filled %= 8;
+}
+
+void put_real(Buffer *out, double real);
+
+static inline bool pack_number(Buffer *out, const Number *number) {
+    if (!reserve(out, 1 + MAX_VARINT)) return false;
+    if (number->kind == NUMBER_INT && number->digits >= 0 && number->digits < 256 - TAG_SMALL_INT) {
+        put_byte(out, (uint8_t)(TAG_SMALL_INT + number->digits));
+    } else if (number->kind != NUMBER_REAL) {
+        put_byte(out, (uint8_t)(number->kind == NUMBER_DECIMAL ? TAG_DECIMAL + number->places : TAG_INT));
+        put_signed(out, number->digits);
+    } else {
+        put_real(out, number->real);
+    }
+    return true;
+}
 
 /* Pack a list's numbers at one scale and bit width. False, with nothing written, if they do not fit. */
 bool pack_numbers(Buffer *out, Number *numbers, size_t count);
+
+bool has_avx2(void);
+
+/* Pack the list whose first item is at `text`, and return where its closing bracket is. NULL, with nothing written,
+ * unless all items are short numbers. It needs AVX2, and reads the eight bytes before `text`. */
+const uint8_t *pack_short_numbers(Buffer *out, const uint8_t *text, const uint8_t *end);
 
 #endif

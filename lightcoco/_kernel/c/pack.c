@@ -72,8 +72,18 @@ static bool pack_escape(Packer *packer) {
     return true;
 }
 
+/* Whether eight bytes are all ASCII, and none is a control character, a quote or a backslash. Each subtraction sets the
+ * top bit of a byte that is too small, and an exclusive or makes the byte that is sought zero. */
+static inline bool is_plain_word(const uint8_t *at) {
+    const uint64_t each = 0x0101010101010101;
+    uint64_t word;
+    memcpy(&word, at, 8);
+    return !((word | (word - each * ' ') | ((word ^ each * '"') - each) | ((word ^ each * '\\') - each)) & each * 0x80);
+}
+
 /* The end of the run of characters that need no unescaping. */
-static const uint8_t *plain_characters(const uint8_t *at) {
+static const uint8_t *plain_characters(const uint8_t *at, const uint8_t *end) {
+    while (end - at >= 8 && is_plain_word(at)) at += 8;
     for (int length = 0;; at += length) {
         while ((uint8_t)(*at - ' ') < 0x60 && *at != '"' && *at != '\\') at++;
         if (*at < 0x80 || !(length = utf8_length(at))) return at;
@@ -86,7 +96,7 @@ static bool pack_string(Packer *packer, uint8_t tag) {
     packer->at++;
     do {
         const uint8_t *first = packer->at;
-        packer->at = plain_characters(first);
+        packer->at = plain_characters(first, packer->end);
         if (!append(&packer->out, first, (size_t)(packer->at - first))) return false;
     } while (*packer->at == '\\' && pack_escape(packer));
     if (*packer->at != '"') return false;
@@ -94,12 +104,13 @@ static bool pack_string(Packer *packer, uint8_t tag) {
     return end_counted(&packer->out, count_at, packer->out.size - count_at - 1);
 }
 
-static bool pack_key(Packer *packer) {
+/* `number` gets the key's number if it is written without escapes, and otherwise SPELLED_KEY. */
+static bool pack_key(Packer *packer, uint8_t *number) {
     Buffer *out = &packer->out;
     if (*packer->at != '"' || !reserve(out, 1)) return false;
-    const uint8_t *first = packer->at + 1, *end = plain_characters(first);
+    const uint8_t *first = packer->at + 1, *end = plain_characters(first, packer->end);
     uint8_t key = *end == '"' ? key_number(packer->keys, first, (size_t)(end - first)) : SPELLED_KEY;
-    if (key == SPELLED_KEY) {
+    if ((*number = key) == SPELLED_KEY) {
         size_t start = out->size;
         if (!pack_string(packer, SPELLED_KEY)) return false;
         /* Escapes may have hidden a key of the table. None of those needs a second byte for its length. */
@@ -116,7 +127,7 @@ static bool pack_key(Packer *packer) {
 /* If `byte` comes next, pass it and the space after it. */
 static inline bool take(Packer *packer, uint8_t byte) {
     if (*packer->at != byte && *(packer->at = skip_space(packer->at)) != byte) return false;
-    packer->at = skip_space(packer->at + 1 + (packer->at[1] == ' '));
+    packer->at = skip_padding(packer->at + 1);
     return true;
 }
 
@@ -126,12 +137,36 @@ static bool close_with(Packer *packer, uint8_t bracket) {
     return true;
 }
 
-static bool pack_object(Packer *packer, int depth) {
+/* Records mostly repeat the order of their keys, so the key that came next last time is tried first. */
+static inline bool pack_key_and_colon(Packer *packer) {
+    uint8_t *key = packer->next_keys + packer->last_key;
+    const Opening *expected = packer->keys->openings + *key;
+    if (packer->end - packer->at >= 16 && opens_with(packer->at, expected)) {
+        packer->at = skip_padding(packer->at + expected->size);
+        if (!append(&packer->out, key, 1)) return false;
+    } else if (!pack_key(packer, key) || !take(packer, ':')) {
+        return false;
+    }
+    packer->last_key = *key;
+    return true;
+}
+
+static inline __attribute__((always_inline)) bool pack_lone_number(Packer *packer) {
+    Number number;
+    const uint8_t *end = read_number(packer->at, packer->end, &number);
+    if (!end) return false;
+    packer->at = end;
+    packer->is_odd |= number.kind == NUMBER_ODD;
+    return pack_number(&packer->out, &number);
+}
+
+static __attribute__((noinline)) bool pack_object(Packer *packer, int depth) {
     size_t count_at, count = 0;
     if (!begin_counted(&packer->out, TAG_OBJECT, &count_at)) return false;
     packer->at = skip_space(packer->at + 1);
     for (bool more = *packer->at != '}'; more; more = take(packer, ',')) {
-        if (!pack_key(packer) || !take(packer, ':') || !pack_value(packer, depth + 1)) return false;
+        if (!pack_key_and_colon(packer)) return false;
+        if (!(is_digit(*packer->at) ? pack_lone_number(packer) : pack_value(packer, depth + 1))) return false;
         count++;
     }
     return close_with(packer, '}') && end_counted(&packer->out, count_at, count);
@@ -143,7 +178,7 @@ static size_t read_leading_numbers(Packer *packer, bool *more) {
     size_t count = 0, room = 0;
     Number *numbers = NULL;
     bool follows = *at != ']';
-    for (; follows; count++) {
+    for (; follows && *at != '['; count++) {
         if (count == room) {
             room = 2 * room + 256;
             if (room > NUMBERS_AT_ONCE || !reserve(&packer->numbers, room * sizeof(Number))) break;
@@ -151,16 +186,15 @@ static size_t read_leading_numbers(Packer *packer, bool *more) {
         }
         if (!(end = read_number(at, text_end, numbers + count)) || numbers[count].kind == NUMBER_ODD) break;
         at = *end == ',' ? end : skip_space(end);
-        if ((follows = *at == ',')) at = skip_space(at + 1 + (at[1] == ' '));
+        if ((follows = *at == ',')) at = skip_padding(at + 1);
     }
     packer->at = at;
     *more = follows;
     return count;
 }
 
-static bool pack_list(Packer *packer, int depth) {
+static __attribute__((noinline)) bool pack_items(Packer *packer, int depth) {
     bool more;
-    packer->at = skip_space(packer->at + 1);
     size_t count_at, count = read_leading_numbers(packer, &more);
     Number *numbers = (Number *)packer->numbers.data;
     if (!more && count && pack_numbers(&packer->out, numbers, count)) return close_with(packer, ']');
@@ -174,6 +208,15 @@ static bool pack_list(Packer *packer, int depth) {
         count++;
     }
     return close_with(packer, ']') && end_counted(&packer->out, count_at, count);
+}
+
+static bool pack_list(Packer *packer, int depth) {
+    const uint8_t *first = packer->at = skip_space(packer->at + 1);
+    bool is_worth_trying = packer->uses_avx2 && is_digit(*first) && first - packer->start >= 8;
+    const uint8_t *closer = is_worth_trying ? pack_short_numbers(&packer->out, first, packer->end) : NULL;
+    if (!closer) return pack_items(packer, depth);
+    packer->at = closer + 1;
+    return true;
 }
 
 static bool pack_word(Packer *packer, const char *word, uint8_t tag) {
@@ -201,10 +244,5 @@ bool pack_value(Packer *packer, int depth) {
     case 'I': return pack_odd_word(packer, "Infinity");
     }
     if (packer->at[0] == '-' && packer->at[1] == 'I') return pack_odd_word(packer, "-Infinity");
-    Number number;
-    const uint8_t *end = read_number(packer->at, packer->end, &number);
-    if (!end) return false;
-    packer->at = end;
-    packer->is_odd |= number.kind == NUMBER_ODD;
-    return pack_number(&packer->out, &number);
+    return pack_lone_number(packer);
 }

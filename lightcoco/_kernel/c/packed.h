@@ -50,8 +50,10 @@ typedef struct {
 } Token;
 
 static inline void put_varint(Buffer *buffer, uint64_t value) {
-    for (; value >= 128; value >>= 7) put_byte(buffer, (uint8_t)(value | 128));
-    put_byte(buffer, (uint8_t)value);
+    uint8_t *at = buffer->data + buffer->size; /* or each store would make the compiler read the buffer's fields again */
+    for (; value >= 128; value >>= 7) *at++ = (uint8_t)(value | 128);
+    *at++ = (uint8_t)value;
+    buffer->size = (size_t)(at - buffer->data);
 }
 
 static inline void put_signed(Buffer *buffer, int64_t value) {
@@ -72,6 +74,10 @@ static inline bool read_byte(Cursor *cursor, int *byte) {
 }
 
 static inline bool read_varint(Cursor *cursor, uint64_t *value) {
+    if (cursor->at != cursor->end && *cursor->at < 128) {
+        *value = *cursor->at++;
+        return true;
+    }
     *value = 0;
     for (int shift = 0, byte; shift < 64 && read_byte(cursor, &byte); shift += 7) {
         *value |= (uint64_t)(byte & 127) << shift;
@@ -101,11 +107,11 @@ static inline bool read_string(Cursor *cursor, Token *token) {
 
 /* `key` is its number. If that is SPELLED_KEY, `spelling` holds it. */
 static inline bool read_key(Cursor *cursor, int *key, Token *spelling) {
-    *spelling = (Token){0};
+    spelling->bytes = NULL, spelling->count = 0;
     return read_byte(cursor, key) && (*key != SPELLED_KEY || read_string(cursor, spelling));
 }
 
-static inline bool read_numbers(Cursor *cursor, Token *token) {
+static inline __attribute__((always_inline)) bool read_numbers(Cursor *cursor, Token *token) {
     token->end = cursor->end;
     return read_count(cursor, 8, &token->count) && (token->tag == TAG_INTS || read_byte(cursor, &token->places)) &&
            token->places <= MAX_PLACES && read_signed(cursor, &token->integer) && read_byte(cursor, &token->width) &&

@@ -9,7 +9,7 @@ static bool keep_record(Scan *scan, const int64_t span[2], size_t packed_at) {
         if (!reserve(out, 1 + MAX_VARINT + text_size)) return false;
         put_byte(out, TAG_TEXT);
         put_varint(out, text_size);
-        put_bytes(out, scan->text + span[0], text_size);
+        put_bytes(out, scan->packer.start + span[0], text_size);
     }
     Row row = {.size = (int32_t)(out->size - packed_at)};
     index_record(&scan->indexer, (Cursor){out->data + packed_at, out->data + out->size}, &row);
@@ -20,13 +20,13 @@ Ending scan_elements(Scan *scan, size_t stop, bool in_array, bool is_last_text) 
     Packer *packer = &scan->packer;
     while (true) {
         packer->at = skip_space(packer->at);
-        scan->next = (size_t)(packer->at - scan->text);
+        scan->next = (size_t)(packer->at - packer->start);
         if (scan->spans.size && scan->next >= stop) return ENDING_MORE;
 
         size_t packed_at = packer->out.size;
         packer->is_odd = false;
         bool is_whole = pack_value(packer, 0), closes = false;
-        int64_t span[2] = {(int64_t)scan->next, packer->at - scan->text};
+        int64_t span[2] = {(int64_t)scan->next, packer->at - packer->start};
         if (is_whole) {
             /* Only what follows a value shows that the text did not cut it short. */
             packer->at = skip_space(packer->at);
@@ -40,6 +40,6 @@ Ending scan_elements(Scan *scan, size_t stop, bool in_array, bool is_last_text) 
         packer->at += in_array;
         if (closes) break;
     }
-    scan->next = (size_t)(packer->at - scan->text);
+    scan->next = (size_t)(packer->at - packer->start);
     return ENDING_CLOSED;
 }

@@ -9,7 +9,6 @@
 typedef enum { ENDING_MORE, ENDING_CLOSED, ENDING_STUCK, ENDING_TOO_DEEP } Ending;
 
 typedef struct {
-    const uint8_t *text;
     Packer packer;
     Indexer indexer;
     Buffer spans, rows;
