@@ -47,12 +47,14 @@ def add_commands(commands: Any) -> None:
 def run_convert(options: argparse.Namespace) -> int:
     from lightcoco._convert.cluster import dask_executor
     from lightcoco._convert.job import Options
+    from lightcoco._convert.limits import reuse_freed_memory
     from lightcoco._open import convert_named
 
     if options.output and len(options.sources) > 1 and not options.combine:
         raise LightCocoError("-o names one store. Convert one file at a time, or pass --combine to join them.")
     if STANDARD_STREAM in options.sources and (options.combine or not options.output):
         raise LightCocoError("standard input is converted alone, and has no name. Name its store with -o.")
+    reuse_freed_memory()
     status = 0
     with ExitStack() as stack:
         settings = Options(options.workers, options.compression, options.force)
