@@ -23,6 +23,7 @@ from helpers import (
     many,
     write,
 )
+from pycocotools import mask
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError, _kernel
@@ -134,14 +135,37 @@ def test_curves_agree_to_the_last_bit(monkeypatch):
 
 
 @compiled
+def test_the_kernel_compresses_rle_as_pycocotools_does(tmp_path):
+    rng = random.Random(0)
+    # Each starts with a short run, because pycocotools overruns its buffer if all take six characters.
+    runs = [[9, *(rng.randrange(2**bits) for _ in range(n))] for bits in range(1, 29) for n in (0, 1, 2, 3, 60)]
+    runs += [[0, 0, 0, 2**bits + step, 0, 0] for bits in range(28) for step in (-1, 0, 1)]
+    usual = [{"counts": counts, "size": [5, 700]} for counts in runs] + [{"size": [0, 1], "counts": [1, 2]}]
+    others = [{"counts": [2.0, 1], "size": [1, 3]}, {"counts": [3], "size": [1, 3], "x": 0}]
+    nested = {"segmentation": usual[0]}
+    annotations = [annotation(n, 1, segmentation=rle, custom=nested) for n, rle in enumerate(usual + others)]
+    store = lightcoco.convert(write(tmp_path / "a.json", document([image(1)], annotations)))
+    expected = [mask.frPyObjects(rle, *rle["size"]) for rle in usual + others]
+    for keys in (None, ["custom"], ["custom", "no such key"]):
+        (record,) = LightCocoDataset(store, extra_annotation_keys=keys)
+        assert_same([each["segmentation"] for each in record["annotations"]], expected, key_order=True)
+        assert all(each["custom"] == nested for each in record["annotations"])
+    opened = Store.open(store)
+    _, read, _ = opened.blocks[0].read(0, opened.choice()._replace(compresses_rle=True))
+    assert [type(each["segmentation"]["counts"]) for each in read] == [bytes] * len(usual) + [list] * len(others)
+
+
+@compiled
 def test_unpacking_leaks_nothing():
     data = packed(b'{"id": 1000, "bbox": [1.5, 2000], "other": {"a": ["text", null]}, "id": 2000} {"x": NaN}')
+    data += packed(b'{"segmentation": {"counts": [1000, 3], "size": [1000, 2]}}')
 
     def read():
         for end in range(len(data) + 1):
             for choice in (None, bytes([2] + [1] * 255)):
                 try:
                     _kernel.backend.unpack(data, 0, end, INDEXED_KEYS, choice)
+                    _kernel.backend.unpack_row(fuzz_kernel.one_row(data[:end]), 0, INDEXED_KEYS, choice, True)
                     _kernel.backend.unpack_each(data[:end], np.zeros(1, np.int64), INDEXED_KEYS, choice is None)
                 except ValueError:
                     continue

@@ -33,7 +33,9 @@ native = _kernel.backend
 def random_records(rng: random.Random) -> bytes:
     """An array's text after its opening bracket."""
     writer = Writer(rng)
-    text = writer.table(rng.choice([["id", "file_name", "width", "height"], ["id", "image_id", "bbox", "area"], []]))
+    text = writer.table(
+        rng.choice([["id", "file_name", "width", "height"], ["id", "image_id", "bbox", "area"], ["segmentation"], []])
+    )
     if rng.random() < 0.02:
         depth = rng.choice([98, 99, 100, 3000])
         text = '[{"x": ' + "[" * depth + "]" * depth + "}]"
@@ -98,8 +100,14 @@ def check_scanner(rng: random.Random) -> bool:
         assert chosen[0] == chosen[1], text
         for backend in (native, plain):
             assert repr(backend.unpack(ours.packed, 0, len(ours.packed), KEYS, None)) == repr(expected), text
+            assert repr(backend.unpack_row(one_row(ours.packed), 0, KEYS, None, False)) == repr(({}, expected, 7)), text
         assert repr(list(map(json.loads, native.unpack_each(ours.packed, starts, KEYS, True)))) == repr(expected), text
     return ours.ending not in stopped
+
+
+def one_row(annotations: Any, start: int = 0) -> tuple[Any, ...]:
+    """The columns of one row, whose image is an empty object."""
+    return np.array([0, 2]), b"\x08\x00", np.array([start, len(annotations)]), annotations, np.array([7], np.int32).data
 
 
 def check_unpacker(rng: random.Random) -> bool:
@@ -118,6 +126,8 @@ def check_unpacker(rng: random.Random) -> bool:
     choice = bytes(rng.choice([0, 255, 1, 2, 64, 65]) for _ in range(32)) * 8
     for read in (
         lambda: native.unpack(exact, int(starts[0]), len(data) + rng.choice([0, 0, 1, -1]), KEYS[:9], choice),
+        lambda: native.unpack_row(one_row(exact, int(starts[0])), rng.choice([0, 0, 0, 1, -1]), KEYS, choice, True),
+        lambda: native.unpack_row(one_row(exact, int(starts[0])), 0, KEYS[: rng.choice([9, 99])], None, True),
         lambda: native.unpack_each(exact, starts, KEYS, True),
         lambda: native.unpack_each(exact, starts, KEYS, False),
     ):

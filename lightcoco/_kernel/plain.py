@@ -141,6 +141,20 @@ def unpack(data: Any, start: int, end: int, keys: tuple[str, ...], choice: bytes
     return records
 
 
+def unpack_row(
+    columns: tuple[Any, ...], row: int, keys: tuple[str, ...], choice: bytes | None, compresses_rle: bool
+) -> tuple[dict[str, Any], list[dict[str, Any]], int]:
+    """A row's image, its annotations with the choice applied, and their flags.
+
+    `columns` starts with the int64 offsets and the bytes of the images, the same of the annotations, and int32 flags.
+    With `compresses_rle`, the compiled kernel gives a `segmentation` that is usual uncompressed RLE as pycocotools'
+    `frPyObjects` would, and so never makes its list. The caller must convert any that are left, which here is all.
+    """
+    image_offsets, images, offsets, annotations, flags = columns[:5]
+    (image,) = unpack(images, image_offsets[row], image_offsets[row + 1], keys, None)
+    return image, unpack(annotations, offsets[row], offsets[row + 1], keys, choice), flags[row]
+
+
 def _chosen(record: dict[str, Any], keys: tuple[str, ...], choice: bytes) -> dict[str, Any]:
     places = dict(zip(keys, choice))
     kept = [key for key in record if places.get(key, choice[SPELLED_KEY]) == KEEP]

@@ -128,6 +128,7 @@ class Detectron2Format(FrameworkFormat):
 
         has_keypoints = store.may_have_field("annotations", "keypoints")
         choice = store.choice(keys and (*keys, "segmentation"), without=("id", "image_id", "area"))
+        choice = choice._replace(compresses_rle=True)
 
         def build(block: Block, row: int) -> Record:
             image, annotations, has_odd_shapes = block.read(row, choice)

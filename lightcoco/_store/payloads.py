@@ -25,6 +25,7 @@ class Choice(NamedTuple):
     only: tuple[str, ...] | None  # in this order
     without: tuple[str, ...]
     by_number: bytes | None  # for the kernel, unless a key in question has no number
+    compresses_rle: bool = False  # whether the kernel may: see its `unpack_row`
 
     @classmethod
     def of(cls, contents: Contents, only: tuple[str, ...] | None = None, without: tuple[str, ...] = ()) -> Choice:
@@ -45,6 +46,9 @@ class Choice(NamedTuple):
         return records
 
 
+_EVERYTHING = Choice(None, (), None)
+
+
 class Payload:
     """Rows count from the block's start. Whatever damage a method notices, it raises as StoreError."""
 
@@ -53,8 +57,8 @@ class Payload:
 
     @cached_property
     def _views(self) -> tuple[memoryview, ...]:
-        """Offsets and bytes of the images, then of the annotations; then the flags of both."""
-        bits = [self._records[name].data for name in ("flags", "annotation_flags")]
+        """Offsets and bytes of the images, then of the annotations; then the annotations' flags, and the images'."""
+        bits = [self._records[name].data for name in ("annotation_flags", "flags")]
         return (*self._records.text("image"), *self._records.text("annotations"), *bits)
 
     def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
@@ -87,16 +91,15 @@ class Payload:
 
 class PackedPayload(Payload):
     def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
-        image_offsets, images, offsets, packed, _, unions = self._views
-        unpack, keys, union = _kernel.backend.unpack, self._contents.keys, unions[row]
+        _, _, by_number, compresses_rle = choice or _EVERYTHING
         try:
-            (image,) = unpack(images, image_offsets[row], image_offsets[row + 1], keys, None)
-            if choice is None or (choice.by_number and not union & flags.EXACT):
-                annotations = unpack(packed, offsets[row], offsets[row + 1], keys, choice and choice.by_number)
-            else:
-                annotations = choice.apply(unpack(packed, offsets[row], offsets[row + 1], keys, None))
+            image, annotations, union = _kernel.backend.unpack_row(
+                self._views, row, self._contents.keys, by_number, compresses_rle
+            )
         except DAMAGE as error:
             raise self._damaged(error) from None
+        if choice and (by_number is None or union & flags.EXACT):  # the kernel gives a record that is text whole
+            annotations = choice.apply(annotations)
         return image, annotations, union & flags.NOT_PLAIN_POLYGONS != 0
 
     def annotations_of(self, row: int) -> list[Record]:
@@ -140,7 +143,7 @@ class PackedPayload(Payload):
 
 class TextPayload(Payload):
     def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
-        annotations, union = self.annotations_of(row), self._views[5][row]
+        annotations, union = self.annotations_of(row), self._views[4][row]
         return (
             self.image(row),
             choice.apply(annotations) if choice else annotations,
@@ -149,13 +152,13 @@ class TextPayload(Payload):
 
     def annotations_of(self, row: int) -> list[Record]:
         try:
-            return _parse(self._array_text(row), self._views[5][row])
+            return _parse(self._array_text(row), self._views[4][row])
         except DAMAGE as error:
             raise self._damaged(error) from None
 
     def image(self, row: int) -> Record:
         try:
-            return _parse(self._image_text(row), self._views[4][row])
+            return _parse(self._image_text(row), self._views[5][row])
         except DAMAGE as error:
             raise self._damaged(error) from None
 

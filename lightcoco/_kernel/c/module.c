@@ -78,35 +78,100 @@ static bool append_new(PyObject *list, PyObject *item) {
     return done;
 }
 
-/* The hot path of training, so it reads its arguments by hand. */
-static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 5 || !PyTuple_Check(arguments[3]) ||
-        (arguments[4] != Py_None && !(PyBytes_Check(arguments[4]) && PyBytes_GET_SIZE(arguments[4]) == 256))) {
-        return PyErr_Format(PyExc_TypeError, "unpack(data, start, end, keys, choice)");
+static int64_t int64_at(const Py_buffer *values, Py_ssize_t index) {
+    int64_t value;
+    memcpy(&value, (const char *)values->buf + 8 * index, 8);
+    return value;
+}
+
+/* `unpack` and `unpack_row` are the hot path of training, so they read their arguments by hand. */
+static bool read_keys_and_choice(PyObject *const *arguments, Unpacker *unpacker, const uint8_t **choice) {
+    bool has_choice = arguments[1] != Py_None;
+    if (!PyTuple_Check(arguments[0]) ||
+        (has_choice && !(PyBytes_Check(arguments[1]) && PyBytes_GET_SIZE(arguments[1]) == 256))) {
+        return PyErr_Format(PyExc_TypeError, "keys is a tuple, and choice is None or 256 bytes");
     }
-    const uint8_t *choice = arguments[4] == Py_None ? NULL : (const uint8_t *)PyBytes_AS_STRING(arguments[4]);
-    Unpacker unpacker = {.keys = arguments[3], .parse_text = parse_text};
+    *unpacker = (Unpacker){.keys = arguments[0], .parse_text = parse_text};
+    *choice = has_choice ? (const uint8_t *)PyBytes_AS_STRING(arguments[1]) : NULL;
+    return true;
+}
+
+static PyObject *unpack_records(Unpacker *unpacker, const uint8_t *choice) {
+    PyObject *records = PyList_New(0);
+    while (records && unpacker->cursor.at < unpacker->cursor.end) {
+        if (!append_new(records, unpack_record(unpacker, choice))) Py_CLEAR(records);
+    }
+    return records;
+}
+
+static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    Unpacker unpacker;
+    const uint8_t *choice = NULL;
+    if (count != 5) return PyErr_Format(PyExc_TypeError, "unpack(data, start, end, keys, choice)");
+    if (!read_keys_and_choice(arguments + 3, &unpacker, &choice)) return NULL;
     Py_ssize_t start = PyLong_AsSsize_t(arguments[1]), end = PyLong_AsSsize_t(arguments[2]);
     Py_buffer data;
     if (PyErr_Occurred() || PyObject_GetBuffer(arguments[0], &data, PyBUF_SIMPLE) < 0) return NULL;
-    PyObject *records = place_cursor(&unpacker.cursor, &data, start, end) ? PyList_New(0) : NULL;
-    while (records && unpacker.cursor.at < unpacker.cursor.end) {
-        if (!append_new(records, unpack_record(&unpacker, choice))) Py_CLEAR(records);
-    }
+    PyObject *records = place_cursor(&unpacker.cursor, &data, start, end) ? unpack_records(&unpacker, choice) : NULL;
     PyBuffer_Release(&data);
     return records;
+}
+
+enum { IMAGE_OFFSETS, IMAGES, ANNOTATION_OFFSETS, ANNOTATIONS, FLAGS, COLUMNS };
+
+static bool place_at_row(Cursor *cursor, const Py_buffer *offsets, const Py_buffer *data, Py_ssize_t row) {
+    if (row < 0 || row >= offsets->len / 8 - 1) return raise_damaged();
+    return place_cursor(cursor, data, int64_at(offsets, row), int64_at(offsets, row + 1));
+}
+
+/* A random row's parts lie on five pages, none of them in the processor's cache. Here those waits overlap. */
+static PyObject *read_row(Unpacker *unpacker, const Py_buffer *columns, Py_ssize_t row, const uint8_t *choice) {
+    Unpacker of_image = {.keys = unpacker->keys, .parse_text = parse_text};
+    int32_t flags;
+    if (row < 0 || row >= columns[FLAGS].len / 4) return raise_damaged();
+    memcpy(&flags, (const char *)columns[FLAGS].buf + 4 * row, 4);
+    if (!place_at_row(&of_image.cursor, columns + IMAGE_OFFSETS, columns + IMAGES, row) ||
+        !place_at_row(&unpacker->cursor, columns + ANNOTATION_OFFSETS, columns + ANNOTATIONS, row)) {
+        return NULL;
+    }
+    const Cursor *own = &unpacker->cursor;
+    __builtin_prefetch(of_image.cursor.at);
+    for (Py_ssize_t at = 0; at < own->end - own->at && at < 1024; at += 64) __builtin_prefetch(own->at + at);
+
+    PyObject *image = unpack_record(&of_image, NULL);
+    if (image && of_image.cursor.at != of_image.cursor.end) Py_SETREF(image, raise_damaged());
+    PyObject *annotations = image ? unpack_records(unpacker, choice) : NULL;
+    PyObject *bits = annotations ? PyLong_FromLong(flags) : NULL;
+    PyObject *result = bits ? PyTuple_Pack(3, image, annotations, bits) : NULL;
+    Py_XDECREF(image);
+    Py_XDECREF(annotations);
+    Py_XDECREF(bits);
+    return result;
+}
+
+static PyObject *unpack_row(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    Unpacker unpacker;
+    const uint8_t *choice = NULL;
+    if (count != 5 || !PyTuple_Check(arguments[0]) || PyTuple_GET_SIZE(arguments[0]) < COLUMNS) {
+        return PyErr_Format(PyExc_TypeError, "unpack_row(columns, row, keys, choice, compresses_rle)");
+    }
+    if (!read_keys_and_choice(arguments + 2, &unpacker, &choice)) return NULL;
+    unpacker.compresses_rle = arguments[4] == Py_True;
+    Py_ssize_t row = PyNumber_AsSsize_t(arguments[1], PyExc_IndexError), held = 0;
+    if (PyErr_Occurred()) return NULL;
+    Py_buffer columns[COLUMNS];
+    while (held < COLUMNS && !PyObject_GetBuffer(PyTuple_GET_ITEM(arguments[0], held), columns + held, PyBUF_SIMPLE)) {
+        held++;
+    }
+    PyObject *result = held == COLUMNS ? read_row(&unpacker, columns, row, choice) : NULL;
+    while (held--) PyBuffer_Release(columns + held);
+    return result;
 }
 
 static PyObject *json_of(Unpacker *unpacker, Buffer *out) {
     out->size = 0;
     if (write_json(unpacker, out, 0)) return bytes_of(out);
     return PyErr_Occurred() ? NULL : out->exhausted ? PyErr_NoMemory() : raise_damaged();
-}
-
-static int64_t int64_at(const Py_buffer *values, Py_ssize_t index) {
-    int64_t value;
-    memcpy(&value, (const char *)values->buf + 8 * index, 8);
-    return value;
 }
 
 static PyObject *unpack_each(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -171,6 +236,7 @@ static PyMethodDef functions[] = {
     {"watch_files", watch_files, METH_O, NULL},
     {"scan", scan, METH_VARARGS, NULL},
     {"unpack", (PyCFunction)(void (*)(void))unpack, METH_FASTCALL, NULL},
+    {"unpack_row", (PyCFunction)(void (*)(void))unpack_row, METH_FASTCALL, NULL},
     {"unpack_each", unpack_each, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"sample_curves", sample_curves, METH_VARARGS, NULL},

@@ -68,6 +68,62 @@ static PyObject *key_object(Unpacker *unpacker, int key, const Token *spelling) 
     return name;
 }
 
+enum { MOST_CHARACTERS = 6, RUN_BITS = 29 }; /* six characters hold the difference of two such runs */
+
+/* pycocotools' string for the runs of a mask. From the fourth on, a run is written as its difference from the run two
+ * before it. That takes a character for every five bits, lowest first, and bit 5 says that another follows. */
+static PyObject *compressed_runs(const Token runs) {
+    char *text = PyMem_Malloc(MOST_CHARACTERS * runs.count + 8), *end = text;
+    if (!text) return PyErr_NoMemory();
+    int32_t last = 0, before_last = 0;
+    for (size_t index = 0; index < runs.count; index++) {
+        int32_t run = (int32_t)scaled_item(&runs, index), difference = index > 2 ? run - before_last : run;
+        before_last = last, last = run;
+        /* All six are made, since the length of a loop would be hard to predict. */
+        int size = (32 - __builtin_clrsb(difference) + 4) / 5;
+        uint64_t characters = 0x202020202020 >> 8 * (MOST_CHARACTERS + 1 - size);
+        for (int at = 0; at < MOST_CHARACTERS; at++) characters |= (uint64_t)(difference >> 5 * at & 31) << 8 * at;
+        characters += 0x303030303030; /* the alphabet starts at "0" */
+        memcpy(end, &characters, 8);
+        end += size;
+    }
+    PyObject *bytes = PyBytes_FromStringAndSize(text, end - text);
+    PyMem_Free(text);
+    return bytes;
+}
+
+/* Pass over an object that has only a size and a list of runs. False for any other value. */
+static bool read_uncompressed_rle(Cursor *cursor, Token *size, Token *runs) {
+    Token token;
+    if (!read_token(cursor, &token) || token.tag != TAG_OBJECT || token.count != 2) return false;
+    for (int member = 0, key; member < 2; member++) {
+        if (!read_key(cursor, &key, &token) || !read_token(cursor, &token) || token.tag != TAG_INTS) return false;
+        if (token.integer < 0 || token.integer > (1LL << RUN_BITS) - (1LL << token.width)) return false;
+        if (key == KEY_SIZE) *size = token;
+        if (key == KEY_COUNTS) *runs = token;
+    }
+    return size->count == 2 && runs->count;
+}
+
+static __attribute__((noinline)) PyObject *unpack_segmentation(Unpacker *unpacker, int depth) {
+    Cursor after = unpacker->cursor;
+    Token size = {0}, runs = {0};
+    if (!read_uncompressed_rle(&after, &size, &runs)) return unpack_value(unpacker, depth);
+    unpacker->cursor = after;
+    PyObject *rle = PyDict_New();
+    if (rle && !(set_member(rle, key_object(unpacker, KEY_SIZE, NULL), unpack_list(unpacker, &size, depth)) &&
+                 set_member(rle, key_object(unpacker, KEY_COUNTS, NULL), compressed_runs(runs)))) {
+        Py_CLEAR(rle);
+    }
+    return rle;
+}
+
+static inline PyObject *unpack_member(Unpacker *unpacker, int key, int depth) {
+    const Cursor *cursor = &unpacker->cursor;
+    bool may_be_rle = key == KEY_SEGMENTATION && depth == 1 && cursor->at < cursor->end && *cursor->at == TAG_OBJECT;
+    return may_be_rle && unpacker->compresses_rle ? unpack_segmentation(unpacker, depth) : unpack_value(unpacker, depth);
+}
+
 static PyObject *unpack_object(Unpacker *unpacker, size_t count, const uint8_t *choice, int depth) {
     struct {
         int key;
@@ -82,14 +138,14 @@ static PyObject *unpack_object(Unpacker *unpacker, size_t count, const uint8_t *
         int place = choice ? choice[key] : CHOICE_KEEP;
         if (place == CHOICE_KEEP) {
             PyObject *name = key_object(unpacker, key, &token);
-            ok = set_member(dict, name, name ? unpack_value(unpacker, depth + 1) : NULL);
+            ok = set_member(dict, name, name ? unpack_member(unpacker, key, depth + 1) : NULL);
         } else if (place == CHOICE_SKIP || place > MAX_PLACED || key == SPELLED_KEY) {
             ok = read_token(&unpacker->cursor, &token) && skip_contents(&unpacker->cursor, &token, depth + 1);
         } else {
             while (places < place) placed[places++].value = NULL;
             Py_XDECREF(placed[place - 1].value);
             placed[place - 1].key = key;
-            ok = (placed[place - 1].value = unpack_value(unpacker, depth + 1)) != NULL;
+            ok = (placed[place - 1].value = unpack_member(unpacker, key, depth + 1)) != NULL;
         }
     }
     for (int place = 0; place < places; place++) {

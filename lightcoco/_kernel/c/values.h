@@ -5,7 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "packed.h"
+#include "keys.h"
 
 /* A choice has a byte for each key number: one of these, or the key's place in the result, from 1. */
 enum { CHOICE_SKIP = 0, CHOICE_KEEP = 255, MAX_PLACED = 64 };
@@ -14,6 +14,7 @@ typedef struct {
     Cursor cursor;
     PyObject *keys;       /* a tuple of str */
     PyObject *parse_text; /* json.loads */
+    bool compresses_rle;
 } Unpacker;
 
 /* Call once, before any record is unpacked. */
