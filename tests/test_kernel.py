@@ -30,6 +30,7 @@ from lightcoco import LightCocoDataset, StoreError, _kernel
 from lightcoco._convert import job
 from lightcoco._convert.scan import fields
 from lightcoco._convert.scan.chunk import Elements
+from lightcoco._convert.scan.runs import stable_order
 from lightcoco._kernel import plain
 from lightcoco._kernel.layout import INDEXED_KEYS, Role
 from lightcoco._records.curves import CurveSampler
@@ -72,6 +73,13 @@ def test_the_fast_parsers_give_the_rows_that_json_gives(monkeypatch, batch_bytes
     monkeypatch.setattr(fields, "_parse_all", by_json)
     monkeypatch.setattr(fields, "_BATCH_BYTES", 1 << 30)
     assert fast == rows()
+
+
+@pytest.mark.parametrize("bits", [1, 20, 52, 53, 54, 63])
+def test_keys_are_ordered_as_by_a_stable_sort(bits):
+    keys = np.random.RandomState(0).choice([-(2**bits), -1, 0, 1, 2**bits - 1], 500)
+    for each in (keys, np.sort(keys), keys[:0]):
+        assert stable_order(each).tolist() == np.argsort(each, kind="stable").tolist()
 
 
 def test_msgspec_checks_no_text_that_json_refuses():

@@ -40,7 +40,7 @@ def reuse_freed_memory() -> None:
     glibc keeps up to twice the largest block that was ever freed, so this frees one that it has never touched. Each
     worker's memory then stays with the process: call it only in one that does nothing but convert.
     """
-    np.empty(12 * MIB, np.uint8)
+    np.empty(8 * MIB, np.uint8)
 
 
 class Fault(Exception):

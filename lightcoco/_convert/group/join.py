@@ -9,7 +9,7 @@ import numpy as np
 
 from lightcoco._convert import limits
 from lightcoco._convert.group.plan import Crowded, ShardPlan
-from lightcoco._convert.scan.runs import Piece, read_pieces, reordered, reordered_rows
+from lightcoco._convert.scan.runs import Piece, read_pieces, reordered, reordered_rows, stable_order
 from lightcoco._kernel.layout import ROW
 from lightcoco._store import flags
 from lightcoco._store.ids import identity
@@ -104,7 +104,7 @@ def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.n
 
     # Each image id that annotations use has a stand-in record so far. Sorted together with the images, a stand-in
     # comes right after the last image with its id, if there is one: that image then takes its annotations.
-    candidates = np.concatenate([images, orphans])
+    candidates = np.concatenate([images.view(np.uint8), orphans.view(np.uint8)]).view(ROW)  # not field by field
     order = _by_identity(candidates)
     records, is_group = candidates.take(order), order >= len(images)
     counts = np.zeros(len(records), np.int64)
@@ -114,15 +114,15 @@ def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.n
     counts[adopted - 1] = counts[adopted]
     (again,) = np.nonzero(repeats & ~is_group & (records["flags"] & flags.NO_ID == 0))
     records["flags"][again - 1] |= flags.SUPERSEDED
-    kept = ~(repeats & is_group)
-    return records[kept], np.where(is_group, -1, order)[kept], counts[kept]
+    (kept,) = np.nonzero(~(repeats & is_group))
+    return records.take(kept), np.where(is_group, -1, order)[kept], counts[kept]
 
 
 def _by_identity(rows: np.ndarray) -> np.ndarray:
     """A stable order: pieces come in file order, and equal ids keep it."""
     if rows["check"].any():
         return np.lexsort((rows["check"], rows["key"]))
-    return np.argsort(rows["key"], kind="stable")
+    return stable_order(rows["key"])
 
 
 def _repeats_previous(rows: np.ndarray) -> np.ndarray:

@@ -44,6 +44,17 @@ class Piece(NamedTuple):
     data_size: int
 
 
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """As a stable argsort. Where a key and its index fit in one integer, numpy sorts those several times faster."""
+    keys, indices, index_bits = np.ascontiguousarray(keys), np.arange(len(keys)), len(keys).bit_length()
+    if (keys[:-1] <= keys[1:]).all():
+        return indices
+    least = int(keys.min())
+    if (int(keys.max()) - least).bit_length() + index_bits > 63:
+        return np.argsort(keys, kind="stable")
+    return np.sort((keys - least) << index_bits | indices) & (1 << index_bits) - 1
+
+
 def reordered(data: Any, sizes: np.ndarray, order: np.ndarray) -> Any:
     """Records of the given sizes that lie one after another in `data`, in another order."""
     if _changes_nothing(order):
@@ -66,7 +77,7 @@ def spill(chunk: Chunk, packs: bool, scratch: Path) -> Run:
     fields, rows = complete_rows(chunk), chunk.rows
     if not packs:
         rows["size"] = chunk.spans[:, 1] - chunk.spans[:, 0]
-    order = np.argsort(rows["key"], kind="stable")
+    order = stable_order(rows["key"])
     if packs:
         data = reordered(chunk.packed, rows["size"], order)
     else:
