@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import time
 from contextlib import ExitStack
@@ -44,17 +45,29 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster that shares the file system")
 
 
+def _tune_process() -> None:
+    """Savings that change the whole process, so only a command may make them. Together they are a third of a start."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or numpy starts threads that spin, and are never used
+    gc.disable()  # imports make many objects, and no garbage
+    try:
+        import lightcoco._open  # noqa: F401
+        from lightcoco._convert.limits import reuse_freed_memory
+    finally:
+        gc.freeze()
+        gc.enable()
+    reuse_freed_memory()
+
+
 def run_convert(options: argparse.Namespace) -> int:
+    _tune_process()
     from lightcoco._convert.cluster import dask_executor
     from lightcoco._convert.job import Options
-    from lightcoco._convert.limits import reuse_freed_memory
     from lightcoco._open import convert_named
 
     if options.output and len(options.sources) > 1 and not options.combine:
         raise LightCocoError("-o names one store. Convert one file at a time, or pass --combine to join them.")
     if STANDARD_STREAM in options.sources and (options.combine or not options.output):
         raise LightCocoError("standard input is converted alone, and has no name. Name its store with -o.")
-    reuse_freed_memory()
     status = 0
     with ExitStack() as stack:
         settings = Options(options.workers, options.compression, options.force)
