@@ -23,6 +23,8 @@ from lightcoco._tools.watch.sampler import sample_tree
 MIB = 1 << 20
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTCOCO = [sys.executable, "-m", "lightcoco"]
+_HIDE_KERNEL = "import sys; sys.modules['lightcoco._kernel._native'] = None"
+UNCOMPILED = [sys.executable, "-c", f"{_HIDE_KERNEL}; from lightcoco._cli import main; sys.exit(main())"]
 
 
 class Target(NamedTuple):
@@ -60,11 +62,13 @@ def run_watched(command: Sequence[Any], interval: float | None = 0.05, **options
     return {"seconds": time.perf_counter() - started, "peak_mib": peak / MIB}
 
 
-def run_convert(source: Path, store: Path, *options: Any, interval: float | None = None) -> dict[str, float]:
+def run_convert(
+    source: Path, store: Path, *options: Any, interval: float | None = None, compiled: bool = True
+) -> dict[str, float]:
     """The whole command, from no store. Sampling takes a share of the cores, so time and memory come from two runs."""
     shutil.rmtree(store, ignore_errors=True)
     os.sync()
-    return run_watched([*LIGHTCOCO, "convert", source, "-o", store, *options], interval)
+    return run_watched([*(LIGHTCOCO if compiled else UNCOMPILED), "convert", source, "-o", store, *options], interval)
 
 
 def in_fresh_process(script: str, *arguments: Any) -> Any:
