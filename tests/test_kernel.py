@@ -62,10 +62,11 @@ def test_the_fast_parsers_give_the_rows_that_json_gives(monkeypatch, batch_bytes
         return [fuzz_kernel.indexed(plain, elements, text, 0, 0, len(text), True)[1] for text in texts]
 
     shapes = ["[[1,2,3,4,5,6]]", "[[1,2,3,4,5,6],7]", "[]", "[1]", "[[]]", "[[1]]", "0", "1", '[[1,2,3,4,5,"6,7"]]']
+    shapes += ["[1, 1.0]", "[1,1e0]", "[1, 11]", "[11,1]", "[1,1 ]", "[1, true]"]
     shapes += [f"[{'1,' * 15}{last}]" for last in (1, 2**53, 2**53 + 1, 2**63, "1e308", "1E+309", "true", '"\\ud800"')]
     texts = [
-        ",".join(f'{{"segmentation": {s}, "bezier_pts": {s}}}' for s in shapes[:n]).encode() + b"]"
-        for n in range(1, 18)
+        ",".join(f'{{"segmentation": {s}, "bezier_pts": {s}, "rec": {s}}}' for s in shapes[:n]).encode() + b"]"
+        for n in range(1, len(shapes) + 1)
     ]
     texts += [fuzz_kernel.random_records(random.Random(seed)) for seed in range(150)]
     monkeypatch.setattr(fields, "_BATCH_BYTES", batch_bytes)

@@ -25,7 +25,7 @@ _CHECK_LIST, _CHECK_LINES = (
     msgspec.json.Decoder(List[msgspec.Raw]).decode,
     msgspec.json.Decoder(msgspec.Raw).decode_lines,
 )
-_WINDOW_BYTES = 1 << 18  # checked at once; numpy is several times faster while its arrays stay in the processor's cache
+_WINDOW_BYTES = 1 << 19  # checked at once; numpy is faster while its arrays stay in the processor's cache
 _PYTHON_DIGITS = 4300  # Python refuses a longer integer, and msgspec does not notice one
 _TOO_MANY_DIGITS = re.compile(rb"(?<!\d)\d{%d}" % _PYTHON_DIGITS)
 

@@ -59,8 +59,9 @@ def _add_ids(batch: Batch, rows: np.ndarray, chunk: Chunk) -> None:
     def look_up(key: str, missing: int, not_int: int, is_hashed: int) -> tuple[np.ndarray, Any, Any]:
         """Each id's key and check, and whether it is missing."""
         values = batch.column(key)
-        if set(map(type, values)) == {int} and min(values) in INT64 and max(values) in INT64:
-            return np.array(values, np.int64), 0, False
+        if set(map(type, values)) == {int}:
+            with suppress(OverflowError):
+                return np.fromiter(values, np.int64, len(values)), 0, False
         pairs = list(map(identity, values))
         keys, checks = np.array([pair or (0, 0) for pair in pairs], np.int64).T
         is_missing = np.array([pair is None for pair in pairs])
@@ -108,7 +109,9 @@ def _add_annotation_facts(batch: Batch, rows: np.ndarray) -> None:
     rows["visible_keypoints"] = np.maximum(visible, 0)
     rows["flags"] |= flags.BAD_KEYPOINTS * (visible < 0)
 
-    rows["rec_fill"] = batch.each("rec", _rec_fill)
+    recs = batch.maybe_even("rec")
+    rows["rec_fill"] = -1
+    rows["rec_fill"][list(recs)] = list(map(_rec_fill, recs.values()))
     rows["flags"] |= projects.BAD_CURVE.any_of * ~batch.each("bezier_pts", _is_curve)
     is_unknown = batch.each("language", lambda language: bool(language) and language not in projects.LANGUAGES)
     rows["flags"] |= projects.BAD_LANGUAGE.any_of * is_unknown
@@ -144,7 +147,7 @@ def _visible_keypoints(points: Any) -> int:
 
 def _rec_fill(rec: Any) -> int:
     """Only a `rec` of one repeated value can be blank, whatever the vocabulary."""
-    is_even = type(rec) is list and rec and rec[0] == rec[-1] and rec.count(rec[0]) == len(rec)
+    is_even = type(rec) is list and rec and rec.count(rec[0]) == len(rec)
     return _small_count(rec[0]) if is_even else -1
 
 

@@ -29,13 +29,14 @@ from lightcoco._store.ids import INT64
 
 ABSENT: Any = type("Absent", (), {"__bool__": lambda self: False})()
 
-_BATCH_BYTES = 1 << 18
+_BATCH_BYTES = 1 << 19
 _MOST_STRUCT_KEYS = 64
-_PARSED_KEYS = frozenset(INDEXED_KEYS) - {"segmentation", "bezier_pts"}
+_PARSED_KEYS = frozenset(INDEXED_KEYS) - {"segmentation", "bezier_pts", "rec"}
 _ID_KEYS = ("id", "image_id", "video_id", "category_id")
 _KINDS = {list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
 _MAYBE_ODD = re.compile(rb"NaN|Infinity|[0-9][eE]|[0-9]{19}|\\u[dD]")
 _SURROGATE, _ESCAPED_SURROGATE = re.compile("[\ud800-\udfff]"), re.compile(rb"\\u[dD]")
+_STARTS_UNEVENLY = re.compile(rb"\[\s*([0-9]+),\s*(?!\1[,\]])[0-9]+[,\]]")
 _LEADING_DIGITS, _LARGE_EXPONENT = re.compile(rb"[0-9]{1,20}"), re.compile(rb"[0-9][eE]\+?[0-9]{3}")
 
 
@@ -57,6 +58,10 @@ class Batch:
     def each(self, key: str, function: Callable[[Any], Any]) -> np.ndarray:
         """What `function` gives for each value of a column. If no record has the key, that is a single result."""
         return np.array(list(map(function, self.column(key))) if key in self.key_counts else function(ABSENT))
+
+    def maybe_even(self, key: str) -> dict[int, Any]:
+        """By their place in the batch, the values of a column, or at least all that repeat a single item."""
+        return dict(enumerate(self.column(key))) if key in self.key_counts else {}
 
 
 class _StructBatch(Batch):
@@ -93,6 +98,10 @@ class _StructBatch(Batch):
             if shape and not shape.strip(b"[,]") and b"[]" not in shape  # which may be empty, or hold a number
         }
         return np.array([by_shape[shape] if shape in by_shape else result(text) for shape, text in zip(shapes, texts)])
+
+    def maybe_even(self, key: str) -> dict[int, Any]:
+        texts = enumerate(self._columns.get(key, ()))
+        return {at: orjson.loads(bytes(text)) for at, text in texts if text and not _STARTS_UNEVENLY.match(text)}
 
 
 @lru_cache(maxsize=16)
