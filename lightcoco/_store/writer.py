@@ -11,7 +11,6 @@ from typing import Any, Dict, Iterable, NamedTuple, Optional
 import numpy as np
 import pyarrow as pa
 
-from lightcoco._base import files
 from lightcoco._store import compression, flags
 from lightcoco._store.columns import narrowest, text_to_arrow, to_arrow
 from lightcoco._store.manifest import File, Shard
@@ -67,7 +66,7 @@ def dtypes_of(table: str, rows: np.ndarray) -> Dtypes:
 
 
 def write_shard(folder: Path, blocks: Iterable[BlockData], encoding: Encoding) -> Shard:
-    """Write under names of their own, so that a task that a cluster runs twice harms nothing."""
+    """The files get random names, so that a task that a cluster runs twice harms nothing. They are not synced."""
     paths = [folder / f"{uuid.uuid4().hex}.arrow" for _ in range(2)]
     record_counts, annotation_counts, first_keys = [], [], []
     with ExitStack() as stack:
@@ -83,8 +82,6 @@ def write_shard(folder: Path, blocks: Iterable[BlockData], encoding: Encoding) -
             annotation_counts.append(len(block.annotations))
             first_keys.append(int(block.records["key"][0]))
             del block, batches, batch  # or two blocks are in memory at once
-    for path in paths:
-        files.sync(path)  # here, so that it overlaps with the other workers' computing
     records, annotations = map(File.at, paths)
     return Shard(records, annotations, record_counts, annotation_counts, first_keys)
 

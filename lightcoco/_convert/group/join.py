@@ -7,6 +7,7 @@ from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
+from lightcoco._base import files
 from lightcoco._convert import limits
 from lightcoco._convert.group.plan import Crowded, ShardPlan
 from lightcoco._convert.scan.runs import Piece, read_pieces, reordered, reordered_rows, stable_order
@@ -46,7 +47,7 @@ class Written(NamedTuple):
 
 
 def build_shard(
-    plan: ShardPlan, categories: CategoryKeys, encoding: Encoding, is_items: bool, scratch: Path
+    plan: ShardPlan, categories: CategoryKeys, encoding: Encoding, is_items: bool, scratch: Path, syncs: bool
 ) -> Written:
     """The second pass's task."""
     unions: dict[str, int] = {"images": 0, "annotations": 0}
@@ -68,7 +69,10 @@ def build_shard(
             yield block
             del block, rows
 
-    return Written(write_shard(scratch, blocks(), encoding), unions, ordered, firsts)
+    shard = write_shard(scratch, blocks(), encoding)
+    for file in (shard.records, shard.annotations) if syncs else ():
+        files.sync(scratch / file.name)
+    return Written(shard, unions, ordered, firsts)
 
 
 def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories: CategoryKeys) -> BlockData:

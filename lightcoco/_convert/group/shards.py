@@ -7,11 +7,13 @@ from collections import Counter
 from concurrent.futures import Future
 from typing import Any, Callable
 
+from lightcoco._base import files
 from lightcoco._base.errors import SourceError
 from lightcoco._convert import limits
 from lightcoco._convert.group.join import CategoryKeys, Written, build_shard
 from lightcoco._convert.group.plan import Crowded, common_dtypes, plan_shards
 from lightcoco._convert.job import Job
+from lightcoco._convert.pool import Threads
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.runs import Run
 from lightcoco._store.manifest import FIELD_NAMES, SKELETON, VERSION, Contents, File, Table
@@ -26,17 +28,21 @@ def write_shards(document: Document, name: str, checksum: Callable[[], str], com
     encoding = Encoding(
         common_dtypes(document.tables, len(categories)), compression, (kind, compression) == ("items", "zstd")
     )
-    shared = CategoryKeys.of(categories), encoding, kind == "items"
+    shared = CategoryKeys.of(categories), encoding, kind == "items", job.scratch
+    # Waiting for the disk would leave a worker's core idle, so this thread does it. But a worker that may be on another
+    # machine must flush that machine's cache itself.
+    workers_sync = not isinstance(job.executor, Threads)
     written: list[Written] = []
     tasks: list[tuple[int, Future[Written]]] = []
     try:
         for plan in plan_shards(document.tables, job.sizes):
-            tasks.append((plan.data_size, job.executor.submit(build_shard, plan, *shared, job.scratch)))
+            tasks.append((plan.data_size, job.executor.submit(build_shard, plan, *shared, workers_sync)))
         total = max(sum(size for size, _ in tasks), 1)
         for index, (size, task) in enumerate(tasks):
             written.append(task.result())
             for part in ("records", "annotations"):
                 file = getattr(written[-1].shard, part)
+                files.sync(job.scratch / file.name)
                 file.name = (job.scratch / file.name).rename(job.scratch / f"{part}-{index:05d}.arrow").name
             job.advance(job.json_size * size // total)
     except Crowded as crowded:
