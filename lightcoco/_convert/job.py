@@ -32,14 +32,14 @@ class Options(NamedTuple):
 
 
 def possible(compression: str) -> str:
-    """Only the compiled kernel packs."""
+    """The compression that will be used: only the compiled kernel can write "packed"."""
     return "none" if compression == "packed" and _kernel.backend is _kernel.plain else compression
 
 
 @lru_cache(maxsize=None)  # once a process
 def _warn_of_plain_python() -> None:
     logging.getLogger("lightcoco").warning(
-        "lightcoco: it was installed without a C compiler, so converting is slow and stores are not packed. "
+        "lightcoco: it was installed without a C compiler, so converting is slower and stores are not packed. "
         "Install a compiler, then lightcoco again."
     )
 
@@ -55,7 +55,7 @@ class Job(NamedTuple):
     sizes: Sizes
     packs: bool
     shapes: tuple[Shape, ...]
-    keys: tuple[str, ...] = ()  # of packed records, if several files must share them
+    keys: tuple[str, ...] = ()  # the key table for packing; set beforehand if several files go into one store
     json_size: int = 0
     advance: Callable[[int], object] = _unreported  # takes the bytes done; each of the two passes reports `json_size`
 

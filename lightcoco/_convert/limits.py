@@ -23,7 +23,7 @@ class Sizes(NamedTuple):
 
     @classmethod
     def for_source(cls, size: int) -> Sizes:
-        """Sizes follow the source alone, so that a store does not depend on who converted it.
+        """Sizes depend only on the source's size, so that a store does not depend on who converted it.
 
         Every block reads a piece of every chunk's run. On huge files both grow, up to a cap, to keep the pieces large.
         """

@@ -18,7 +18,7 @@ from lightcoco._store.payloads import PackedPayload, Record, TextPayload
 
 __all__ = ["Block", "Record"]
 
-# The flags under which an annotation's column does not equal the file's value. A null area is NaN and has no flag.
+# For each column, the flags that say that it does not hold the file's value. For `area`, NaN says so.
 _NULL = {
     "id": flags.ID_NOT_INT,
     "image_id": flags.IMAGE_ID_NOT_INT,
@@ -78,7 +78,7 @@ class Block:
         return self._payload.annotations(rows, as_json=True)
 
     def find(self, pair: tuple[int, int]) -> int | None:
-        """The row that holds the annotations of the id with this identity."""
+        """The row that holds an image id's annotations. `pair` is what `ids.identity` gives for the id."""
         (keys, bits), key = self._keys_and_flags, pair[0]
         row = bisect_left(keys, key)
         while row < len(keys) and keys[row] == key:
@@ -191,6 +191,6 @@ class Block:
         return values
 
     def release(self) -> None:
-        """Keep a scan's resident size at one block."""
+        """Stop counting the pages that were read against this process, so that a scan holds one block at a time."""
         files.release(self.records.file.mapping)
         files.release(self.annotations.file.mapping)

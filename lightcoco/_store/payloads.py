@@ -24,7 +24,7 @@ class Choice(NamedTuple):
 
     only: tuple[str, ...] | None  # in this order
     without: tuple[str, ...]
-    by_number: bytes | None  # for the kernel, unless a key in question has no number
+    by_number: bytes | None  # the same for the kernel; None if a named key is not in the store's key table
     compresses_rle: bool = False  # whether the kernel may: see its `unpack_row`
 
     @classmethod
@@ -62,7 +62,7 @@ class Payload:
         return (*self._records.text("image"), *self._records.text("annotations"), *bits)
 
     def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
-        """An image, its annotations, and whether any has other than usable polygons. The hot path of training."""
+        """An image, its annotations, and whether any `segmentation` is not just usable polygons. Training calls it."""
         raise NotImplementedError
 
     def annotations_of(self, row: int) -> list[Record]:
@@ -98,7 +98,7 @@ class PackedPayload(Payload):
             )
         except DAMAGE as error:
             raise self._damaged(error) from None
-        if choice and (by_number is None or union & flags.EXACT):  # the kernel gives a record that is text whole
+        if choice and (by_number is None or union & flags.EXACT):  # the kernel chose no keys of such records
             annotations = choice.apply(annotations)
         return image, annotations, union & flags.NOT_PLAIN_POLYGONS != 0
 

@@ -63,8 +63,8 @@ def claim(store: Path, purpose: str) -> Iterator[None]:
 def publish(staged: Path, contents: Contents, origin: Origin, warnings: list[Finding], outputs: Outputs) -> Path:
     """Move the staged files into their generation, and return its folder. `outputs` points the manifest at it.
 
-    The generation is named after its content. Converters that race therefore bring equal files, of which the first
-    stays, and converting again repairs a damaged generation under its readers without changing a record.
+    The generation is named after its content. If two converters race, they write equal files, and the first stay.
+    Converting again replaces the damaged files of a generation, which changes no record for those who are reading it.
     """
     description = encode(contents)
     checksum = xxhash.xxh3_128_hexdigest(description)

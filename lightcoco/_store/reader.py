@@ -66,7 +66,7 @@ class Store:
 
     @classmethod
     def open_later(cls, folder: str) -> Store:
-        """Maps on first use. An error then reaches a DataLoader's caller; one while unpickling kills the worker."""
+        """Map the store on first use. A DataLoader reports an error there; one in unpickling kills its worker."""
         store = object.__new__(cls)
         store.folder = Path(folder)
         return store

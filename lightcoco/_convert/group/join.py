@@ -1,4 +1,4 @@
-"""The second pass: joining one block's annotations to its images, and writing shards."""
+"""Joining each block's annotations to its images, and writing the blocks of one shard."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def build_shard(
                     unions[table] |= int(np.bitwise_or.reduce(rows["flags"]))
                     seen[table] += len(rows)
             yield block
-            del block, rows
+            del block, rows  # or two blocks are in memory at once
 
     shard = write_shard(scratch, blocks(), encoding)
     for file in (shard.records, shard.annotations) if syncs else ():
@@ -106,9 +106,9 @@ def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.n
         | np.where(orphans["check"] != 0, flags.HASHED_ID, 0)
     )
 
-    # Each image id that annotations use has a stand-in record so far. Sorted together with the images, a stand-in
-    # comes right after the last image with its id, if there is one: that image then takes its annotations.
-    candidates = np.concatenate([images.view(np.uint8), orphans.view(np.uint8)]).view(ROW)  # not field by field
+    # So far, each image id that annotations use has an orphan record. Sorted together with the images, an orphan comes
+    # right after the last image with its id, if there is one. That image then takes its annotations, and it is dropped.
+    candidates = np.concatenate([images.view(np.uint8), orphans.view(np.uint8)]).view(ROW)  # as bytes is faster
     order = _by_identity(candidates)
     records, is_group = candidates.take(order), order >= len(images)
     counts = np.zeros(len(records), np.int64)

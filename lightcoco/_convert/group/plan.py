@@ -1,4 +1,4 @@
-"""Dividing the keys into blocks of even size, from the runs' sketches alone."""
+"""Dividing the keys into blocks of even size, from the keys that each run has sampled."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _boundaries(runs: list[Run], block_size: int) -> np.ndarray:
     """The first key of every block but the first. Each is a key that some record has, so no block is empty."""
     keys, places = np.unique(np.concatenate([run.sample_keys for run in runs]), return_inverse=True)
     weights = np.bincount(places, np.concatenate([run.sample_weights for run in runs]))
-    if weights.max() > 4 * limits.IMAGE_BYTES:  # surely too much; grouping applies the exact limit
+    if weights.max() > 4 * limits.IMAGE_BYTES:  # an estimate; `join` applies the exact limit
         raise Crowded(int(keys[weights.argmax()]))
     blocks = (np.cumsum(weights) - weights) // block_size
     return keys[1:][blocks[1:] != blocks[:-1]]

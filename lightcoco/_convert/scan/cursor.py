@@ -10,8 +10,7 @@ from lightcoco._base.errors import shown
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Fault
-from lightcoco._convert.scan.chunk import Elements, read_chunk
-from lightcoco._convert.scan.faults import WHITESPACE
+from lightcoco._convert.scan.chunk import WHITESPACE, Elements, read_chunk
 from lightcoco._convert.scan.runs import Run
 from lightcoco._convert.scan.splitter import index_elements
 from lightcoco._kernel.layout import Role

@@ -34,7 +34,7 @@ def complete_rows(chunk: Chunk) -> dict[str, int]:
     counts.update({key: count for key, count in zip(keys, chunk.key_counts.tolist()) if count})
 
     for batch in unindexed_batches(chunk):
-        own = np.zeros(len(batch.indices), ROW)  # the kernel may have filled in a part
+        own = np.zeros(len(batch.indices), ROW)  # afresh, since the kernel may have filled in a part
         own["size"], own["flags"] = rows["size"][batch.indices], flags.EXACT * batch.is_odd
         if role != Role.ITEMS:
             _add_ids(batch, own, chunk)
@@ -47,7 +47,7 @@ def complete_rows(chunk: Chunk) -> dict[str, int]:
         rows[batch.indices] = own
 
     rows["position"] = np.arange(len(rows))
-    if role == Role.ITEMS:  # offsets keep them in order until their positions are known
+    if role == Role.ITEMS:  # an item's key is its position, which is not known yet; its offset sorts the same
         rows["key"], rows["width"], rows["height"] = chunk.offset + chunk.spans[:, 0], -1, -1
         rows["flags"] |= flags.NO_ID | flags.ID_NOT_INT
     return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:FIELD_NAMES])

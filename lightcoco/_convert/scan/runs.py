@@ -29,8 +29,8 @@ class Run(NamedTuple):
     rows: int
     dtypes: Dtypes
     fields: dict[str, int]
-    sample_keys: np.ndarray  # with the weights, a sketch of how the run's bytes spread over keys
-    sample_weights: np.ndarray
+    sample_keys: np.ndarray  # some of its keys, for planning blocks of even size
+    sample_weights: np.ndarray  # how many of its bytes each of those stands for
 
 
 class Piece(NamedTuple):
@@ -72,6 +72,7 @@ def _changes_nothing(order: np.ndarray) -> bool:
 
 
 def spill(chunk: Chunk, packs: bool, scratch: Path) -> Run:
+    """Sort a chunk's records by image, and write them to a run file."""
     if packs and not chunk.packed:
         raise LightCocoError("a worker has lightcoco without its compiled kernel. Install it there with a C compiler.")
     fields, rows = complete_rows(chunk), chunk.rows
@@ -91,7 +92,7 @@ def spill(chunk: Chunk, packs: bool, scratch: Path) -> Run:
 
     weights = rows["size"] + np.int64(ROW.itemsize)
     if len(rows) > _SAMPLES:
-        # Each run samples at its own phase, or the samples of shuffled runs would all cluster at the same keys.
+        # Samples are evenly spaced, but each run starts them elsewhere, or all shuffled runs would pick the same keys.
         totals, phase = np.cumsum(weights), (chunk.offset + int(chunk.spans[0, 0])) * _GOLDEN_RATIO % 1
         keys = keys[np.searchsorted(totals, (np.arange(_SAMPLES) + phase) * (totals[-1] / _SAMPLES))]
         weights = np.full(_SAMPLES, totals[-1] // _SAMPLES)

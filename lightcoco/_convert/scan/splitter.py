@@ -1,4 +1,4 @@
-"""Scanning one array in parallel, ahead of what has been proved.
+"""Scanning one array in parallel, although only a scan from its start can tell where its records begin.
 
 The file is cut on a fixed grid, and a chunk is the records that start in one cell. A task guesses where the first of
 them starts. If the chunk before ends just there, the guess was right; if not, the cell is scanned again. So the chunks
@@ -31,7 +31,7 @@ class Indexed(NamedTuple):
 
 
 def index_elements(elements: Elements, start: int, job: Job) -> Iterator[Indexed]:
-    """The chunks from `start` on, in order. Raises the first one's Fault."""
+    """The chunks from `start` on, in order. Raises a Fault for the first invalid element."""
     size, file_size = job.sizes.chunk, os.path.getsize(elements.path)
     # Most arrays are short, and most wrong files show it at once: neither should wait for a worker.
     result = _indexed(read_chunk(elements, start, start + min(size, _PROBE_BYTES)), job.packs, job.scratch)
@@ -56,7 +56,7 @@ def index_elements(elements: Elements, start: int, job: Job) -> Iterator[Indexed
 
 def _index_cell(elements: Elements, low: int, stop: int, packs: bool, scratch: Path) -> Indexed | None:
     """The first pass's task."""
-    with suppress(Fault):  # if it is a true one, scanning again finds it
+    with suppress(Fault):  # it may come from a wrong guess; if not, the cell is scanned again and raises it
         chunk = guess_chunk(elements, low, stop)
         return _indexed(chunk, packs, scratch) if chunk else None
     return None

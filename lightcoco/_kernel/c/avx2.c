@@ -9,10 +9,10 @@
 
 enum {
     MOST_NUMBERS = 2048,
-    SPARE = 64,        /* the loops run past the last number */
-    BLOCK = 64,        /* bytes of text that are classified at once */
+    SPARE = 64,         /* the loops run past the last number */
+    BLOCK = 64,         /* bytes of text that are classified at once */
     WORDS_AT_ONCE = 10, /* about as many numbers as a block holds */
-    NO_POINT = 8,      /* in place of a count of decimal places */
+    NO_POINT = 8,       /* the decimal places that read_words gives for an integer */
 };
 
 typedef __m256i Vector;
@@ -70,7 +70,7 @@ AVX2 static inline Vector below_first(Vector marks) { return ~marks & _mm256_add
 /* Read four words, a lane each. The result has each number's digits, without the point, as two groups of four.
  * The top bit of a byte of `faults` is set if a number is invalid, or longer than seven bytes. */
 AVX2 static inline Vector read_words(const uint64_t *words, Vector *places, Vector *faults) {
-    const Vector reverse = _mm256_set_epi64x(0x08090A0B0C0D0E0F, 0x0001020304050607, 0x08090A0B0C0D0E0F, 0x0001020304050607);
+    const Vector reverse = _mm256_broadcastsi128_si256(_mm_set_epi64x(0x08090A0B0C0D0E0F, 0x0001020304050607));
     Vector text = _mm256_shuffle_epi8(load(words), reverse); /* a number's last byte is now the lowest */
     Vector own = below_first(~numeric_bytes(text)), first = own & ~_mm256_srli_epi64(own, 8);
     text &= own;
@@ -84,9 +84,11 @@ AVX2 static inline Vector read_words(const uint64_t *words, Vector *places, Vect
     *faults |= outer_point | leading_zero | too_long | digits; /* a second point is a negative digit */
 
     /* As in read_number, "12.0" needs no place. A comparison that holds gives -1. */
-    Vector ends_in_point_zero = _mm256_cmpeq_epi64(text & _mm256_set1_epi64x(0xFFFF), _mm256_set1_epi64x('.' << 8 | '0'));
+    Vector last_two = text & _mm256_set1_epi64x(0xFFFF);
+    Vector ends_in_point_zero = _mm256_cmpeq_epi64(last_two, _mm256_set1_epi64x('.' << 8 | '0'));
     digits = _mm256_srlv_epi64(digits, ends_in_point_zero & _mm256_set1_epi64x(8));
-    *places = _mm256_add_epi64(_mm256_sad_epu8(fraction & _mm256_set1_epi8(1), _mm256_setzero_si256()), ends_in_point_zero);
+    Vector fraction_size = _mm256_sad_epu8(fraction & _mm256_set1_epi8(1), _mm256_setzero_si256());
+    *places = _mm256_add_epi64(fraction_size, ends_in_point_zero);
     Vector pairs = _mm256_maddubs_epi16(digits, _mm256_set1_epi16(10 << 8 | 1));
     return _mm256_madd_epi16(pairs, _mm256_set1_epi32(100 << 16 | 1));
 }

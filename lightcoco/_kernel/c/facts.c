@@ -23,7 +23,8 @@ enum {
     BAD_LANGUAGE = 1 << 20,
 };
 
-/* A field's head, and a cursor on what follows it. Below, a function returns false for a value that is unusual. */
+/* A field's first token, and a cursor on what follows it. The functions below return false for an unusual value, and
+ * its record is then left to Python. */
 typedef struct {
     bool present;
     Token head;

@@ -50,7 +50,7 @@ typedef struct {
 } Token;
 
 static inline void put_varint(Buffer *buffer, uint64_t value) {
-    uint8_t *at = buffer->data + buffer->size; /* or each store would make the compiler read the buffer's fields again */
+    uint8_t *at = buffer->data + buffer->size; /* or the compiler reads the fields again after each store */
     for (; value >= 128; value >>= 7) *at++ = (uint8_t)(value | 128);
     *at++ = (uint8_t)value;
     buffer->size = (size_t)(at - buffer->data);

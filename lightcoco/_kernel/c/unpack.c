@@ -121,7 +121,8 @@ static __attribute__((noinline)) PyObject *unpack_segmentation(Unpacker *unpacke
 static inline PyObject *unpack_member(Unpacker *unpacker, int key, int depth) {
     const Cursor *cursor = &unpacker->cursor;
     bool may_be_rle = key == KEY_SEGMENTATION && depth == 1 && cursor->at < cursor->end && *cursor->at == TAG_OBJECT;
-    return may_be_rle && unpacker->compresses_rle ? unpack_segmentation(unpacker, depth) : unpack_value(unpacker, depth);
+    if (may_be_rle && unpacker->compresses_rle) return unpack_segmentation(unpacker, depth);
+    return unpack_value(unpacker, depth);
 }
 
 static PyObject *unpack_object(Unpacker *unpacker, size_t count, const uint8_t *choice, int depth) {
