@@ -18,7 +18,7 @@ from typing import Any, Callable
 from common import MIB, print_table
 
 from lightcoco._convert.limits import reuse_freed_memory
-from lightcoco._convert.scan.keys import key_table
+from lightcoco._convert.scan.walk import key_table
 from lightcoco._kernel import backend
 from lightcoco._kernel.layout import Role
 

@@ -1,19 +1,21 @@
-"""What every stage of one conversion shares."""
+"""What every stage of one conversion shares: its options, and who runs its tasks."""
 
 from __future__ import annotations
 
 import logging
+import os
 import sys
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 from lightcoco import _kernel
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.pool import INLINE_BYTES, InlineExecutor, Threads, default_workers
 from lightcoco._convert.shapes import Shape
+
+_INLINE_BYTES = 4 << 20  # less JSON than this is not worth a thread
 
 
 class Options(NamedTuple):
@@ -44,6 +46,34 @@ def _warn_of_plain_python() -> None:
     )
 
 
+def _default_workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, 4)
+
+
+class InlineExecutor(Executor):
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(function(*arguments, **keywords))
+        return future
+
+
+class Threads(ThreadPoolExecutor):
+    """The workers on this machine. The kernel releases the GIL, so they use several cores.
+
+    On leaving, tasks that have not begun are dropped: after an error or Ctrl-C they are of no use.
+    """
+
+    _is_closing = False
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        return super().submit(lambda: None if self._is_closing else function(*arguments, **keywords))
+
+    def __exit__(self, *error: Any) -> Any:
+        self._is_closing = True
+        return super().__exit__(*error)
+
+
 def _unreported(done: int) -> None:
     pass
 
@@ -72,10 +102,10 @@ def start_job(name: str, json_size: int, scratch: Path, compression: str, option
         executor: Executor
         if options.executor:
             executor, ahead = options.executor, 2 * (options.workers or 8)
-        elif json_size < INLINE_BYTES and options.workers is None:
+        elif json_size < _INLINE_BYTES and options.workers is None:
             executor, ahead = InlineExecutor(), 0
         else:
-            workers = options.workers or default_workers()
+            workers = options.workers or _default_workers()
             executor, ahead = stack.enter_context(Threads(workers)), 2 * workers
         sizes = options.sizes or Sizes.for_source(json_size)
         yield Job(

@@ -22,9 +22,8 @@ from lightcoco._base.outputs import Outputs, replacing
 from lightcoco._base.paths import PathLike, absolute, is_writable, keeps_stores_in_cache
 from lightcoco._base.urls import is_url
 from lightcoco._convert.convert import explaining_failures, write_store
-from lightcoco._convert.job import Options, possible
+from lightcoco._convert.job import InlineExecutor, Options, possible
 from lightcoco._convert.places.stores import fetch_store
-from lightcoco._convert.pool import InlineExecutor
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import Source, stamp_of
 from lightcoco._store import cache, publish

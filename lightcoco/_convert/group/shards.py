@@ -12,8 +12,7 @@ from lightcoco._base.errors import SourceError
 from lightcoco._convert import limits
 from lightcoco._convert.group.join import CategoryKeys, Written, build_shard
 from lightcoco._convert.group.plan import Crowded, common_dtypes, plan_shards
-from lightcoco._convert.job import Job
-from lightcoco._convert.pool import Threads
+from lightcoco._convert.job import Job, Threads
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.runs import Run
 from lightcoco._store.manifest import FIELD_NAMES, SKELETON, VERSION, Contents, File, Table

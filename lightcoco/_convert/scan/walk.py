@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import codecs
 import json
+import os
 import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO, Iterable
 
 from lightcoco._base.errors import SourceError, shown
 from lightcoco._convert import limits, shapes
@@ -14,11 +17,12 @@ from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Fault, NotARecord
 from lightcoco._convert.scan.cursor import Cursor
 from lightcoco._convert.scan.document import Document
-from lightcoco._convert.scan.keys import key_table, spread_samples
 from lightcoco._convert.scan.runs import Run
 from lightcoco._convert.shapes import Shape, is_named_as_lines
-from lightcoco._kernel.layout import Role
+from lightcoco._kernel.layout import INDEXED_KEYS, SPELLED_KEY, Role
 
+WINDOWS, WINDOW_BYTES = 32, 1 << 14  # of the source, which are sampled for its keys
+_KEY = re.compile(rb'"([^"\\\x00-\x1f]{1,64})"[ \t\r\n]*:')
 _KEY_BYTES = 1 << 16
 # A first line that does not open a list of records, then any blank lines, then a { in the first column.
 _SECOND_LINE_OPENS = re.compile(rb"(?!\[\s*\n|\[\{)[^\n]*\n(\s*\n)?\{")
@@ -31,13 +35,28 @@ _EXPECTED = (
 def scan_document(path: Path, name: str, job: Job) -> Document:
     """Check and index the UTF-8 file at `path`, which errors call `name`."""
     with open(path, "rb") as file:
-        job = job._replace(keys=job.keys or key_table(spread_samples(file)))
+        job = job._replace(keys=job.keys or key_table(_spread_samples(file)))
         walker = _Walker(Cursor(file, job), name, job.shapes)
         try:
             shape, tables = walker.walk()
         except Fault as fault:
             raise SourceError(f"{name}: {walker.place_of(fault)}: {fault.cause}.") from None
     return Document(path, shape, job.keys, walker.members if shape.top_level == "object" else {}, tables)
+
+
+def key_table(samples: Iterable[bytes]) -> tuple[str, ...]:
+    """The keys that packed records name by a number: the commonest in some samples of the text.
+
+    They are chosen before the scan, so that they do not depend on the workers.
+    """
+    counts = Counter(key.decode(errors="replace") for text in samples for key in _KEY.findall(text))
+    common = (key for key, count in counts.most_common() if count > 1 and len(key.encode()) <= 64)
+    return tuple(dict.fromkeys([*INDEXED_KEYS, *common]))[:SPELLED_KEY]
+
+
+def _spread_samples(file: BinaryIO) -> list[bytes]:
+    size = os.fstat(file.fileno()).st_size
+    return [os.pread(file.fileno(), WINDOW_BYTES, at) for at in range(0, size, max(size // WINDOWS, WINDOW_BYTES))]
 
 
 class _Walker:

@@ -20,9 +20,8 @@ from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document
-from lightcoco._convert.scan.keys import WINDOW_BYTES, WINDOWS, key_table
 from lightcoco._convert.scan.runs import Run
-from lightcoco._convert.scan.walk import scan_document
+from lightcoco._convert.scan.walk import WINDOW_BYTES, WINDOWS, key_table, scan_document
 from lightcoco._convert.shapes import COCO, RESULTS
 from lightcoco._convert.sources.file import SOURCE_SUFFIXES, Source, joined_checksum, require_space
 from lightcoco._convert.sources.members import JoinedMembers
