@@ -23,10 +23,14 @@ from helpers import (
     many,
     write,
 )
+from pycocotools import mask
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError, _kernel
 from lightcoco._convert import job
+from lightcoco._convert.scan import fields
+from lightcoco._convert.scan.chunk import Elements
+from lightcoco._convert.scan.runs import stable_order
 from lightcoco._kernel import plain
 from lightcoco._kernel.layout import INDEXED_KEYS, Role
 from lightcoco._records.curves import CurveSampler
@@ -47,12 +51,59 @@ def test_the_kernel_equals_plain_python(check):
     assert 100 < sum(check(random.Random(seed)) for seed in range(600)) < 550
 
 
+@pytest.mark.parametrize("batch_bytes", [1, 600])
+def test_the_fast_parsers_give_the_rows_that_json_gives(monkeypatch, batch_bytes):
+    def by_json(chunk, indices, keys):
+        records, is_odd = zip(*(fields._parse(chunk, index) for index in indices.tolist()))
+        return fields.Batch(indices, list(records), np.array(is_odd))
+
+    def rows():
+        elements = Elements("", True, Role.ANNOTATIONS, fuzz_kernel.KEYS)
+        return [fuzz_kernel.indexed(plain, elements, text, 0, 0, len(text), True)[1] for text in texts]
+
+    shapes = ["[[1,2,3,4,5,6]]", "[[1,2,3,4,5,6],7]", "[]", "[1]", "[[]]", "[[1]]", "0", "1", '[[1,2,3,4,5,"6,7"]]']
+    shapes += ["[1, 1.0]", "[1,1e0]", "[1, 11]", "[11,1]", "[1,1 ]", "[1, true]"]
+    shapes += [f"[{'1,' * 15}{last}]" for last in (1, 2**53, 2**53 + 1, 2**63, "1e308", "1E+309", "true", '"\\ud800"')]
+    texts = [
+        ",".join(f'{{"segmentation": {s}, "bezier_pts": {s}, "rec": {s}}}' for s in shapes[:n]).encode() + b"]"
+        for n in range(1, len(shapes) + 1)
+    ]
+    texts += [fuzz_kernel.random_records(random.Random(seed)) for seed in range(150)]
+    monkeypatch.setattr(fields, "_BATCH_BYTES", batch_bytes)
+    fast = rows()
+    monkeypatch.setattr(fields, "_parse_all", by_json)
+    monkeypatch.setattr(fields, "_BATCH_BYTES", 1 << 30)
+    assert fast == rows()
+
+
+@pytest.mark.parametrize("bits", [1, 20, 52, 53, 54, 63])
+def test_keys_are_ordered_as_by_a_stable_sort(bits):
+    keys = np.random.RandomState(0).choice([-(2**bits), -1, 0, 1, 2**bits - 1], 500)
+    for each in (keys, np.sort(keys), keys[:0]):
+        assert stable_order(each).tolist() == np.argsort(each, kind="stable").tolist()
+
+
+def test_msgspec_checks_no_text_that_json_refuses():
+    for value in (b"9" * 4301, b'"\xff"', b'"\x01"', b'"\\x"', b"01", b"[" * 100 + b"]" * 100, b"[1,]", b"1 2"):
+        text = b'{"a": 1}, {"a": %b}, {"a": 1}, {"a": 1}]' % value
+        is_limited = len(value) < 4301 or hasattr(sys, "get_int_max_str_digits")
+        assert len(plain.scan(text, 0, len(text), True, True, Role.NONE, ())[3]) == (16 if is_limited else 64), value
+
+
 @compiled
 def test_both_scanners_stop_at_the_same_broken_number():
     for letters, padding in itertools.product(itertools.product(b"01.e- ", repeat=5), (b"", b" " * 8)):
         text = bytes(letters) + padding
         ours, theirs = (each.scan(text, 0, len(text), False, True, Role.NONE, ()) for each in (_kernel.backend, plain))
         assert (ours[:2], ours[3]) == (theirs[:2], theirs[3]), text
+
+
+@compiled
+def test_vector_instructions_change_no_byte():
+    for letters, lead in itertools.product(itertools.product(b"01./, ", repeat=5), (b"", b"7.25, " * 10 + b"1")):
+        text = b'{"bbox": [%b%b]}' % (lead, bytes(letters)) + b" " * 80
+        arguments = text, 0, len(text), False, True, Role.ITEMS, INDEXED_KEYS
+        assert _kernel.backend.scan(*arguments) == _kernel.backend.scan(*arguments, False), text
 
 
 @compiled
@@ -93,14 +144,37 @@ def test_curves_agree_to_the_last_bit(monkeypatch):
 
 
 @compiled
+def test_the_kernel_compresses_rle_as_pycocotools_does(tmp_path):
+    rng = random.Random(0)
+    # Each starts with a short run, because pycocotools overruns its buffer if all take six characters.
+    runs = [[9, *(rng.randrange(2**bits) for _ in range(n))] for bits in range(1, 29) for n in (0, 1, 2, 3, 60)]
+    runs += [[0, 0, 0, 2**bits + step, 0, 0] for bits in range(28) for step in (-1, 0, 1)]
+    usual = [{"counts": counts, "size": [5, 700]} for counts in runs] + [{"size": [0, 1], "counts": [1, 2]}]
+    others = [{"counts": [2.0, 1], "size": [1, 3]}, {"counts": [3], "size": [1, 3], "x": 0}]
+    nested = {"segmentation": usual[0]}
+    annotations = [annotation(n, 1, segmentation=rle, custom=nested) for n, rle in enumerate(usual + others)]
+    store = lightcoco.convert(write(tmp_path / "a.json", document([image(1)], annotations)))
+    expected = [mask.frPyObjects(rle, *rle["size"]) for rle in usual + others]
+    for keys in (None, ["custom"], ["custom", "no such key"]):
+        (record,) = LightCocoDataset(store, extra_annotation_keys=keys)
+        assert_same([each["segmentation"] for each in record["annotations"]], expected, key_order=True)
+        assert all(each["custom"] == nested for each in record["annotations"])
+    opened = Store.open(store)
+    _, read, _ = opened.blocks[0].read(0, opened.choice()._replace(compresses_rle=True))
+    assert [type(each["segmentation"]["counts"]) for each in read] == [bytes] * len(usual) + [list] * len(others)
+
+
+@compiled
 def test_unpacking_leaks_nothing():
     data = packed(b'{"id": 1000, "bbox": [1.5, 2000], "other": {"a": ["text", null]}, "id": 2000} {"x": NaN}')
+    data += packed(b'{"segmentation": {"counts": [1000, 3], "size": [1000, 2]}}')
 
     def read():
         for end in range(len(data) + 1):
             for choice in (None, bytes([2] + [1] * 255)):
                 try:
                     _kernel.backend.unpack(data, 0, end, INDEXED_KEYS, choice)
+                    _kernel.backend.unpack_row(fuzz_kernel.one_row(data[:end]), 0, INDEXED_KEYS, choice, True)
                     _kernel.backend.unpack_each(data[:end], np.zeros(1, np.int64), INDEXED_KEYS, choice is None)
                 except ValueError:
                     continue

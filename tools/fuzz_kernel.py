@@ -30,14 +30,31 @@ KEYS = (*INDEXED_KEYS, "extra", "é")
 native = _kernel.backend
 
 
-def _records(rng: random.Random) -> bytes:
+def random_records(rng: random.Random) -> bytes:
     """An array's text after its opening bracket."""
     writer = Writer(rng)
-    text = writer.table(rng.choice([["id", "file_name", "width", "height"], ["id", "image_id", "bbox", "area"], []]))
+    text = writer.table(
+        rng.choice([["id", "file_name", "width", "height"], ["id", "image_id", "bbox", "area"], ["segmentation"], []])
+    )
     if rng.random() < 0.02:
         depth = rng.choice([98, 99, 100, 3000])
         text = '[{"x": ' + "[" * depth + "]" * depth + "}]"
     return text[1:].encode()
+
+
+def _short_numbers(rng: random.Random) -> bytes:
+    """Records of the lists that the vector code packs, and of those that it just does not."""
+
+    def number(whole: int, places: int) -> str:
+        fraction = rng.choice(["", ".0", *[f".{rng.randrange(10**places):0{rng.randint(1, places)}}"] * places])
+        return str(rng.randrange(10 ** rng.randint(1, whole))) + fraction * (rng.random() < style)
+
+    lists = []
+    for _ in range(3):
+        style, whole, places = rng.choice([0, 0.9, 1]), rng.choice([1, 3, 3, 5, 7, 8]), rng.choice([1, 2, 2, 3, 5])
+        count = rng.choice([1, 4, 7, 8, 9, rng.randrange(1, 150), rng.randrange(2000, 2200) * (rng.random() < 0.1)])
+        lists.append(rng.choice([",", ", ", ",  "]).join(number(whole, places) for _ in range(count)))
+    return (", ".join(f'{{"keypoints": [{items}]}}' for items in lists) + "]" + " " * rng.randrange(90)).encode()
 
 
 def _damaged(rng: random.Random, data: bytes, pieces: Any) -> bytes:
@@ -48,7 +65,7 @@ def _damaged(rng: random.Random, data: bytes, pieces: Any) -> bytes:
     return bytes(text)
 
 
-def _indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
+def indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
     _kernel.backend = backend
     try:
         chunk = Chunk(*arguments)
@@ -62,12 +79,14 @@ def _indexed(backend: Any, *arguments: Any) -> tuple[Chunk, Any]:
 
 def check_scanner(rng: random.Random) -> bool:
     """Whether the text was valid. Raises AssertionError where the two disagree."""
-    text, in_array = _records(rng), rng.random() < 0.8
+    text, in_array = rng.choice([random_records, random_records, _short_numbers])(rng), rng.random() < 0.8
     text = text if in_array else text[:-1].replace(b"}, {", b"}\n{")
-    text = _damaged(rng, text, DAMAGE) if rng.random() < 0.4 else text
+    text = _damaged(rng, text, (*DAMAGE, b"/", b"00", b"..")) if rng.random() < 0.4 else text
     elements = Elements("", in_array, rng.choice([Role.ITEMS, Role.IMAGES, *[Role.ANNOTATIONS] * 3, Role.TRACKS]), KEYS)
     arguments = elements, text, 0, 0, rng.choice([len(text), rng.randrange(len(text) + 1)]), rng.random() < 0.8
-    (ours, our_index), (theirs, their_index) = _indexed(native, *arguments), _indexed(plain, *arguments)
+    scanned = text, 0, arguments[4], in_array, arguments[5], elements.role, KEYS
+    assert native.scan(*scanned) == native.scan(*scanned, False), text  # with and without vector instructions
+    (ours, our_index), (theirs, their_index) = indexed(native, *arguments), indexed(plain, *arguments)
     stopped = {Ending.STUCK, Ending.TOO_DEEP}  # which of two faults is met first may differ
     assert ours.ending == theirs.ending or {ours.ending, theirs.ending} == stopped, (ours.ending, theirs.ending, text)
     assert (ours.next, ours.spans.tolist()) == (theirs.next, theirs.spans.tolist()), text
@@ -81,13 +100,19 @@ def check_scanner(rng: random.Random) -> bool:
         assert chosen[0] == chosen[1], text
         for backend in (native, plain):
             assert repr(backend.unpack(ours.packed, 0, len(ours.packed), KEYS, None)) == repr(expected), text
+            assert repr(backend.unpack_row(one_row(ours.packed), 0, KEYS, None, False)) == repr(({}, expected, 7)), text
         assert repr(list(map(json.loads, native.unpack_each(ours.packed, starts, KEYS, True)))) == repr(expected), text
     return ours.ending not in stopped
 
 
+def one_row(annotations: Any, start: int = 0) -> tuple[Any, ...]:
+    """The columns of one row, whose image is an empty object."""
+    return np.array([0, 2]), b"\x08\x00", np.array([start, len(annotations)]), annotations, np.array([7], np.int32).data
+
+
 def check_unpacker(rng: random.Random) -> bool:
     """Whether the bytes were readable. Whatever the kernel reads, plain Python must read alike."""
-    text = _records(rng)
+    text = random_records(rng)
     data = native.scan(text, 0, len(text), True, True, Role.ITEMS, KEYS)[5]
     pieces = [
         b"",
@@ -101,6 +126,8 @@ def check_unpacker(rng: random.Random) -> bool:
     choice = bytes(rng.choice([0, 255, 1, 2, 64, 65]) for _ in range(32)) * 8
     for read in (
         lambda: native.unpack(exact, int(starts[0]), len(data) + rng.choice([0, 0, 1, -1]), KEYS[:9], choice),
+        lambda: native.unpack_row(one_row(exact, int(starts[0])), rng.choice([0, 0, 0, 1, -1]), KEYS, choice, True),
+        lambda: native.unpack_row(one_row(exact, int(starts[0])), 0, KEYS[: rng.choice([9, 99])], None, True),
         lambda: native.unpack_each(exact, starts, KEYS, True),
         lambda: native.unpack_each(exact, starts, KEYS, False),
     ):

@@ -1,4 +1,4 @@
-"""The second pass: joining one block's annotations to its images, and writing shards."""
+"""Joining each block's annotations to its images, and writing the blocks of one shard."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
+from lightcoco._base import files
 from lightcoco._convert import limits
 from lightcoco._convert.group.plan import Crowded, ShardPlan
-from lightcoco._convert.scan.runs import Piece, read_pieces, reordered
+from lightcoco._convert.scan.runs import Piece, read_pieces, reordered, reordered_rows, stable_order
 from lightcoco._kernel.layout import ROW
 from lightcoco._store import flags
 from lightcoco._store.ids import identity
@@ -46,7 +47,7 @@ class Written(NamedTuple):
 
 
 def build_shard(
-    plan: ShardPlan, categories: CategoryKeys, encoding: Encoding, is_items: bool, scratch: Path
+    plan: ShardPlan, categories: CategoryKeys, encoding: Encoding, is_items: bool, scratch: Path, syncs: bool
 ) -> Written:
     """The second pass's task."""
     unions: dict[str, int] = {"images": 0, "annotations": 0}
@@ -66,16 +67,19 @@ def build_shard(
                     unions[table] |= int(np.bitwise_or.reduce(rows["flags"]))
                     seen[table] += len(rows)
             yield block
-            del block, rows
+            del block, rows  # or two blocks are in memory at once
 
-    return Written(write_shard(scratch, blocks(), encoding), unions, ordered, firsts)
+    shard = write_shard(scratch, blocks(), encoding)
+    for file in (shard.records, shard.annotations) if syncs else ():
+        files.sync(scratch / file.name)
+    return Written(shard, unions, ordered, firsts)
 
 
 def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories: CategoryKeys) -> BlockData:
     images, image_data = read_pieces(image_pieces)
     annotations, annotation_data = read_pieces(annotation_pieces)
     order = _by_identity(annotations)
-    data, annotations = reordered(annotation_data, annotations["size"], order), annotations.take(order)
+    data, annotations = reordered(annotation_data, annotations["size"], order), reordered_rows(annotations, order)
     category_indices = categories.find(annotations)
     annotations["flags"][category_indices < 0] |= flags.UNKNOWN_CATEGORY
 
@@ -102,9 +106,9 @@ def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.n
         | np.where(orphans["check"] != 0, flags.HASHED_ID, 0)
     )
 
-    # Each image id that annotations use has a stand-in record so far. Sorted together with the images, a stand-in
-    # comes right after the last image with its id, if there is one: that image then takes its annotations.
-    candidates = np.concatenate([images, orphans])
+    # So far, each image id that annotations use has an orphan record. Sorted together with the images, an orphan comes
+    # right after the last image with its id, if there is one. That image then takes its annotations, and it is dropped.
+    candidates = np.concatenate([images.view(np.uint8), orphans.view(np.uint8)]).view(ROW)  # as bytes is faster
     order = _by_identity(candidates)
     records, is_group = candidates.take(order), order >= len(images)
     counts = np.zeros(len(records), np.int64)
@@ -114,15 +118,15 @@ def _join(images: np.ndarray, annotations: np.ndarray) -> tuple[np.ndarray, np.n
     counts[adopted - 1] = counts[adopted]
     (again,) = np.nonzero(repeats & ~is_group & (records["flags"] & flags.NO_ID == 0))
     records["flags"][again - 1] |= flags.SUPERSEDED
-    kept = ~(repeats & is_group)
-    return records[kept], np.where(is_group, -1, order)[kept], counts[kept]
+    (kept,) = np.nonzero(~(repeats & is_group))
+    return records.take(kept), np.where(is_group, -1, order)[kept], counts[kept]
 
 
 def _by_identity(rows: np.ndarray) -> np.ndarray:
     """A stable order: pieces come in file order, and equal ids keep it."""
     if rows["check"].any():
         return np.lexsort((rows["check"], rows["key"]))
-    return np.argsort(rows["key"], kind="stable")
+    return stable_order(rows["key"])
 
 
 def _repeats_previous(rows: np.ndarray) -> np.ndarray:

@@ -29,8 +29,8 @@ class Run(NamedTuple):
     rows: int
     dtypes: Dtypes
     fields: dict[str, int]
-    sample_keys: np.ndarray  # with the weights, a sketch of how the run's bytes spread over keys
-    sample_weights: np.ndarray
+    sample_keys: np.ndarray  # some of its keys, for planning blocks of even size
+    sample_weights: np.ndarray  # how many of its bytes each of those stands for
 
 
 class Piece(NamedTuple):
@@ -44,23 +44,47 @@ class Piece(NamedTuple):
     data_size: int
 
 
-def reordered(data: Any, sizes: np.ndarray, order: np.ndarray) -> bytes:
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """As a stable argsort. Where a key and its index fit in one integer, numpy sorts those several times faster."""
+    keys, indices, index_bits = np.ascontiguousarray(keys), np.arange(len(keys)), len(keys).bit_length()
+    if (keys[:-1] <= keys[1:]).all():
+        return indices
+    least = int(keys.min())
+    if (int(keys.max()) - least).bit_length() + index_bits > 63:
+        return np.argsort(keys, kind="stable")
+    return np.sort((keys - least) << index_bits | indices) & (1 << index_bits) - 1
+
+
+def reordered(data: Any, sizes: np.ndarray, order: np.ndarray) -> Any:
     """Records of the given sizes that lie one after another in `data`, in another order."""
+    if _changes_nothing(order):
+        return data
     sizes = sizes.astype(np.int64)
     return _kernel.backend.gather(data, (np.cumsum(sizes) - sizes)[order], sizes[order])
 
 
+def reordered_rows(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return rows if _changes_nothing(order) else rows.take(order)
+
+
+def _changes_nothing(order: np.ndarray) -> bool:
+    return bool((order[:-1] < order[1:]).all())
+
+
 def spill(chunk: Chunk, packs: bool, scratch: Path) -> Run:
+    """Sort a chunk's records by image, and write them to a run file."""
     if packs and not chunk.packed:
         raise LightCocoError("a worker has lightcoco without its compiled kernel. Install it there with a C compiler.")
-    fields, rows, data = complete_rows(chunk), chunk.rows, chunk.packed
+    fields, rows = complete_rows(chunk), chunk.rows
     if not packs:
-        rows["size"] = sizes = chunk.spans[:, 1] - chunk.spans[:, 0]
-        data = _kernel.backend.gather(chunk.text, chunk.spans[:, 0].copy(), sizes)
+        rows["size"] = chunk.spans[:, 1] - chunk.spans[:, 0]
+    order = stable_order(rows["key"])
+    if packs:
+        data = reordered(chunk.packed, rows["size"], order)
+    else:
+        data = _kernel.backend.gather(chunk.text, chunk.spans[order, 0], rows["size"][order].astype(np.int64))
+    rows = reordered_rows(rows, order)
     keys = np.ascontiguousarray(rows["key"])
-    if (keys[:-1] > keys[1:]).any():
-        order = np.argsort(keys, kind="stable")
-        data, rows, keys = reordered(data, rows["size"], order), rows.take(order), keys[order]
     offsets = 2 * keys.nbytes + 8 + rows.nbytes + np.append(0, np.cumsum(rows["size"], dtype=np.int64))
     path = scratch / f"{uuid.uuid4().hex}.run"
     with open(path, "wb") as file:
@@ -68,7 +92,7 @@ def spill(chunk: Chunk, packs: bool, scratch: Path) -> Run:
 
     weights = rows["size"] + np.int64(ROW.itemsize)
     if len(rows) > _SAMPLES:
-        # Each run samples at its own phase, or the samples of shuffled runs would all cluster at the same keys.
+        # Samples are evenly spaced, but each run starts them elsewhere, or all shuffled runs would pick the same keys.
         totals, phase = np.cumsum(weights), (chunk.offset + int(chunk.spans[0, 0])) * _GOLDEN_RATIO % 1
         keys = keys[np.searchsorted(totals, (np.arange(_SAMPLES) + phase) * (totals[-1] / _SAMPLES))]
         weights = np.full(_SAMPLES, totals[-1] // _SAMPLES)
