@@ -15,6 +15,7 @@ import ranks
 import torch
 
 from lightcoco import share
+from lightcoco._containers import FreshList
 
 _READS, _ROUNDS = 500, 15
 
@@ -47,7 +48,7 @@ def time_reads(kind: str, path: str) -> dict[str, float]:
     """The contenders take turns, and each counts its best round, so that a busy machine slows them alike."""
     with redirect_stdout(None):
         records = share(builders.BUILDERS[kind], cache=True)(path).records
-    order, fresh = random.Random(0).sample(range(len(records)), _READS), records.fresh()
+    order, fresh = random.Random(0).sample(range(len(records)), _READS), FreshList(records)
     pickles = {index: pickle.dumps(fresh[index], -1) for index in order}
     readers = {"pickle.loads": (pickle.loads, list(pickles.values()))}
     readers.update({"fresh": (fresh.__getitem__, order), "edits kept": (records.__getitem__, order)})

@@ -15,6 +15,8 @@ from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 
+from lightcoco._kernel import backend
+
 SIMPLE = {type(None), bool, int, float, str, bytes}
 # Things that no edit can reach, or that pickle names and does not copy. Subclasses join as they are met.
 VALUES: set[type] = {*SIMPLE, complex, range}
@@ -23,7 +25,7 @@ _VALUE_BASES = (
     *(np.dtype, np.number, np.bool_, np.character, np.datetime64, np.ufunc),
     *(pathlib.PurePath, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta),
 )
-ANY_DEPTH = 16  # stands for a depth that is not known
+ANY_DEPTH = 16  # walks that might never end stop here
 BUILTIN = {list, dict, tuple}
 PLAIN = {*BUILTIN, set, bytearray, np.ndarray}  # their pickles leave nothing out
 _MUTABLE: set[type] = set(BUILTIN)
@@ -66,9 +68,14 @@ def parts_of(level: list[Any]) -> list[Any]:
                 inside_arrays.append(array.base)
             elif array.dtype.hasobject:
                 inside_arrays += array.ravel().tolist()
-    found = gc.get_referents(*level)
-    found += inside_arrays
-    return [each for each in found if type(each) not in SIMPLE]
+    return _referents(level) + [each for each in inside_arrays if type(each) not in SIMPLE]
+
+
+def _plain_referents(level: list[Any]) -> list[Any]:
+    return [each for each in gc.get_referents(*level) if type(each) not in SIMPLE]
+
+
+_referents = getattr(backend, "parts_of", _plain_referents)
 
 
 def below(level: list[Any]) -> list[Any]:

@@ -1,7 +1,8 @@
 """Keeping edits to records that are read on demand.
 
 Each record that is handed out is held, so that the next read gives the same object. Once nothing else refers to it, at
-any depth, it is let go: forgotten if it is unchanged, else kept as a pickle.
+any depth, it is let go: forgotten if it is unchanged, else kept as a pickle. For most records, a snapshot that was taken
+at the read tells both. The others are walked in Python, and pickled to be compared.
 
 A record may have a part that other records, or the program, have too. Its pickle then holds a link in that part's
 place: the number of another record, or a key of `Keeper.outside`.
@@ -13,7 +14,8 @@ import os
 import threading
 import weakref
 from collections import deque
-from typing import Any
+from itertools import islice
+from typing import Any, Callable
 
 import numpy as np
 
@@ -21,9 +23,10 @@ from lightcoco._containers import codec, graph, references
 
 # Few enough that the records are still in the processor's cache, and do not set off the garbage collector.
 _SWEEP_BYTES = 1 << 16
-_BYTES_A_READ = 512  # what a read counts for, besides its pickle
+_BYTES_A_READ = 512  # what a read counts for, besides its record
 _HEAVY_BYTES = 1 << 14
 _BATCH = _SWEEP_BYTES // _BYTES_A_READ
+_MOST_SNAPSHOTS = 512  # of records in use. More than a batch, but a program that holds all should not pay twice
 
 LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
@@ -35,7 +38,6 @@ class Source:
     """Numbered records, each read afresh. This one asks a sequence; a mapped file is the other kind."""
 
     first_linked = 2**63  # records from this number on may link to other objects
-    depth = graph.ANY_DEPTH  # no record has more levels of mutable parts below it
 
     def __init__(self, items: Any) -> None:
         self.items = items
@@ -47,12 +49,11 @@ class Source:
         return self.items[number]
 
     def pickled(self, number: int) -> Any:
-        return self.read(number)[1]
+        return codec.dump_each([self[number]])[0]
 
-    def read(self, number: int) -> tuple[Any, bytes]:
-        """The record, and its pickle."""
-        item = self[number]
-        return item, codec.dump_each([item])[0]
+    def linked(self, number: int, resolve: Callable[..., Any]) -> Any:
+        """A record that may have links. If this has just read a link's target, `resolve` takes that too."""
+        return codec.load_linked(self.pickled(number), resolve)
 
 
 class Keeper(graph.Opaque):
@@ -64,7 +65,8 @@ class Keeper(graph.Opaque):
         self.held: dict[int, Any] = {}
         self._numbers: dict[int, int] = {}  # of held records, by id
         self._links: dict[int, list[Any]] = {}  # of the held records that are not plain reads
-        self._young: dict[int, bytes] = {}  # the records of the last few reads, and their pickles
+        self._snapshots: dict[int, tuple[Any, ...]] = {}
+        self._old = 0  # how many were held after the last sweep. `held` has the young ones after those
         self._young_bytes = self._sweeps_to_go = 0
         self._heavy: deque[Any] = deque(maxlen=8)  # large link targets, or every read of a record might load one again
 
@@ -78,46 +80,51 @@ class Keeper(graph.Opaque):
     def number_of(self, item: object) -> int | None:
         return self._numbers.get(id(item))
 
-    def resolve(self, link: Any) -> Any:
+    def resolve(self, link: Any, fresh: Any = None) -> Any:
         if type(link) is not int:
             return self.outside[link]
         if link in self.held:
             return self.held[link]
-        target = self._hold(link)
-        if len(self._young.get(link, b"")) > _HEAVY_BYTES:
+        before = self._young_bytes
+        target = self._hold(link, fresh)
+        if self._young_bytes - before > _HEAVY_BYTES:
             self._heavy.append(target)
         return target
 
-    def _hold(self, number: int) -> Any:
+    def _hold(self, number: int, fresh: Any = None) -> Any:
+        links: Any = ()
         if number < self.source.first_linked and number not in self.edits:
-            item, data = self.source.read(number)
+            item = self.source[number] if fresh is None else fresh
         else:
-            data = self._stored(number)
-            item, links = self._load_linked(data)
-            if type(item) not in graph.VALUES:
-                self._links[number] = list(links.values())
+            item, links = self._load(number)
         if type(item) not in graph.VALUES:
-            self.held[number], self._numbers[id(item)], self._young[number] = item, number, data
-            self._young_bytes += len(data)
+            self.held[number], self._numbers[id(item)] = item, number
+            if links:
+                self._links[number] = list(links.values())
+            self._snapshots[number] = notes = references.snapshot(item, links)
+            self._young_bytes += notes[-1] if notes else len(self._stored(number))
         return item
 
     def _stored(self, number: int) -> bytes:
         return self.edits.get(number) or self.source.pickled(number)
 
-    def _load_linked(self, data: Any) -> tuple[Any, dict[int, Any]]:
+    def _load(self, number: int, edited: bool = True) -> tuple[Any, dict[int, Any]]:
+        """A new copy of a record, and its links by the ids of their targets."""
         links = {}
 
-        def resolve(link: Any) -> Any:
-            target = self.resolve(link)
+        def resolve(link: Any, fresh: Any = None) -> Any:
+            target = self.resolve(link, fresh)
             links[id(target)] = link
             return target
 
-        return codec.load_linked(data, resolve), links
+        if edited and number in self.edits:
+            return codec.load_linked(self.edits[number], resolve), links
+        return self.source[number] if number < self.source.first_linked else self.source.linked(number, resolve), links
 
     def _sweep_some(self) -> None:
         """Look at the records of the last few reads, and now and then at all, so that a read's share stays constant."""
         self._sweeps_to_go -= 1
-        self._release(list(self._young if self._sweeps_to_go >= 0 else self.held))
+        self._release(len(self.held) - (self._old if self._sweeps_to_go >= 0 else 0))
         if self._sweeps_to_go < 0:
             self._sweeps_to_go = len(self.held) // _BATCH
             self.held, self._numbers = dict(self.held), dict(self._numbers)  # a dict never shrinks
@@ -125,77 +132,67 @@ class Keeper(graph.Opaque):
     def sweep(self) -> None:
         with LOCK:
             self._heavy.clear()
-            self._release(list(self.held))
+            self._release(len(self.held))
+            self._snapshots = {}  # they refer to the targets of links, and callers may be about to count those
 
-    def _release(self, numbers: list[int]) -> None:
-        young, self._young, self._young_bytes = self._young, {}, 0
-        plain = [each for each in numbers if each not in self._links]
-        linked, before = [each for each in numbers if each in self._links], 0
-        while len(linked) != before:  # letting one go may free those that it links to
-            self._release_all(linked, young)
-            linked, before = [each for each in linked if each in self.held], len(linked)
-        self._release_all(plain, young)
+    def _release(self, count: int) -> None:
+        """Of that many records. It goes from the newest, since a record is newer than those that it links to."""
+        held, snapshots, is_untouched = self.held, self._snapshots, references.is_untouched
+        numbers = list(islice(reversed(held), count))
+        while numbers:
+            others = []
+            for number in numbers:
+                if is_untouched(held, number, snapshots.get(number, ())):
+                    self._forget(number)
+                else:
+                    others.append(number)
+            linked = [number for number in others if number in self._links]
+            for number, owners in zip(others, references.owners([held[number] for number in others])):
+                if owners == 1 and self._can_go(number):
+                    self._forget(number)
+            has_freed_targets = not all(map(held.__contains__, linked))
+            numbers = [number for number in others if number in held] if has_freed_targets else []
+        self._old, self._young_bytes = len(held), 0
+        if len(snapshots) > _MOST_SNAPSHOTS:
+            self._snapshots = {}
 
-    def _release_all(self, numbers: list[int], young: dict[int, bytes]) -> None:
-        for start in range(0, len(numbers), _BATCH):
-            for number in self._release_unchanged(numbers[start : start + _BATCH], young):
-                self._release_one(number)
-
-    def _release_unchanged(self, numbers: list[int], young: dict[int, bytes]) -> list[int]:
-        """The usual case, for many records at once: all linked, or none. Returns those that need a closer look."""
-        held, is_linked = self.held, numbers[0] in self._links
-        owners = references.owners([held[number] for number in numbers])
-        numbers = [number for number, count in zip(numbers, owners) if count == 1]
-        items, links = [held[number] for number in numbers], self._links_of(*numbers) if is_linked else {}
-        if not references.are_private(items, graph.ANY_DEPTH if is_linked else self.source.depth, links):
-            return numbers
-        try:
-            pickles = _dump_each(items, links)
-        except Exception:
-            return numbers
-        others = []
-        for number, data in zip(numbers, pickles):
-            if data == (young.get(number) or self._stored(number)):
-                del self._numbers[id(held.pop(number))]
-                self._links.pop(number, None)
-            else:
-                others.append(number)
-        return others
-
-    def _release_one(self, number: int) -> None:
-        links = self._links_of(number)
-        parts = references.private_parts([self.held[number]], 1, links)
-        if parts is None or any(isinstance(part, graph.Opaque) for part in parts):
-            return
-        try:
-            data = _dump_each([self.held[number]], links)[0]
-        except Exception:  # an edit has put in something that does not pickle
-            return
-        if not self._is_unchanged(number, data):
-            if not all(type(part) in graph.PLAIN and _owns_memory(part) for part in parts):
-                return
-            self.edits[number] = data
-        elif (hidden := codec.hidden_state(parts)) and hidden != self._hidden_state_at_first(number):
-            return
+    def _forget(self, number: int) -> None:
         self._numbers.pop(id(self.held.pop(number)), None)
+        self._snapshots.pop(number, None)
         self._links.pop(number, None)
 
+    def _can_go(self, number: int) -> bool:
+        """A closer look at a record to which nothing else refers. If it has been edited, this keeps the edit."""
+        links = self._links_of(number)
+        lacks_snapshot = self._snapshots.pop(number, None) is None and references.snapshot(self.held[number], links)
+        if lacks_snapshot and references.is_untouched(self.held, number, references.snapshot(*self._load(number))):
+            return True
+        parts = references.private_parts([self.held[number]], 1, links)
+        if parts is None or any(isinstance(part, graph.Opaque) for part in parts):
+            return False
+        try:
+            data = _dump(self.held[number], links)
+        except Exception:  # an edit has put in something that does not pickle
+            return False
+        if self._is_unchanged(number, data):
+            return not (hidden := codec.hidden_state(parts)) or hidden == self._hidden_state_at_first(number)
+        if not all(type(part) in graph.PLAIN and _owns_memory(part) for part in parts):
+            return False
+        self.edits[number] = data
+        return True
+
     def _hidden_state_at_first(self, number: int) -> list[Any]:
-        box = [self._load_linked(self.source.pickled(number))[0]]
+        box = [self._load(number, edited=False)[0]]
         return codec.hidden_state(references.private_parts(box, 0, self._links_of(number)) or [])
 
-    def _links_of(self, *numbers: int) -> dict[int, Any]:
+    def _links_of(self, number: int) -> dict[int, Any]:
         """By the ids of their targets. A target that an edit took out of the record may have been let go since."""
-        links = {link for number in numbers for link in self._links.get(number, ())}
+        links = self._links.get(number, ())
         return {id(self.resolve(link)): link for link in links if type(link) is not int or link in self.held}
 
     def _is_unchanged(self, number: int, data: bytes) -> bool:
-        stored = self._stored(number)
         # Loading may merge equal strings or reorder a set, so an untouched record can pickle otherwise than it did.
-        if data == stored:
-            return True
-        item, links = self._load_linked(stored)
-        return [data] == _dump_each([item], links)
+        return data == self._stored(number) or data == _dump(*self._load(number))
 
     def changes(self) -> dict[int, bytes]:
         """Every record that differs from the source's, as a pickle with links."""
@@ -203,7 +200,7 @@ class Keeper(graph.Opaque):
             self.sweep()
             changes = self.edits.copy()
             for number, item in list(self.held.items()):
-                data = _dump_each([item], self._links_of(number))[0]
+                data = _dump(item, self._links_of(number))
                 if not self._is_unchanged(number, data):
                     changes[number] = data
             return changes
@@ -221,8 +218,8 @@ class Keeper(graph.Opaque):
         self._numbers = {id(item): number for number, item in self.held.items()}
 
 
-def _dump_each(items: list[Any], links: dict[int, Any]) -> list[bytes]:
-    return codec.dump_each(items, link=(lambda part: links.get(id(part))) if links else None)
+def _dump(item: Any, links: dict[int, Any]) -> bytes:
+    return codec.dump_each([item], link=(lambda part: links.get(id(part))) if links else None)[0]
 
 
 def _owns_memory(part: Any) -> bool:

@@ -13,10 +13,12 @@ import xxhash
 
 from lightcoco._containers.keeper import LOCK
 from lightcoco._containers.sequences import SharedList
-from lightcoco._containers.slots import Slots
+from lightcoco._containers.slots import INTEGERS, Slots
 from lightcoco._containers.stand_in import SavedByValue, StandIn, ask_real, disguise, real
+from lightcoco._kernel import backend
 
 _STABLE = {int, str, bytes, bool, float}
+_place_among = getattr(backend, "place_among", bisect_left)  # for a view of 64-bit integers
 
 
 def stable_hash(key: Any) -> int:
@@ -93,6 +95,7 @@ def _change_real(name: str) -> Callable[..., Any]:
 class SharedDict(SavedByValue, StandIn, MutableMapping):
     _kind: Any = dict
     __class__ = disguise(dict)
+    _keys_are_hashes = False
 
     def __init__(self, *pairs: Any, **named: Any) -> None:
         self._reset(self._empty())
@@ -110,13 +113,17 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
     def fill(self, keys: Any, values: Any, hashes: Slots, positions: Slots) -> None:
         """Give an empty one its first contents. `hashes` and `positions` are those of `index_of(keys)`."""
         self._keys, self._values, self._hashes, self._positions = keys, values, hashes, positions
+        self._keys_are_hashes = type(keys) is SharedList and keys._slots.tables == [INTEGERS, {}]
 
     def _find(self, key: Any) -> int | None:
-        hashes, wanted = self._hashes.codes, stable_hash(key)
-        at = bisect_left(hashes, wanted)
+        hashes, wanted = self._hashes.codes, hash(key) if type(key) is int else stable_hash(key)
+        if type(hashes) is range:
+            at = wanted - hashes.start if wanted in hashes else len(hashes)
+        else:
+            at = (_place_among if type(hashes) is memoryview else bisect_left)(hashes, wanted)
         while at < len(hashes) and hashes[at] == wanted:
             position = self._positions.codes[at]
-            if position not in self._removed and self._keys[position] == key:
+            if position not in self._removed and (wanted if self._keys_are_hashes else self._keys[position]) == key:
                 return position
             at += 1
         return None
@@ -134,7 +141,7 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         with LOCK:
             position = self._find(key)
             if position is not None:
-                return self._value_at(position)
+                return self._replaced[position] if position in self._replaced else self._values[position]
             if key in self._added or not hasattr(self, "__missing__"):
                 return self._added[key]
         return self.__missing__(key)

@@ -2,6 +2,7 @@
 #include "values.h" /* first, since Python.h sets what the system's headers declare */
 
 #include "audit.h"
+#include "objects.h"
 #include "scan.h"
 
 static PyObject *parse_text;
@@ -167,6 +168,10 @@ static PyMethodDef functions[] = {
     {"unpack_each", unpack_each, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"sample_curves", sample_curves, METH_VARARGS, NULL},
+    {"parts_of", parts_of, METH_O, NULL},
+    {"place_among", (PyCFunction)(void (*)(void))place_among, METH_FASTCALL, NULL},
+    {"snapshot", (PyCFunction)(void (*)(void))snapshot, METH_FASTCALL, NULL},
+    {"is_untouched", (PyCFunction)(void (*)(void))is_untouched, METH_FASTCALL, NULL},
     {0},
 };
 

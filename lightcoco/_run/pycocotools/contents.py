@@ -23,7 +23,7 @@ class _Indexed(SharedDict):
     """Finds its first keys through the store's index, where its base would hold a table of them."""
 
     def _find(self, key: Any) -> int | None:
-        position = self._keys.position_of(key) if len(self._keys) else None
+        position = self._keys.position_of(key) if type(self._keys) is not SharedList else None  # else cleared
         return None if position in self._removed else position
 
 

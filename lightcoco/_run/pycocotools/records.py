@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from bisect import bisect_left
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -72,10 +72,24 @@ class Records(_OfIndex, Source):
             return super().pickled(number)
         if data := self.edits.get(number):
             return data
-        block, first = self.index.store.locate_annotation(self.index.first_of_each_image[number - self.first_linked])
-        span = block.span(bisect_left(block.records["annotation_end"].data, first + 1))
-        links = list(map(_Link, block.annotations["position"][span].tolist()))
+        block, owner = self._group(number)
+        links = list(map(_Link, _positions(block, owner)))
         return codec.dump_each([links], link=lambda part: part.number if type(part) is _Link else None)[0]
+
+    def linked(self, number: int, resolve: Callable[..., Any]) -> Any:
+        if self.edits:
+            return super().linked(number, resolve)
+        block, owner = self._group(number)
+        return list(map(resolve, _positions(block, owner), block.annotations_of(owner)))
+
+    def _group(self, number: int) -> tuple[Block, int]:
+        block, first = self.index.store.locate_annotation(self.index.first_of_each_image[number - self.first_linked])
+        return block, block.owner(first)
+
+
+def _positions(block: Block, owner: int) -> list[int]:
+    """In the file, of one image's annotations."""
+    return block.annotations["position"][block.span(owner)].tolist()
 
 
 class ImageIds(_OfIndex):
@@ -91,6 +105,8 @@ class ImageIds(_OfIndex):
 
 
 class AnnotationIds(_OfIndex):
+    _nearby: Mapping[Any, int] = {}  # by id. After an image's first annotation, its others are usually asked for
+
     def __len__(self) -> int:
         return self.index.store.annotations.count
 
@@ -99,8 +115,14 @@ class AnnotationIds(_OfIndex):
         return block.values("id", np.array([row]))[0]
 
     def position_of(self, key: Any) -> int | None:
-        found = self.index.find_annotation(key)
-        return None if found is None else int(found[0].annotations["position"][found[1]])
+        if (position := self._nearby.get(key)) is not None:
+            return position
+        if (found := self.index.find_annotation(key)) is None:
+            return None
+        block, row = found
+        if row == block.span(owner := block.owner(row)).start:
+            self._nearby = dict(zip(block.annotation_ids(owner), _positions(block, owner)))
+        return int(block.annotations["position"][row])
 
 
 class AnnotatedImageIds(_OfIndex):

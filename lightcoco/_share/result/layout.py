@@ -65,7 +65,6 @@ class MappedFile(Source):
         (size,) = _FOOTER.unpack(self._bytes[-_FOOTER.size :])
         self.contents: Contents = pickle.loads(self._bytes[-_FOOTER.size - size :])
         self._offsets = self.blob(-1).cast("q")
-        self.depth = self.contents.depth
         if self.contents.first_linked is not None:
             self.first_linked = self.contents.first_linked
 
@@ -82,10 +81,6 @@ class MappedFile(Source):
 
     def pickled(self, number: int) -> Any:
         return self._bytes[self._offsets[number] : self._offsets[number + 1]].tobytes()
-
-    def read(self, number: int) -> tuple[Any, bytes]:
-        data = self._bytes[self._offsets[number] : self._offsets[number + 1]].tobytes()
-        return pickle.loads(data), data
 
     def blob(self, number: int) -> memoryview:
         start, size = self.contents.blobs[number]

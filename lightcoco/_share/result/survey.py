@@ -103,7 +103,6 @@ class Survey:
         self.containers: dict[int, Any] = {}  # these, and all below, are by id
         self.chunks: dict[int, list[Chunk]] = {}
         self.neighbours: dict[int, set[int]] = defaultdict(set)  # containers that have an object in common
-        self.depth = 0
         # Of the objects that have several owners:
         self.objects: list[Any] = []
         self.references: Counter[int] = Counter()  # those that the walk has found
@@ -150,8 +149,6 @@ class Survey:
             level = graph.mutable_among(level)
             if not references.have_one_owner(level):
                 level = self._to_enter(container, chunk, level, is_inner=depth > 0)
-            if level:
-                self.depth = min(max(self.depth, depth), graph.ANY_DEPTH)
             level, depth = self.parts_of(level), depth + 1
         return chunk
 

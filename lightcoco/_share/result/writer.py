@@ -38,7 +38,6 @@ class Writer:
         keys = [self._write_keys(each) for each in containers]
         for container, values, index_columns in zip(containers, self._write_values(containers), keys):
             output.containers.append((type(container), values, *index_columns))
-        output.depth = self._survey.depth
         factories = [getattr(each, "default_factory", None) for each in containers]
         return output.close(self._dump([(root, factories)], is_root=True)[0])
 
