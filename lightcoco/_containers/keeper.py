@@ -69,13 +69,14 @@ class Keeper(graph.Opaque):
         self._old = 0  # how many were held after the last sweep. `held` has the young ones after those
         self._young_bytes = self._sweeps_to_go = 0
         self._heavy: deque[Any] = deque(maxlen=8)  # large link targets, or every read of a record might load one again
+        self._last_linked: Any = None  # stays over a sweep, since what it links to is often read next
 
     def __getitem__(self, number: int) -> Any:
-        with LOCK:
-            if self._young_bytes > _SWEEP_BYTES:
-                self._sweep_some()
-            self._young_bytes += _BYTES_A_READ
-            return self.held[number] if number in self.held else self._hold(number)
+        """The caller holds `LOCK`."""
+        if self._young_bytes > _SWEEP_BYTES:
+            self._sweep_some()
+        self._young_bytes += _BYTES_A_READ
+        return self.held[number] if number in self.held else self._hold(number)
 
     def number_of(self, item: object) -> int | None:
         return self._numbers.get(id(item))
@@ -100,7 +101,7 @@ class Keeper(graph.Opaque):
         if type(item) not in graph.VALUES:
             self.held[number], self._numbers[id(item)] = item, number
             if links:
-                self._links[number] = list(links.values())
+                self._links[number], self._last_linked = list(links.values()), item
             self._snapshots[number] = notes = references.snapshot(item, links)
             self._young_bytes += notes[-1] if notes else len(self._stored(number))
         return item
@@ -132,6 +133,7 @@ class Keeper(graph.Opaque):
     def sweep(self) -> None:
         with LOCK:
             self._heavy.clear()
+            self._last_linked = None
             self._release(len(self.held))
             self._snapshots = {}  # they refer to the targets of links, and callers may be about to count those
 
