@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 from helpers import assert_same, convert_in_pieces, document, image, write
-from test_coco_support import examples, instances, write_with_pictures
+from coco_files import examples, instances, write_with_pictures
 
 from lightcoco import COCO, LightCocoDataset, RecordError
 

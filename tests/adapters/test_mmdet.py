@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
-from test_coco_support import examples, instances, write_with_pictures
+from coco_files import examples, instances, write_with_pictures
 
 from lightcoco import RecordError
 

@@ -2,14 +2,13 @@
 
 import json
 import re
-from importlib.util import find_spec
 
 import pytest
 from helpers import ROOT, annotation, assert_same, document, image, python, write
 
-pytestmark = pytest.mark.skipif(
-    not all(map(find_spec, ["mmdet", "mmpose", "lvis"])), reason="needs mmdet, mmpose, lvis"
-)
+pytest.importorskip("mmdet")
+pytest.importorskip("mmpose")
+pytest.importorskip("lvis")
 
 SHARED = ["CocoDataset", "Objects365V2Dataset", "LVISV1Dataset", "ODVGDataset"]
 

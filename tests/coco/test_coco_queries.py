@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import VALID_CORPUS, assert_same, convert_in_pieces, write
 from pycocotools.coco import COCO as Reference
-from test_coco_support import instances, odd_file
+from coco_files import instances, odd_file
 
 from lightcoco import COCO, RecordError
 from tools.generate import generate

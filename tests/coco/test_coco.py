@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import annotation, assert_same, document, image, python, write
 from pycocotools.coco import COCO as Reference
-from test_coco_support import examples, instances
+from coco_files import examples, instances
 
 from lightcoco import COCO
 

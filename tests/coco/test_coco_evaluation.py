@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, assert_same, convert_in_pieces, python, write
 from pycocotools.coco import COCO as Reference
 from pycocotools.cocoeval import COCOeval
-from test_coco_support import detections, examples, instances
+from coco_files import detections, examples, instances
 
 from lightcoco import COCO
 
