@@ -59,24 +59,24 @@ def from_store(
     signature = inspect.signature(loader)
 
     def bind(*arguments: Any, **keywords: Any) -> dict[str, Any]:
-        bound = signature.bind(*arguments, **keywords)
-        bound.apply_defaults()
-        return bound.arguments
+        binding = signature.bind(*arguments, **keywords)
+        binding.apply_defaults()
+        return binding.arguments
 
     try:
-        given = bind(*call.arguments, **call.keywords)
-        if is_left(given["json_file"]):
+        bound = bind(*call.arguments, **call.keywords)
+        if is_left(bound["json_file"]):
             raise NoCounterpart("--leave names its file")
-        _counterpart(kind, loader.__globals__, given)
+        _counterpart(kind, loader.__globals__, bound)
     except (LightCocoError, OSError, ImportError, KeyError, TypeError, ValueError) as error:
         # The loader may cope, and if it fails, its own error is what the script expects.
         raise NoCounterpart(f"{type(error).__name__}: {error}") from None
 
     def instead(*arguments: Any, **keywords: Any) -> Any:
-        given = bind(*arguments, **keywords)
-        records, metadata = _counterpart(kind, loader.__globals__, given)
+        bound = bind(*arguments, **keywords)
+        records, metadata = _counterpart(kind, loader.__globals__, bound)
         if metadata:
-            loader.__globals__["MetadataCatalog"].get(given["dataset_name"]).set(**metadata)
+            loader.__globals__["MetadataCatalog"].get(bound["dataset_name"]).set(**metadata)
         return as_list(records)
 
     with diverted(loader, instead):
@@ -88,14 +88,14 @@ def _loaders() -> list[Any]:
     return list({each: None for each in found if can_divert(each)})
 
 
-def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]) -> _Served:
-    """`project` is the loader's globals, and `given` its arguments."""
+def _counterpart(kind: str, project: Mapping[str, Any], bound: Mapping[str, Any]) -> _Served:
+    """`project` is the loader's globals, and `bound` its arguments, by name."""
     if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
         raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
-    path = project["PathManager"].get_local_path(given["json_file"])
+    path = project["PathManager"].get_local_path(bound["json_file"])
     if kind == "panoptic":
-        return _panoptic(open_store(path), project["PathManager"], given)
-    name, root, keys = given["dataset_name"], os.fspath(given["image_root"]), given["extra_annotation_keys"] or []
+        return _panoptic(open_store(path), project["PathManager"], bound)
+    name, root, keys = bound["dataset_name"], os.fspath(bound["image_root"]), bound["extra_annotation_keys"] or []
     if name is None:
         raise NoCounterpart("its loader is given no dataset_name, so it keeps the file's category ids")
     if type(keys) is not list or (keys and kind != "coco"):
@@ -110,24 +110,24 @@ def _counterpart(kind: str, project: Mapping[str, Any], given: Mapping[str, Any]
     else:
         names = [category["name"] for category in sorted_categories(store)]
         metadata = {"thing_classes": names, "thing_dataset_id_to_contiguous_id": contiguous_ids(store)}
-        text = given.get("voc_size_cfg", 0), given.get("num_pts_cfg", 0), name
+        text = bound.get("voc_size_cfg", 0), bound.get("num_pts_cfg", 0), name
         format = Detectron2Format(root, tuple(keys)) if kind == "coco" else TextFormat(kind, root, (), *text)
     return _Served(LightCocoDataset._in_format(format, store), metadata)
 
 
-def _panoptic(store: Store, paths: Any, given: Mapping[str, Any]) -> _Served:
-    format = PanopticFormat(os.fspath(given["image_dir"]), os.fspath(given["gt_dir"]), given["meta"])
+def _panoptic(store: Store, paths: Any, bound: Mapping[str, Any]) -> _Served:
+    format = PanopticFormat(os.fspath(bound["image_dir"]), os.fspath(bound["gt_dir"]), bound["meta"])
     records = LightCocoDataset._in_format(format, store)
     if not len(records) or not all(paths.isfile(records[0][key]) for key in ("file_name", "pan_seg_file_name")):
         raise NoCounterpart("its first image is missing")
     return _Served(records, {})
 
 
-def _require_stock(name: str, imported: str, home: str) -> None:
+def _require_stock(name: str, imported: str, defined_in: str) -> None:
     """The fingerprint covers the loader's `from imported import name`, but not what that finds."""
     cls = getattr(import_module(imported), name)
-    module: ModuleType | None = sys.modules.get(home)
-    if module is None or module.__name__ != home or not is_unpatched(cls, module):
+    module: ModuleType | None = sys.modules.get(defined_in)
+    if module is None or module.__name__ != defined_in or not is_unpatched(cls, module):
         raise NoCounterpart(f"{imported}.{name} has been replaced or patched")
 
 

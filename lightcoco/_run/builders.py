@@ -18,7 +18,7 @@ from lightcoco._share import moving, turns, watching
 from lightcoco._share.heap import MIB
 from lightcoco._share.once.api import is_building, wrap
 from lightcoco._share.once.call import ShareOptions
-from lightcoco._share.once.fingerprint import is_importable, module_of
+from lightcoco._share.once.digests import is_importable, module_of
 
 turns.memory_limit = job.options.memory
 

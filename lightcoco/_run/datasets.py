@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from contextlib import contextmanager, nullcontext
+import weakref
+from contextlib import contextmanager, nullcontext, suppress
 from types import ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
@@ -15,6 +16,8 @@ from lightcoco._share.once.api import is_building
 _being_built: set[int] = set()  # ids of datasets
 # By id, the DataLoaders under which something had to stay. What held it may be gone by their first use.
 _to_try_again: dict[int, tuple[str, moving.Report]] = {}
+# By id, the datasets that were tried twice. Each further DataLoader would take as long to find the same obstacle.
+_given_up: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def install(module: ModuleType) -> None:
@@ -98,7 +101,8 @@ def _hook_loader(kind: Any) -> None:
         if _to_try_again.pop(id(self), None):
             report = _move_under(self)
             reports.note_left(type(self.dataset).__name__, report)
-            moving.give_up(report)
+            with suppress(TypeError):  # a list has no weak references
+                _given_up[id(self.dataset)] = self.dataset
         if reports.is_anything_due():
             moving.compact([self.dataset], builders.is_of_left_class)
         reports.say_what_is_due()
@@ -108,7 +112,8 @@ def _hook_loader(kind: Any) -> None:
 
 
 def _move_under(loader: Any) -> moving.Report:
-    if is_building() or job.is_leaving() or builders.is_named_by_leave(type(loader)):
+    is_left = job.is_leaving() or builders.is_named_by_leave(type(loader))
+    if is_left or is_building() or id(loader.dataset) in _given_up:
         return moving.Report()
     label = type(loader.dataset).__name__
     report = moving.move([loader.dataset], spares=builders.is_of_left_class)

@@ -40,10 +40,10 @@ measured_here: set[str] = set()  # the builders that this process has finished
 class Board:
     def __init__(self, contents: Record) -> None:
         self.builds: dict[str, Record] = {
-            pid: build for pid, build in contents.get("builds", {}).items() if psutil.pid_exists(int(pid))
+            pid: build for pid, build in contents.get("builds", {}).items() if _is_alive(int(pid))
         }
         self.jobs: dict[str, Record] = {
-            name: job for name, job in contents.get("jobs", {}).items() if any(map(psutil.pid_exists, job["pids"]))
+            name: job for name, job in contents.get("jobs", {}).items() if any(map(_is_alive, job["pids"]))
         }
         self.job_name = this_job().name
         self.job = self.jobs.setdefault(self.job_name, {"pids": [], "builders": {}})
@@ -78,6 +78,14 @@ def open_board() -> Iterator[Board]:
             file.truncate(0)
             file.write(json.dumps({"builds": board.builds, "jobs": board.jobs}))
             file.flush()
+
+
+def _is_alive(pid: int) -> bool:
+    """A killed process keeps its pid until its parent has asked how it ended."""
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def _parsed(text: str) -> Record:

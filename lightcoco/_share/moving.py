@@ -100,11 +100,6 @@ def spare(root: Any) -> None:
             _spared.update(map(id, graph.mutable_among(sample_of(container, _MANY))))
 
 
-def give_up(report: Report) -> None:
-    """Do not try again what was left, since finding that out takes time."""
-    _spared.update(report.left)
-
-
 def _odd_one(objects: list[Any]) -> str | None:
     """What among these is not plain data."""
     for kind in set(map(type, objects)) - graph.BUILTIN - {complex}:
@@ -285,18 +280,18 @@ class _Search:
                 continue
             group = found.group_of(key)
             done.update(group)
-            given = [each for each in staying if found.container_of(id(each)) in group]
+            existing = [each for each in staying if found.container_of(id(each)) in group]
             members = [each for each in group if each in self.containers]
-            if 2 * len(given) > max(len(found.containers[each]) for each in group):
+            if 2 * len(existing) > max(len(found.containers[each]) for each in group):
                 reasons = [*self._report.left.values(), "something else holds its records"]
                 for each in members:
                     self._leave(each, reasons[0])
                 continue
-            given += [getattr(found.containers[each], "default_factory", None) or object() for each in group]
+            existing += [getattr(found.containers[each], "default_factory", None) or object() for each in group]
             with Output(limit=heap.size() or float("inf")) as output:
-                writer = Writer(output, found, shared, links_to(given))
+                writer = Writer(output, found, shared, links_to(existing))
                 file = writer.write([self.containers[each] for each in members], group)
-            for each, stand_in in zip(members, reader.load(file, given)):
+            for each, stand_in in zip(members, reader.load(file, existing)):
                 self._swap(each, stand_in)
             self._report.files.update(_sizes([file]))
 

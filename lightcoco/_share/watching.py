@@ -93,8 +93,8 @@ def thread_at_work(objects: set[int]) -> str | None:
 def _refers_to(thread: threading.Thread, objects: set[int]) -> bool:
     """Through its target's `self`, its arguments, or an attribute."""
     attributes = list(vars(thread).values())
-    given = [*attributes, *(getattr(each, "__self__", None) for each in attributes), *getattr(thread, "_args", ())]
-    return not objects.isdisjoint(map(id, given))
+    reached = [*attributes, *(getattr(each, "__self__", None) for each in attributes), *getattr(thread, "_args", ())]
+    return not objects.isdisjoint(map(id, reached))
 
 
 def _is_idle(thread: threading.Thread, frame: FrameType | None) -> bool:

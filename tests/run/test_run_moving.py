@@ -50,7 +50,8 @@ def test_what_stays_a_real_container(runs):
 def test_the_log_has_a_line_for_each_dataset(runs):
     log = runs[3]
     assert len(re.findall(r"WithEpoch: \d+ MiB of heap is now a [\d.]+ MiB file, shared by 2 processes", log)) == 1
-    assert len(re.findall(r"Made: .* 2 files of .* since 2 processes built different data", log)) == len(BY_RANK)
+    distinct = {tuple(seen[name][1] for seen in runs[0]) for name in BY_RANK}  # equal data is reported once
+    assert len(re.findall(r"Made: .* 2 files of .* since 2 processes built different data", log)) == len(distinct) > 2
     assert log.count("left NoBase alone: the variable `mine` of the running function holders() holds its list") == 1
     assert "make_loader" not in log and "--share" not in log
 

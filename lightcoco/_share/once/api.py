@@ -27,7 +27,7 @@ from lightcoco._share.board import open_board
 from lightcoco._share.job import this_job
 from lightcoco._share.once import inputs, kept, stream, whole
 from lightcoco._share.once.call import Call, ShareOptions, attributes_of, is_made_by_init, set_attributes
-from lightcoco._share.once.fingerprint import Fingerprint, is_importable
+from lightcoco._share.once.digests import ValueDigest, is_importable
 from lightcoco._share.once.meeting import Meeting, Outcome
 from lightcoco._share.once.watch import BuildWatch
 from lightcoco._share.result import reader
@@ -57,7 +57,7 @@ def share(function: Any = None, *, cache: bool = False, depends_on: PathLike | I
 
     The result's large lists, dicts, arrays and tensors are mapped from one file, and keep edits as the real ones do.
     With `cache=True` later jobs reuse it, until the arguments, the code, a file that it read or a path in `depends_on`
-    has changed. docs/share.md has the details.
+    has changed. docs/reference/share.md has the details.
     """
     paths = (depends_on,) if isinstance(depends_on, (str, os.PathLike)) else tuple(depends_on)
     if function is None:
@@ -125,13 +125,13 @@ def _meet(call: Call, turn: turns.Turn) -> Meeting | str:
         call.compare()
     except Exception as error:
         return f"what it is given cannot be compared between ranks ({error})"
-    identity = Fingerprint([call.digest, call.code, call.scope.digests, os.getcwd()]).digest
+    identity = ValueDigest([call.digest, call.code, call.scope.digests, os.getcwd()]).digest
     _calls[identity] += 1
     job = this_job()
     key = [job.name, identity, _calls[identity]]
     try:
         while True:
-            meeting = Meeting(Fingerprint(key).digest)
+            meeting = Meeting(ValueDigest(key).digest)
             if meeting.admits(job):
                 meeting.wait(call.name, turn.queue)
                 change = meeting.outcome and inputs.first_change(meeting.outcome.stamps)
@@ -216,7 +216,7 @@ def _build(call: Call, box: list[Any]) -> None:
     with watching.noting_threads(box, call.owner):
         box.append(call.run())
         if call.is_listed(box[0]):
-            box[0] = stream.listed(box[0], call.given, call.links())
+            box[0] = stream.listed(box[0], call.existing, call.links())
 
 
 def _build_alone(call: Call, turn: turns.Turn, box: list[Any]) -> moving.Report:
@@ -255,7 +255,7 @@ def _load(call: Call, file: MappedFile) -> Any:
     """What the call returns, and the attributes of its `self`."""
     file.keep_for_life()  # the other ranks may come late
     try:
-        return reader.load(file, call.given)
+        return reader.load(file, call.existing)
     except Exception as error:
         raise Unshareable(f"its result cannot be unpickled ({error})") from None
 

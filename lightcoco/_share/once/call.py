@@ -13,7 +13,7 @@ from lightcoco._base.paths import PathLike
 from lightcoco._containers import Keeper, graph, references
 from lightcoco._share.holders import slots_of
 from lightcoco._share.moving import Report
-from lightcoco._share.once.fingerprint import Fingerprint, closure_of, is_importable, module_of
+from lightcoco._share.once.digests import ValueDigest, closure_of, is_importable, module_of
 from lightcoco._share.once.scope import Scope
 from lightcoco._share.turns import Turn
 
@@ -51,25 +51,25 @@ class Call:
 
     def forget_inputs(self) -> None:
         """Drop what `compare` refers to, since a container that has an unknown owner cannot be moved."""
-        self.given: list[Any] = []  # the objects that each rank has already, in the same order in all
-        self._inputs = Fingerprint(None)
-        self._attributes: dict[str, Fingerprint] = {}
+        self.existing: list[Any] = []  # the objects that each rank has already, in the same order in all
+        self._inputs = ValueDigest(None)
+        self._attributes: dict[str, ValueDigest] = {}
         self.scope = Scope("", ())
 
     def compare(self) -> None:
-        """Work out `digest`, `code`, `scope` and `given`. Raises if something does not pickle."""
+        """Work out `digest`, `code`, `scope` and `existing`. Raises if something does not pickle."""
         function, self._directory = self.function, os.getcwd()
-        self.code = Fingerprint(function.__code__ if inspect.isfunction(function) else None).digest
+        self.code = ValueDigest(function.__code__ if inspect.isfunction(function) else None).digest
         self._held_elsewhere = set() if self.owner is None else _attributes_held_elsewhere(self.owner)
-        self._inputs = self._fingerprint_inputs()
-        self._attributes = {} if self.owner is None else self._fingerprint_attributes()
-        given = [*self._inputs.objects, *(part for each in self._attributes.values() for part in each.objects)]
-        self.scope = Scope(module_of(function if self.owner is None else type(self.owner)), [function, *given])
-        self.given = [*given, *(part for each in self.scope.variables for part in each.contents.objects)]
+        self._inputs = self._digest_inputs()
+        self._attributes = {} if self.owner is None else self._digest_attributes()
+        existing = [*self._inputs.objects, *(part for each in self._attributes.values() for part in each.objects)]
+        self.scope = Scope(module_of(function if self.owner is None else type(self.owner)), [function, *existing])
+        self.existing = [*existing, *(part for each in self.scope.variables for part in each.contents.objects)]
         attributes = [(name, each.digest) for name, each in self._attributes.items()]
         code = self.code if self.name.endswith("<lambda>") else None  # a lambda has nothing else to be known by
         names = [self.name, getattr(function, "__qualname__", None), code]
-        self.digest = Fingerprint([names, self.options.unasked, self._inputs.digest, attributes]).digest
+        self.digest = ValueDigest([names, self.options.unasked, self._inputs.digest, attributes]).digest
 
     def parts(self) -> dict[str, list[str]]:
         """The digests that tell ranks apart, by what a user would call them."""
@@ -79,14 +79,14 @@ class Call:
             found.setdefault(name, []).append(digest)
         return {**found, "the working directory": [self._directory]}
 
-    def _fingerprint_inputs(self) -> Fingerprint:
+    def _digest_inputs(self) -> ValueDigest:
         function = self.function
         inner = closure_of(function) if inspect.isfunction(function) else function
         owner = () if self.owner is None else (self.owner,)
-        return Fingerprint([inner, [*map(type, owner)], self.arguments, self.named], owner)
+        return ValueDigest([inner, [*map(type, owner)], self.arguments, self.named], owner)
 
-    def _fingerprint_attributes(self) -> dict[str, Fingerprint]:
-        return {name: Fingerprint(value, (self.owner,)) for name, value in attributes_of(self.owner).items()}
+    def _digest_attributes(self) -> dict[str, ValueDigest]:
+        return {name: ValueDigest(value, (self.owner,)) for name, value in attributes_of(self.owner).items()}
 
     def changed_input(self) -> str | None:
         """What the builder has changed that the ranks have their own of, and would not see changed."""
@@ -99,7 +99,7 @@ class Call:
 
     def _has_same_inputs(self) -> bool:
         try:
-            return self._fingerprint_inputs().digest == self._inputs.digest
+            return self._digest_inputs().digest == self._inputs.digest
         except Exception:  # they pickled before, so they have changed
             return False
 
@@ -108,7 +108,7 @@ class Call:
 
     def borrowed_records(self) -> int:
         """How many records of mapped arguments are in use. Any that the result holds would come back as copies."""
-        keepers = {id(each): each for each in self.given if type(each) is Keeper}.values()
+        keepers = {id(each): each for each in self.existing if type(each) is Keeper}.values()
         for keeper in keepers:
             keeper.sweep()
         return sum(len(keeper.held) for keeper in keepers)
@@ -117,7 +117,7 @@ class Call:
         """The objects that each rank has already, by id. An attribute of `self` that was edited is not among them."""
         edited = [part for name in self._edited_attributes() for part in self._attributes[name].objects[1:]]
         gone = set(map(id, graph.mutable_among(edited))).difference(map(id, self._inputs.objects))
-        places = enumerate(self.given)
+        places = enumerate(self.existing)
         return {
             id(each): ("given", place) for place, each in places if id(each) not in gone and not _needs_no_link(each)
         }

@@ -27,7 +27,7 @@ from lightcoco._share import folders
 from lightcoco._share.job import JOB_VARIABLE
 from lightcoco._share.once import metadata
 from lightcoco._share.once.call import Call
-from lightcoco._share.once.fingerprint import Fingerprint
+from lightcoco._share.once.digests import ValueDigest
 from lightcoco._share.watching import before_each_call, on_file_event
 
 _VARIABLE, _DOUBT = "environment variable", "doubt"
@@ -52,7 +52,7 @@ def _tree_stamp(path: str) -> Any:
 
 
 def _variable_stamp(name: str) -> Any:
-    return Fingerprint(os.environ.get(name)).digest  # not the value, which may be a secret
+    return ValueDigest(os.environ.get(name)).digest  # not the value, which may be a secret
 
 
 _PATH_STAMPS = {"file": _file_stamp, "folder": _folder_stamp, "dependency": _tree_stamp, "module": _file_stamp}

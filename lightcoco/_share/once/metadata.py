@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, Callable
 
 from lightcoco._base.patching import replaced
-from lightcoco._share.once.fingerprint import Fingerprint
+from lightcoco._share.once.digests import ValueDigest
 from lightcoco._share.result.layout import Unshareable
 
 CATALOGS = "detectron2.data.catalog"
@@ -79,7 +79,7 @@ def on_read(watches: ExitStack, note: Callable[[str], None]) -> None:
 def stamp(place: str) -> str | None:
     name, _, key = place.rpartition(".")
     try:
-        return Fingerprint(vars(sys.modules[CATALOGS].MetadataCatalog.data[name])[key]).digest
+        return ValueDigest(vars(sys.modules[CATALOGS].MetadataCatalog.data[name])[key]).digest
     except Exception:  # there is none, or it does not pickle
         return None
 

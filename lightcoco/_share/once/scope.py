@@ -26,7 +26,7 @@ from typing import Any, Iterable, Iterator, NamedTuple
 import numpy as np
 
 from lightcoco._base.fingerprint import codes_in
-from lightcoco._share.once.fingerprint import NOT_BEHAVIOUR, Fingerprint, closure_of, is_importable
+from lightcoco._share.once.digests import NOT_BEHAVIOUR, ValueDigest, closure_of, is_importable
 from lightcoco._share.once.metadata import CATALOGS
 from lightcoco._share.result.layout import Unshareable
 
@@ -47,7 +47,7 @@ _LIBRARIES = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getuse
 
 class Variable(NamedTuple):
     name: str
-    contents: Fingerprint
+    contents: ValueDigest
 
 
 def _imported_by(function: FunctionType) -> Iterator[Any]:
@@ -86,7 +86,7 @@ class Scope:
         self._bindings = [_bindings(namespace) for namespace in self._namespaces]
         self.digests = [(f"the global {each.name}", each.contents.digest) for each in self.variables]
         self.digests.append(
-            ("the code that it calls", Fingerprint([*map(_name_of, self._namespaces), *self._code]).digest)
+            ("the code that it calls", ValueDigest([*map(_name_of, self._namespaces), *self._code]).digest)
         )
 
     def _is_own(self, module: Any) -> bool:
@@ -173,7 +173,7 @@ class Scope:
 
     def _add(self, name: str, value: Any) -> None:
         try:
-            contents = Fingerprint(value)
+            contents = ValueDigest(value)
         except Exception as error:
             if self._must_pickle(value):
                 raise Unshareable(f"the global {name}: {error}") from None

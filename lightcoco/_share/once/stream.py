@@ -23,11 +23,11 @@ _DELAY = 4  # items, by when the generator's own variables have moved on
 _BATCH_BYTES = 1 << 15
 
 
-def listed(items: Iterator[Any], given: list[Any], links: dict[int, Any]) -> Any:
-    """`links` are the places in `given` of the objects that stay the caller's own, by id."""
+def listed(items: Iterator[Any], existing: list[Any], links: dict[int, Any]) -> Any:
+    """`links` are the places in `existing` of the objects that stay the caller's own, by id."""
     with ExitStack() as stack:
         try:
-            stream = _Stream(stack.enter_context(Output()), given, links)
+            stream = _Stream(stack.enter_context(Output()), existing, links)
         except (OSError, LightCocoError):
             return list(items)
         waiting: deque[list[Any]] = deque()
@@ -41,8 +41,8 @@ def listed(items: Iterator[Any], given: list[Any], links: dict[int, Any]) -> Any
 
 
 class _Stream:
-    def __init__(self, output: Output, given: list[Any], links: dict[int, Any]) -> None:
-        self._output, self._given, self._links = output, given, links
+    def __init__(self, output: Output, existing: list[Any], links: dict[int, Any]) -> None:
+        self._output, self._existing, self._links = output, existing, links
         self._reducers = whole.careful_reducers(output)
         self._held: list[Any] = []
         self._held_after: list[int] = []  # how many items were written before each
@@ -95,7 +95,7 @@ class _Stream:
             self._has_room = False
 
     def finish(self) -> Any:
-        outside = {link: self._given[link[1]] for link in self._output.inner_links}
+        outside = {link: self._existing[link[1]] for link in self._output.inner_links}
         if self._has_room:
             self._flush()
         if self._has_room:

@@ -38,7 +38,7 @@ def closure_of(function: Any) -> list[Any]:
     return found
 
 
-class Fingerprint(pickle.Pickler):
+class ValueDigest(pickle.Pickler):
     """`objects` lists the mutable objects that were met. Where digests are equal, so are their places in it."""
 
     def __init__(self, value: Any, known: tuple[Any, ...] = ()) -> None:
@@ -53,7 +53,7 @@ class Fingerprint(pickle.Pickler):
 
     def still_holds(self) -> bool:
         try:
-            return Fingerprint(self.value, self._known).digest == self.digest
+            return ValueDigest(self.value, self._known).digest == self.digest
         except Exception:  # it pickled before, so it has changed
             return False
 
