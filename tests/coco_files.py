@@ -13,7 +13,7 @@ CATEGORIES = [
 
 
 def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def instances(seed=0, count=30):

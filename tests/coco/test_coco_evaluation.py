@@ -129,16 +129,54 @@ def test_detectron2s_fast_evaluation(path, kind):
     assert_same(actual.stats, reference.stats)
 
 
-@pytest.mark.parametrize(
-    "library", ["pycocotools.cocoeval", "hotcoco", "faster_coco_eval", "vernier", "ultrafast_pycocotools"]
-)
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_examples_of_evaluation(path, monkeypatch, library, kind):
-    pytest.importorskip(library)
+def run_example(module, path, kind, monkeypatch, library=None):
+    """Run the page's example that imports from `module`, for this kind of result and perhaps with another library."""
     monkeypatch.chdir(path.parent)
     write(path.parent / "results.json", detections(instances(), kind))
-    (example,) = (example for example in examples("pycocotools.md") if f"from {library} import" in example)
-    example, names = example.replace("from hotcoco", f"from {library}"), {"coco": COCO(path)}
-    exec(example.replace('"bbox")', f"{kind!r})"), names)
+    (example,) = (example for example in examples("pycocotools.md") if f"from {module} import" in example)
+    example = example.replace(module, library or module).replace("bbox", kind).replace("Bbox", kind.capitalize())
+    names = {"coco": COCO(path)}
+    exec(example, names)
+    return names
+
+
+def assert_scores_agree(stats, path, kind):
     reference = expected(path, kind).stats
-    np.testing.assert_allclose(names["evaluation"].stats[: len(reference)], reference, atol=1e-9)
+    np.testing.assert_allclose(stats[: len(reference)], reference, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_example_of_evaluation(path, monkeypatch, kind):
+    names = run_example("pycocotools.cocoeval", path, kind, monkeypatch)
+    assert_same(names["evaluation"].stats, expected(path, kind).stats)
+
+
+@pytest.mark.parametrize("library", ["ultrafast_pycocotools", "hotcoco", "faster_coco_eval"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_recipe_for_large_evaluations(path, monkeypatch, library, kind):
+    pytest.importorskip(library)
+    names = run_example("ultrafast_pycocotools", path, kind, monkeypatch, library)
+    assert names["COCOeval"] is import_module(library).COCOeval
+    assert_scores_agree(names["stats"], path, kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_recipe_for_vernier(path, monkeypatch, kind):
+    pytest.importorskip("vernier")
+    assert_scores_agree(run_example("vernier.instance", path, kind, monkeypatch)["stats"], path, kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_faster_coco_eval_takes_our_object(path, kind):
+    evaluator, coco = pytest.importorskip("faster_coco_eval").COCOeval_faster, COCO(path)
+    results = coco.loadRes(detections(instances(), kind))
+    assert_scores_agree(evaluated(coco, results, kind, evaluator).stats, path, kind)
+
+
+@pytest.mark.parametrize("library", ["ultrafast_pycocotools", "hotcoco"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_deep_copy_for_a_library_that_needs_real_lists(path, library, kind):
+    module = pytest.importorskip(library)
+    truth = module.COCO(copy.deepcopy(COCO(path).dataset))
+    results = truth.loadRes(str(write(path.with_name("results.json"), detections(instances(), kind))))
+    assert_scores_agree(evaluated(truth, results, kind, module.COCOeval).stats, path, kind)

@@ -202,9 +202,10 @@ def test_command_line(tmp_path):
 
 
 def test_every_kind_is_documented_at_its_level():
-    page = (ROOT / "docs" / "tools.md").read_text(encoding="utf-8")
-    for level, kinds in (("error", [*ERRORS, *HAZARDS]), ("warning", WARNINGS)):
-        assert [kind for kind in kinds if f"| `{kind}` | {level} |" not in page] == []
+    page = (ROOT / "docs/reference/tools.md").read_text(encoding="utf-8")
+    rows = [line.split("|") for line in page.splitlines() if line.startswith("| ")]
+    for column, kinds in ((2, [*ERRORS, *HAZARDS]), (3, WARNINGS)):
+        assert sorted(kind for row in rows for kind in row[column].split("`")[1::2]) == sorted(kinds)
 
 
 CORPUS_ERRORS = {

@@ -1,4 +1,4 @@
-"""The format as docs/format.md describes it, and as earlier releases wrote it."""
+"""The format as docs/reference/format.md describes it, and as earlier releases wrote it."""
 
 import pickle
 import re
@@ -11,7 +11,7 @@ import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._store.reader import Store
 
-PAGE = (ROOT / "docs/format.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/format.md").read_text(encoding="utf-8")
 READER, AS_ONE_TABLE, UNPACKER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 FROZEN = sorted((ROOT / "tests/frozen").glob("v*/*.lightcoco"))
 
