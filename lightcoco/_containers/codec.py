@@ -26,10 +26,15 @@ def reduce_array(array: np.ndarray) -> Any:
     if is_number and flags.c_contiguous and array.size:
         return np.ndarray, (array.shape, dtype.char, pickle.PickleBuffer(array))  # type: ignore[arg-type]
     if dtype.hasobject or not dtype.itemsize:
-        return array.__reduce__()
+        return array.__reduce__() if flags.writeable else (*array.__reduce__(), None, None, _fill_read_only)
     order: Any = "F" if flags.fnc else "C"
     data = array.tobytes(order)
     return np.ndarray, (array.shape, dtype, bytearray(data) if flags.writeable else data, 0, None, order)
+
+
+def _fill_read_only(array: np.ndarray, state: Any) -> None:
+    array.__setstate__(state)
+    array.flags.writeable = False  # which numpy's own pickle leaves out
 
 
 def _reduce_scalar(scalar: Any) -> Any:

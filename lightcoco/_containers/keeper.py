@@ -178,7 +178,7 @@ class Keeper(graph.Opaque):
             return False
         if self._is_unchanged(number, data):
             return not (hidden := codec.hidden_state(parts)) or hidden == self._hidden_state_at_first(number)
-        if not all(type(part) in graph.PLAIN and _owns_memory(part) for part in parts):
+        if not all(map(_is_whole_in_a_pickle, parts)):
             return False
         self.edits[number] = data
         return True
@@ -224,5 +224,5 @@ def _dump(item: Any, links: dict[int, Any]) -> bytes:
     return codec.dump_each([item], link=(lambda part: links.get(id(part))) if links else None)[0]
 
 
-def _owns_memory(part: Any) -> bool:
-    return not isinstance(getattr(part, "base", None), np.ndarray)
+def _is_whole_in_a_pickle(part: Any) -> bool:
+    return references.has_private_memory(part) if type(part) is np.ndarray else type(part) in graph.PLAIN

@@ -50,11 +50,11 @@ def _plain_snapshot(item: Any, links: Container[int]) -> tuple[Any, ...]:
 
 def _note(value: Any, notes: list[Any], links: Container[int], depth: int) -> bool:
     kind = type(value)
+    if depth > graph.ANY_DEPTH:
+        return False
     if kind is np.ndarray:
         return _note_array(value, notes, links)
-    if kind not in graph.BUILTIN or depth > graph.ANY_DEPTH:
-        return False
-    if kind is dict and not graph.SIMPLE.issuperset(map(type, value)):
+    if kind not in graph.BUILTIN or (kind is dict and not graph.SIMPLE.issuperset(map(type, value))):
         return False
     notes += kind, len(value)
     parts = list(chain.from_iterable(value.items()) if kind is dict else value)
@@ -81,7 +81,14 @@ def _note_array(array: np.ndarray, notes: list[Any], links: Container[int]) -> b
     if type(array.base) is np.ndarray:
         notes += array.base, codec.address(array)
         return id(array.base) in links
+    if not has_private_memory(array):
+        return False
     notes.append(array.tobytes())
+    return True
+
+
+def has_private_memory(array: np.ndarray) -> bool:
+    """If not, whatever else has that memory (an array, a tensor, a mapped file) can change the array."""
     base: list[Any] = [array.base]
     return base[0] is None or type(base[0]) is bytes or (type(base[0]) is bytearray and have_one_owner(base))
 
