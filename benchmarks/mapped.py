@@ -27,8 +27,9 @@ from pycocotools.coco import COCO
 from share import IMAGES, generated
 
 from lightcoco import share
+from lightcoco._coco import fill
 from lightcoco._containers import StandIn
-from lightcoco._run.pycocotools.contents import fill
+from lightcoco._open import open_store
 from lightcoco._share.moving import move
 
 BUILDS = ("plain", "share", "moved afterwards")
@@ -50,7 +51,7 @@ def time_build(how: str, kind: str, path: str) -> float:
 def time_queries(path: str) -> dict[str, float]:
     """Microseconds for one image's annotations. Each round asks for other images, as an epoch does."""
     contenders = {"real": COCO(path), "mapped": share(lambda: COCO(path))(), "--pycocotools": COCO()}
-    fill(contenders["--pycocotools"], path, pycocotools.coco)
+    fill(contenders["--pycocotools"], open_store(path), pycocotools.coco)
     gc.freeze()  # or the collector's walks over the real object would be charged to the others
     best, draw, images = dict.fromkeys(contenders, float("inf")), random.Random(0), contenders["real"].getImgIds()
     for _ in range(_ROUNDS):

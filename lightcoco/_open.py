@@ -9,9 +9,10 @@ from __future__ import annotations
 import logging
 import os
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Sequence
+from tempfile import TemporaryDirectory
+from typing import Any, Iterator, Sequence
 
 from lightcoco._base.errors import SourceError, StoreError, printable
 from lightcoco._base.outputs import checked_output, replacing
@@ -118,6 +119,17 @@ def local_name(url: str) -> str:
     return f"{source.path}{MEMBER_SEPARATOR}{source.member}" if source.member else str(source.path)
 
 
+@contextmanager
+def plain_json(path: PathLike) -> Iterator[str]:
+    """For code that reads only JSON files: `path` itself, or a temporary export of a store, an archive or a URL."""
+    if _is_plain(path):
+        yield os.fspath(path)
+        return
+    with TemporaryDirectory(prefix="lightcoco-") as folder:
+        export(path, exported := os.path.join(folder, "exported.json"))
+        yield exported
+
+
 def _source_named(name: Any, combine: bool) -> Source:
     is_one = isinstance(name, (str, os.PathLike))
     if combine:
@@ -161,3 +173,10 @@ def _logged(conversion: lookup.Conversion) -> Store:
         for finding in read_manifest(conversion.store.path).warnings:
             logger.warning("lightcoco: %s: %s", printable(conversion.store.path), finding)
     return conversion.store
+
+
+def _is_plain(path: PathLike) -> bool:
+    if not os.path.isfile(path):
+        return os.path.exists(path) and not os.path.isdir(path)  # a pipe can be read only once
+    with open(path, "rb") as file:
+        return file.read(16).lstrip()[:1] in (b"{", b"[", b"")

@@ -15,7 +15,7 @@ from lightcoco._detectron2 import hooks, loaders
 from lightcoco._detectron2.lists import StoreList
 from lightcoco._records.detection import Detectron2Format
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
-from lightcoco._run.pycocotools.hook import serve_to_evaluators
+from lightcoco._run.pycocotools import serve_to_evaluators
 
 __all__ = ["register_coco_instances", "register_coco_panoptic", "register_lvis_instances", "register_text_instances"]
 

@@ -19,8 +19,8 @@ from lightcoco._coco.api import COCO
 from lightcoco._coco.data_list import DataList, parse_odd_records, refuse_repeated_ids
 from lightcoco._coco.image_filter import ImageFilter
 from lightcoco._coco.index import Index
-from lightcoco._coco.plain import plain_json
 from lightcoco._coco.views import Images, ImagesByCategory
+from lightcoco._open import plain_json
 from lightcoco._store.block import Record
 
 __all__ = ["CocoDataset"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import sys
 import warnings
 from collections import defaultdict
 from copy import deepcopy
@@ -20,17 +21,47 @@ from lightcoco._base.paths import PathLike
 from lightcoco._base.urls import is_url
 from lightcoco._coco import views
 from lightcoco._coco.document import Document, document_of
-from lightcoco._coco.faster import FasterNames, class_that_rewrites_ids
 from lightcoco._coco.index import Index, Test
-from lightcoco._coco.plain import plain_json
 from lightcoco._coco.readonly import editable
 from lightcoco._coco.refusals import require_ids, require_object
-from lightcoco._open import open_store
+from lightcoco._open import open_store, plain_json
+from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
+from lightcoco._store.reader import Store
 
 _NONE = ()
 _logger = logging.getLogger("lightcoco")
+
+
+class _Alias:
+    """Another attribute's current value. It is no property, because mmdet's COCO assigns to these names."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, coco: Any, owner: Any = None) -> Any:
+        return self if coco is None else getattr(coco, self._name)
+
+
+class FasterNames:
+    """The names that faster-coco-eval's COCO has besides those of pycocotools. Its evaluator relies on them.
+
+    This comes last among the bases, so that any other class's meaning of these names wins.
+    """
+
+    print_function = _logger.debug
+    img_ann_map, cat_img_map = _Alias("imgToAnns"), _Alias("catToImgs")
+    load_anns, load_cats, load_imgs = _Alias("loadAnns"), _Alias("loadCats"), _Alias("loadImgs")
+
+    def get_ann_ids(self: Any, img_ids: Any = (), cat_ids: Any = (), area_rng: Any = (), iscrowd: Any = None) -> Any:
+        return self.getAnnIds(img_ids, cat_ids, area_rng, iscrowd)
+
+    def get_cat_ids(self: Any, cat_names: Any = (), sup_names: Any = (), cat_ids: Any = ()) -> Any:
+        return self.getCatIds(cat_names, sup_names, cat_ids)
+
+    def get_img_ids(self: Any, img_ids: Any = (), cat_ids: Any = ()) -> Any:
+        return self.getImgIds(img_ids, cat_ids)
 
 
 class COCO(InMemoryCOCO, FasterNames):
@@ -65,7 +96,7 @@ class COCO(InMemoryCOCO, FasterNames):
             self.createIndex()
             return
         require_ids(store, self.dataset)
-        if rewriter := class_that_rewrites_ids(store):
+        if rewriter := _class_that_rewrites_ids(store):
             _logger.warning(
                 "lightcoco: %s is held in memory, since faster-coco-eval turns its image ids into integers. "
                 "Write them as integers to share it.",
@@ -116,7 +147,7 @@ class COCO(InMemoryCOCO, FasterNames):
     def getAnnIds(self, imgIds: Any = (), catIds: Any = _NONE, areaRng: Any = _NONE, iscrowd: Any = None) -> list[Any]:
         """The ids of the annotations that pass every filter given."""
         one = imgIds[0] if type(imgIds) is list and len(imgIds) == 1 else imgIds
-        # What a dataset asks for each sample.
+        # A shortcut for the query that a dataset makes for each sample: one image, and no filter.
         if type(one) is int and catIds is areaRng is _NONE and iscrowd is None:
             source = self.imgToAnns
             if type(source) is views.AnnotationsByImage:
@@ -193,6 +224,14 @@ class COCO(InMemoryCOCO, FasterNames):
             images = results.dataset["images"] = list(map(editable, results.dataset["images"]))
             results.imgs = {image["id"]: image for image in images}
         return results
+
+
+def _class_that_rewrites_ids(store: Store) -> Any:
+    """faster-coco-eval's COCO, if it stands in for pycocotools' and would turn this file's image ids into integers."""
+    current = getattr(sys.modules.get("pycocotools.coco"), "COCO", object)
+    if not current.__module__.startswith("faster_coco_eval."):
+        return None
+    return current if any(map(store.tally_of, (traits.IMAGE_WITH_ODD_ID, traits.ODD_IMAGE_ID))) else None
 
 
 def _several(ids: Any) -> Any:

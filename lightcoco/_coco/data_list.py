@@ -8,10 +8,9 @@ import numpy as np
 
 from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.lazy import cached_property
-from lightcoco._coco.containers import LazyList
 from lightcoco._coco.image_filter import ImageFilter
-from lightcoco._coco.keys import id_keys
-from lightcoco._coco.readonly import ReadOnlyDict
+from lightcoco._coco.index import id_keys
+from lightcoco._coco.readonly import LazyList, ReadOnlyDict
 from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.orders import as_array

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable, Iterator, Sequence, Tuple
+from bisect import bisect_left, bisect_right
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence, Tuple
 
 import numpy as np
 
 from lightcoco._base.lazy import cached_property
-from lightcoco._coco.keys import SortedKeys, id_keys, in_file_order
 from lightcoco._store import traits, views
 from lightcoco._store.block import Block, Record
 from lightcoco._store.cache import cached
+from lightcoco._store.ids import identity
 from lightcoco._store.orders import as_array, file_order
 from lightcoco._store.reader import Store
 
 # A field of an annotation, and what its value must pass.
 Test = Tuple[str, Callable[[Any], Any]]
 
+_ROWS_AT_ONCE = 1 << 16
+
 
 class Index:
-    """Pickles as its store."""
+    """Finds images and annotations by id, and lists them in pycocotools' orders. It pickles as its store."""
 
-    # The annotation ids last given for one image, its block and row, and their rows unless they are all of its own.
-    # The next call usually loads them.
+    # `getAnnIds` for one image is usually followed by `loadAnns` of its result, so the last result is remembered: the
+    # ids, the image's block and row, and the annotations' rows (None if no filter left any out).
     _listed: tuple[list[Any] | None, Any, int, list[int] | None] = (None, None, 0, None)
+    # For the same reason, the positions of the annotations of the image that was read last, by their ids.
+    recent_positions: Mapping[Any, int] = {}
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -92,6 +97,12 @@ class Index:
             yield in_file_order(self.store, np.concatenate(firsts))
 
         return cached(self.store, "annotations-by-image-firsts", compute).data
+
+    def remember_positions(self, block: Block, owner: int) -> list[int]:
+        """The positions in the file of one image's annotations. They become the `recent_positions`."""
+        positions = block.annotations["position"].data[block.span(owner)].tolist()
+        self.recent_positions = dict(zip(block.annotation_ids(owner), positions))
+        return positions
 
     def find(self, image_id: object) -> tuple[Block, int] | None:
         found = self.store.find(image_id)
@@ -174,6 +185,10 @@ class Index:
             rows.append(block.annotations.start + _passing(block, np.arange(block.annotations.count), tests))
         return self.values("id", in_file_order(self.store, np.concatenate(rows)))
 
+    def image_ids_with(self, category_id: object) -> list[Any]:
+        """The `image_id` of each annotation of a category, in file order."""
+        return self.values("image_id", np.asarray(self.by_category.rows_of(category_id), np.int64))
+
     def values(self, field: str, rows: np.ndarray) -> list[Any]:
         return self.store.gather("annotations", lambda block, local: block.values(field, local), rows)
 
@@ -195,3 +210,69 @@ def _passing_of(block: Block, owner: int, tests: Sequence[Test]) -> list[int]:
             return _passing(block, np.arange(span.start, span.stop), tests).tolist()
         rows = [row for row in rows if test(values[row - span.start])]
     return rows
+
+
+def id_keys(block: Block) -> np.ndarray:
+    return block.id_keys("annotations")[0]
+
+
+class SortedKeys:
+    """The rows of all annotations, sorted by a key and then in file order. This mapped array replaces a dict of ids."""
+
+    def __init__(self, store: Store, name: str, keys_of: Callable[[Block], np.ndarray]) -> None:
+        self._store, self._name = store, f"annotations-by-{name}"
+        values, count = cached(store, self._name, lambda: _sort(store, keys_of)), store.annotations.count
+        self._keys, self._rows = values[:count].data, values[count:-1].data
+        self.distinct = int(values[-1])
+
+    def rows_of(self, value: object) -> Sequence[int]:
+        pair = identity(value)
+        if pair is None:
+            hash(value)  # a dict raises TypeError for a list
+            return ()
+        keys, key = self._keys, pair[0]
+        low = bisect_left(keys, key)
+        # Most keys occur once, which saves the second search.
+        limit = len(keys) if low + 1 < len(keys) and keys[low + 1] == key else min(low + 1, len(keys))
+        return self._rows[low : bisect_right(keys, key, low, limit)]
+
+    @cached_property
+    def first_rows(self) -> Sequence[int]:
+        """The first annotation with each key, in file order: the order of a dict that was filled from the file."""
+        if self.distinct == len(self._keys):
+            return file_order(self._store, "annotations")
+
+        def compute() -> Iterator[np.ndarray]:
+            keys = np.asarray(self._keys)
+            yield in_file_order(self._store, np.asarray(self._rows)[np.append(True, keys[1:] != keys[:-1])])
+
+        return cached(self._store, f"{self._name}-firsts", compute).data
+
+
+def in_file_order(store: Store, rows: np.ndarray) -> np.ndarray:
+    """Annotation rows, sorted by their position."""
+    return rows[np.argsort(positions_of(store, rows))]
+
+
+def positions_of(store: Store, rows: np.ndarray) -> np.ndarray:
+    """Where in the file the annotations in these rows are."""
+    positions = np.empty(len(rows), np.int64)
+    for block, local, places in store.by_block(rows, "annotations"):
+        positions[places] = block.annotations["position"][local]
+    return positions
+
+
+def _sort(store: Store, keys_of: Callable[[Block], np.ndarray]) -> Iterator[np.ndarray]:
+    """The keys, then their rows, then the number of distinct keys."""
+    keys = np.empty(store.annotations.count, np.int64)
+    for block in store.scan():
+        keys[block.annotations["position"]] = keys_of(block)
+    positions = np.argsort(keys, kind="stable")
+    keys.sort()
+    distinct = len(keys) - np.count_nonzero(keys[1:] == keys[:-1])
+    yield keys
+    del keys
+    rows = as_array(file_order(store, "annotations"))
+    for low in range(0, len(positions), _ROWS_AT_ONCE):
+        yield rows[positions[low : low + _ROWS_AT_ONCE]]
+    yield np.array([distinct])

@@ -10,8 +10,8 @@ from typing import Any, Iterable, Iterator, Sequence
 import numpy as np
 
 from lightcoco._base.lazy import cached_property
-from lightcoco._coco.containers import Groups, LazyDict, LazyList, View
-from lightcoco._coco.readonly import ReadOnlyDict, ReadOnlyList, editable
+from lightcoco._coco import keys
+from lightcoco._coco.readonly import Groups, LazyDict, LazyList, ReadOnlyDict, ReadOnlyList, View, editable
 from lightcoco._store.block import Block
 
 _RESULT_LOADERS = (
@@ -80,14 +80,7 @@ class SortedImageIds(LazyList):
 class Images(LazyDict):
     """`imgs`."""
 
-    def _rows(self) -> Sequence[int]:
-        return self._index.distinct_images
-
-    def _keys(self, rows: np.ndarray) -> list[Any]:
-        return self._index.store.gather("images", Block.image_ids, rows)
-
-    def __contains__(self, key: object) -> bool:
-        return self._index.find_image(key) is not None
+    _keys_class = keys.ImageIds
 
     def __getitem__(self, key: Any) -> Any:
         return ReadOnlyDict(self._index.image(key))
@@ -96,14 +89,7 @@ class Images(LazyDict):
 class Annotations(LazyDict):
     """`anns`."""
 
-    def _rows(self) -> Sequence[int]:
-        return self._index.by_id.first_rows()
-
-    def __len__(self) -> int:
-        return self._index.by_id.distinct
-
-    def __contains__(self, key: object) -> bool:
-        return self._index.find_annotation(key) is not None
+    _keys_class = keys.AnnotationIds
 
     def __getitem__(self, key: Any) -> Any:
         return ReadOnlyDict(self._index.annotations([key])[0])
@@ -112,14 +98,7 @@ class Annotations(LazyDict):
 class AnnotationsByImage(Groups):
     """`imgToAnns`."""
 
-    _key_field = "image_id"
-
-    def _rows(self) -> Sequence[int]:
-        return self._index.first_of_each_image
-
-    def __contains__(self, key: object) -> bool:
-        found = self._index.find(key)
-        return found is not None and (span := found[0].span(found[1])).start < span.stop
+    _keys_class = keys.AnnotatedImageIds
 
     def __getitem__(self, key: Any) -> Any:
         found = self._index.find(key)
@@ -129,19 +108,10 @@ class AnnotationsByImage(Groups):
 class ImagesByCategory(Groups):
     """`catToImgs`."""
 
-    def _rows(self) -> Sequence[int]:
-        return self._index.by_category.first_rows()
-
-    def _keys(self, rows: np.ndarray) -> list[Any]:
-        # The column would give 1 where the file says 1.0.
-        firsts = self._index.store.gather("annotations", Block.annotations_at, rows)
-        return [annotation["category_id"] for annotation in firsts]
-
-    def __contains__(self, key: object) -> bool:
-        return len(self._index.by_category.rows_of(key)) > 0
+    _keys_class = keys.CategoryIds
 
     def __getitem__(self, key: Any) -> Any:
-        return ReadOnlyList(self._index.values("image_id", np.asarray(self._index.by_category.rows_of(key), np.int64)))
+        return ReadOnlyList(self._index.image_ids_with(key))
 
 
 def share_views(memo: dict[int, Any], values: Iterable[Any]) -> None:

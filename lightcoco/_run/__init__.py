@@ -6,7 +6,7 @@
     reports.py             the line that says what was moved
     datasets.py, detectron2/, mmengine.py    where those builders are found: in torch, and in each framework
     named.py               the builders that --share names
-    pycocotools/           COCO objects that read from a store
+    pycocotools.py         COCO objects that read from a store
 
 What install.py imports loads at interpreter start-up, so it imports only the standard library.
 """

@@ -17,7 +17,7 @@ from lightcoco._run import job, named
 _HOOKS = {
     "torch.utils.data": "datasets",
     "detectron2.data": "detectron2",
-    "pycocotools.coco": "pycocotools.hook",
+    "pycocotools.coco": "pycocotools",
     "mmengine.dataset.base_dataset": "mmengine",
 }
 _NAMES_OF_STAND_INS = re.compile(r"Shared(List|Tuple|\w*Dict)|_Indexed|StoreList|from lightcoco")

@@ -3,8 +3,8 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
 from coco_files import examples, instances, write_with_pictures
+from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
 
 from lightcoco import RecordError
 

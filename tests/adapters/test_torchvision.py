@@ -2,8 +2,8 @@ import copy
 import pickle
 
 import pytest
-from helpers import assert_same, convert_in_pieces, document, image, write
 from coco_files import examples, instances, write_with_pictures
+from helpers import assert_same, convert_in_pieces, document, image, write
 
 from lightcoco import COCO, LightCocoDataset, RecordError
 

@@ -6,9 +6,9 @@ import pickle
 
 import numpy as np
 import pytest
+from coco_files import examples, instances
 from helpers import annotation, assert_same, document, image, python, write
 from pycocotools.coco import COCO as Reference
-from coco_files import examples, instances
 
 from lightcoco import COCO
 

@@ -7,10 +7,10 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from coco_files import detections, examples, instances
 from helpers import ROOT, assert_same, convert_in_pieces, python, write
 from pycocotools.coco import COCO as Reference
 from pycocotools.cocoeval import COCOeval
-from coco_files import detections, examples, instances
 
 from lightcoco import COCO
 

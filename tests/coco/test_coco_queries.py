@@ -5,9 +5,9 @@ import random
 
 import numpy as np
 import pytest
+from coco_files import instances, odd_file
 from helpers import VALID_CORPUS, assert_same, convert_in_pieces, write
 from pycocotools.coco import COCO as Reference
-from coco_files import instances, odd_file
 
 from lightcoco import COCO, RecordError
 from tools.generate import generate

@@ -38,17 +38,26 @@ def install(module: ModuleType) -> None:
     def __init__(self: Any, annotation_file: Any = None, *others: Any, **named: Any) -> None:
         is_wanted = not (others or named) and _is_wanted(annotation_file, sys._getframe(1).f_globals.get("__name__"))
         if is_wanted:
-            from lightcoco._run.pycocotools.contents import fill
-
             original(self)
             try:
-                fill(self, os.fspath(annotation_file), module)
+                _serve(self, os.fspath(annotation_file), module)
                 return
             except LightCocoError as error:
                 job.left_alone(f"COCO({os.fspath(annotation_file)!r})", str(error))
         original(self, annotation_file, *others, **named)
 
     module.COCO.__init__ = __init__
+
+
+def _serve(coco: Any, file: str, module: ModuleType) -> None:
+    from lightcoco._coco import fill
+    from lightcoco._open import open_store
+
+    store = open_store(file)
+    if reason := fill(coco, store, module):
+        job.left_alone(f"the index of COCO({file!r})", reason)
+    else:
+        job.serving(f"serving COCO({file!r}) from {store.path}")
 
 
 def _is_wanted(file: Any, caller: str | None) -> bool:
@@ -61,3 +70,27 @@ def _is_wanted(file: Any, caller: str | None) -> bool:
         job.left_alone(f"COCO({os.fspath(file)!r})", "--leave covers it")
         return False
     return True
+
+
+class _MovedModule(ModuleType):
+    """A module that pickles from lightcoco 0.2 name. Its classes are in `_coco` now, which loads only if one is used."""
+
+    def __init__(self, name: str, *classes: str) -> None:
+        super().__init__(f"{__name__}.{name}")
+        self._classes = classes
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._classes:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        from lightcoco._coco import editable
+
+        return getattr(editable, name)
+
+
+for _moved in (
+    _MovedModule("contents", "_Indexed", "_IndexedDefault"),
+    _MovedModule(
+        "records", "Records", "ImageIds", "AnnotationIds", "AnnotatedImageIds", "CategoryIds", "ImageIdsByCategory"
+    ),
+):
+    sys.modules[_moved.__name__] = _moved

@@ -1,1 +1,0 @@
-"""What stands in for the contents of a pycocotools COCO object, and when."""
