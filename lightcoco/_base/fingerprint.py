@@ -10,7 +10,9 @@ import dis
 import functools
 import hashlib
 import linecache
+import sys
 import warnings
+from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Collection, Iterator
 
@@ -65,6 +67,18 @@ def _value(value: Any) -> Any:
         return value.__name__
     named = value if hasattr(value, "__qualname__") else type(value)
     return package_of(named), named.__qualname__
+
+
+def module_of(named: Any) -> str:
+    """The same in all ranks, though a spawned process has its main module under another name."""
+    return str(getattr(named, "__module__", None)).replace("__mp_main__", "__main__")
+
+
+def is_importable(named: Any) -> bool:
+    """Whether a function or class can be found again by its module and its name."""
+    with suppress(KeyError, AttributeError):
+        return functools.reduce(getattr, named.__qualname__.split("."), sys.modules[named.__module__]) is named
+    return False
 
 
 def package_of(value: Any) -> str:

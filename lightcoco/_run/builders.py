@@ -13,12 +13,11 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, Iterable, Iterator
 
+from lightcoco._base.fingerprint import is_importable, module_of
 from lightcoco._run import job, reports
 from lightcoco._share import moving, turns, watching
 from lightcoco._share.heap import MIB
-from lightcoco._share.once.api import is_building, wrap
-from lightcoco._share.once.call import ShareOptions
-from lightcoco._share.once.digests import is_importable, module_of
+from lightcoco._share.once.api import ShareOptions, is_building, wrap
 
 turns.memory_limit = job.options.memory
 

@@ -10,4 +10,6 @@ own. `once.api.share` takes the user's word that one build may serve every rank,
     job.py, folders.py      which processes belong together, and the folders in which they meet
     heap.py, watching.py    measuring memory, and noticing what a builder does
     frameworks.py           detectron2's and mmengine's serialised lists
+
+Other packages may not import holders.py, result/, or anything in once/ but api.py.
 """

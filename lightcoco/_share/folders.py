@@ -42,7 +42,7 @@ _MAP_NORESERVE = 0x4000  # else a file larger than memory is refused, in case al
 
 _nodes: set[tuple[int, Path]] = set()  # those that a process has used, by its pid
 _leases: weakref.WeakSet[Lease] = weakref.WeakSet()
-_leases_for_life: dict[Path, Lease] = {}
+_leases_until_exit: dict[Path, Lease] = {}
 _exit_tasks: dict[int, list[Callable[[], None]]] = {}  # by pid, since a fork inherits this
 
 
@@ -146,8 +146,8 @@ class Lease:
         _leases.add(self)
         at_exit(_leave)
 
-    def for_life(self) -> Lease:
-        return _leases_for_life.setdefault(self.folder, self)
+    def until_exit(self) -> Lease:
+        return _leases_until_exit.setdefault(self.folder, self)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[TextIO]:

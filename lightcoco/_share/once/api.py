@@ -20,6 +20,7 @@ from contextlib import suppress
 from typing import Any, Callable, Iterable, TypeVar, overload
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.fingerprint import is_importable
 from lightcoco._base.paths import PathLike
 from lightcoco._containers import references
 from lightcoco._share import frameworks, heap, moving, turns, watching
@@ -27,7 +28,7 @@ from lightcoco._share.board import open_board
 from lightcoco._share.job import this_job
 from lightcoco._share.once import inputs, kept, stream, whole
 from lightcoco._share.once.call import Call, ShareOptions, attributes_of, is_made_by_init, set_attributes
-from lightcoco._share.once.digests import ValueDigest, is_importable
+from lightcoco._share.once.digests import ValueDigest
 from lightcoco._share.once.meeting import Meeting, Outcome
 from lightcoco._share.once.watch import BuildWatch
 from lightcoco._share.result import reader
@@ -253,7 +254,7 @@ def _write(call: Call, box: list[Any]) -> MappedFile:
 
 def _load(call: Call, file: MappedFile) -> Any:
     """What the call returns, and the attributes of its `self`."""
-    file.keep_for_life()  # the other ranks may come late
+    file.keep_until_exit()  # the other ranks may come late
     try:
         return reader.load(file, call.existing)
     except Exception as error:

@@ -9,12 +9,14 @@ import inspect
 import os
 from typing import Any, Callable, Generic, NamedTuple, Sequence
 
+from lightcoco._base.fingerprint import is_importable, module_of
 from lightcoco._base.paths import PathLike
 from lightcoco._containers import Keeper, graph, references
 from lightcoco._share.holders import slots_of
 from lightcoco._share.moving import Report
-from lightcoco._share.once.digests import ValueDigest, closure_of, is_importable, module_of
+from lightcoco._share.once.digests import ValueDigest, closure_of
 from lightcoco._share.once.scope import Scope
+from lightcoco._share.result.writer import links_to
 from lightcoco._share.turns import Turn
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -117,10 +119,8 @@ class Call:
         """The objects that each rank has already, by id. An attribute of `self` that was edited is not among them."""
         edited = [part for name in self._edited_attributes() for part in self._attributes[name].objects[1:]]
         gone = set(map(id, graph.mutable_among(edited))).difference(map(id, self._inputs.objects))
-        places = enumerate(self.existing)
-        return {
-            id(each): ("given", place) for place, each in places if id(each) not in gone and not _needs_no_link(each)
-        }
+        gone.update(id(each) for each in self.existing if _needs_no_link(each))
+        return {key: link for key, link in links_to(self.existing).items() if key not in gone}
 
 
 def _needs_no_link(value: Any) -> bool:

@@ -3,31 +3,19 @@
 from __future__ import annotations
 
 import pickle
-import sys
 import types
 from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 import xxhash
 
+from lightcoco._base.fingerprint import is_importable, module_of
 from lightcoco._containers import Keeper, codec, graph
 from lightcoco._containers.stand_in import SavedByValue
 from lightcoco._share.result.layout import MappedFile
 
 # Members that Python adds to a class by itself. From 3.14 on, its annotations are a function over its whole namespace.
 NOT_BEHAVIOUR = {"__slotnames__", "__annotate__", "__annotate_func__"}
-
-
-def module_of(named: Any) -> str:
-    """A spawned process has its main module under another name."""
-    return str(getattr(named, "__module__", None)).replace("__mp_main__", "__main__")
-
-
-def is_importable(named: Any) -> bool:
-    with suppress(KeyError, AttributeError):
-        return reduce(getattr, named.__qualname__.split("."), sys.modules[named.__module__]) is named
-    return False
 
 
 def closure_of(function: Any) -> list[Any]:

@@ -57,7 +57,7 @@ def reuse(call: Call) -> Outcome | None:
             if not _is_whole(path, name):
                 change = "the kept file"
                 break
-            layout.publish(path, name).keep_for_life()
+            layout.publish(path, name).keep_until_exit()
     except Exception:  # none, another release's, or a damaged one
         if any(folder.glob("*.entry")):
             logger.warning("lightcoco: building %s again: no kept result has these arguments", call.name)

@@ -36,7 +36,7 @@ class Meeting:
     """A folder that lasts as long as any process that has made the call. Whoever holds its lock builds."""
 
     def __init__(self, key: str) -> None:
-        self.folder = folders.Lease(folders.node_folder() / f"call-{key}").for_life().folder
+        self.folder = folders.Lease(folders.node_folder() / f"call-{key}").until_exit().folder
         self.outcome: Outcome | None = None
         self._lock: TextIO | None = None
         self._pid = os.getpid()

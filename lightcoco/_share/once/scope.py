@@ -25,8 +25,8 @@ from typing import Any, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
-from lightcoco._base.fingerprint import codes_in
-from lightcoco._share.once.digests import NOT_BEHAVIOUR, ValueDigest, closure_of, is_importable
+from lightcoco._base.fingerprint import codes_in, is_importable
+from lightcoco._share.once.digests import NOT_BEHAVIOUR, ValueDigest, closure_of
 from lightcoco._share.once.metadata import CATALOGS
 from lightcoco._share.result.layout import Unshareable
 

@@ -216,7 +216,7 @@ class _Reducers(dict):
 
 def careful_reducers(output: Output) -> dict[type, Any]:
     def reduce_file(file: MappedFile) -> Any:
-        file.keep_for_life()
+        file.keep_until_exit()
         output.needs.update([file.name, *file.contents.needs])
         return open_file, (file.name,)
 

@@ -68,12 +68,12 @@ class MappedFile(Source):
         if self.contents.first_linked is not None:
             self.first_linked = self.contents.first_linked
 
-    def keep_for_life(self) -> None:
+    def keep_until_exit(self) -> None:
         """For a file that another process is yet to open, by when this one may have dropped it."""
-        self._lease.for_life()
+        self._lease.until_exit()
 
     def __reduce__(self) -> Any:
-        self.keep_for_life()
+        self.keep_until_exit()
         return MappedFile, (self.path.parent,)
 
     def __getitem__(self, number: int) -> Any:

@@ -46,8 +46,8 @@ class Blob:
         return self.file.blob(self.number).cast("q")
 
 
-def load(file: MappedFile, given: Sequence[Any]) -> Any:
-    """`given` are the objects that this process has already, and to which the file only links."""
+def load(file: MappedFile, existing: Sequence[Any]) -> Any:
+    """`existing` are the objects that this process has already, and to which the file only links."""
     keeper, contents = Keeper(file), file.contents
 
     def slots(column: Column) -> Slots:
@@ -68,7 +68,7 @@ def load(file: MappedFile, given: Sequence[Any]) -> Any:
         return arrays.array(contents.blobs[blob][0], shape, dtype, writeable, order=order)
 
     targets: dict[str, Any] = {
-        "given": given,
+        "existing": existing,
         "container": [container(*each) for each in contents.containers],
         "array": [array(*each) for each in contents.arrays],
     }

@@ -17,9 +17,9 @@ _DEEPEST = 40  # of records that link to records, since loading them recurses
 _TANGLED = "its records refer to one another in a circle, or in a long chain"
 
 
-def links_to(given: Iterable[Any]) -> dict[int, Any]:
+def links_to(existing: Iterable[Any]) -> dict[int, Any]:
     """For objects that are not written, and that `reader.load` is given in the same order."""
-    return {id(each): ("given", place) for place, each in enumerate(given)}
+    return {id(each): ("existing", place) for place, each in enumerate(existing)}
 
 
 class Writer:
