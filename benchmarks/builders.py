@@ -1,4 +1,4 @@
-"""The users' own code that share.py measures: a dataset class like YOLOX's, and a loader that derives arrays."""
+"""The users' own code that the benchmarks build: a dataset class like YOLOX's, and a loader that derives arrays."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Any, Callable
 
 import numpy as np
 from pycocotools.coco import COCO
+from torch.utils.data import Dataset
 
 POINTS = 25
 
 
-class Boxes:
+class Boxes(Dataset):
     """Keeps pycocotools' index without the outlines, and a list with an array of boxes for each image."""
 
     def __init__(self, path: str, size: int = 640) -> None:
@@ -63,5 +64,15 @@ def _derived(words: list[dict[str, Any]], basis: np.ndarray) -> list[dict[str, A
 BUILDERS: dict[str, Callable[[str], Any]] = {"coco": Boxes, "syntext": Words}
 
 
-def annotations_in(record: Any) -> int:
-    return len(record[0] if isinstance(record, tuple) else record["annotations"])
+class Counted:
+    """Reads each record, and gives the number of its annotations."""
+
+    def __init__(self, records: Any, owner: Any = None) -> None:
+        self.records, self.owner = records, owner
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        record = self.records[index]
+        return {"annotations": range(len(record[0] if isinstance(record, tuple) else record["annotations"]))}

@@ -22,6 +22,7 @@ from lightcoco._tools.watch.sampler import sample_tree
 
 MIB = 1 << 20
 ROOT = Path(__file__).resolve().parent.parent
+IMAGES = {"coco": 118_287, "syntext": 94_723}  # at full size
 LIGHTCOCO = [sys.executable, "-m", "lightcoco"]
 _HIDE_KERNEL = "import sys; sys.modules['lightcoco._kernel._native'] = None"
 UNCOMPILED = [sys.executable, "-c", f"{_HIDE_KERNEL}; from lightcoco._cli import main; sys.exit(main())"]
@@ -48,6 +49,13 @@ def machine(*packages: str) -> dict[str, Any]:
         "python": platform.python_version(),
         **{name: version(name) for name in installed},
     }
+
+
+def generated(kind: str, scale: float, folder: str) -> Path:
+    path, images = Path(folder, f"{kind}.json"), str(max(1000, round(scale * IMAGES[kind])))
+    shuffle = ["--shuffle"] if kind == "coco" else []
+    subprocess.run([sys.executable, ROOT / "tools/generate.py", kind, path, "--images", images, *shuffle], check=True)
+    return path
 
 
 def run_watched(command: Sequence[Any], interval: float | None = 0.05, **options: Any) -> dict[str, float]:

@@ -25,6 +25,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
+import handover
 import memory
 import numpy as np
 import psutil
@@ -105,7 +106,7 @@ def read_alone(name: str, path: str) -> dict[str, Any]:
 
 
 def run_rank(rank: int, settings: dict[str, Any], barrier: Any) -> None:
-    folder, make = Path(settings["folder"]), opener(settings["contender"])
+    make = opener(settings["contender"])
     barrier.wait()
     started = time.perf_counter()
     dataset = make(settings["file"]) if settings["file"] else []
@@ -113,11 +114,8 @@ def run_rank(rank: int, settings: dict[str, Any], barrier: Any) -> None:
     order = np.random.default_rng(0).permutation(len(dataset))[rank :: settings["ranks"]]
     order = order[:SAMPLE] if settings["contender"] == DATASETS else order
     regions = sum(len(dataset[int(index)]["grounding"]["regions"]) for index in order)
-    result = {"first_batch": first - started, "epoch": time.perf_counter() - first, "records": len(order)}
-    (folder / f"partial{rank}").write_text(json.dumps({**result, "annotations": regions}))
-    (folder / f"partial{rank}").rename(folder / f"rank{rank}.json")
-    while not (folder / "measured").exists():
-        time.sleep(0.05)
+    epoch = time.perf_counter() - first
+    handover.hand_in(rank, first_batch=first - started, epoch=epoch, records=len(order), annotations=regions)
 
 
 def run_ranks(settings: dict[str, Any]) -> None:

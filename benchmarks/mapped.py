@@ -22,9 +22,8 @@ from typing import Any
 
 import builders
 import pycocotools.coco
-from common import Target, finish, in_fresh_process, machine, print_table
+from common import IMAGES, Target, finish, generated, in_fresh_process, machine, print_table
 from pycocotools.coco import COCO
-from share import IMAGES, generated
 
 from lightcoco import share
 from lightcoco._coco import fill

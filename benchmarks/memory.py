@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 import psutil
 from common import MIB, ROOT, Target, finish, machine, print_table, warm
@@ -38,14 +39,26 @@ def byte_size(text: str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 if match[2] == "M" else 3))
 
 
-def run(settings: dict[str, Any], limit: int) -> dict[str, Any]:
+def add_limit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--limit",
+        type=byte_size,
+        default=int(0.75 * psutil.virtual_memory().available),
+        help="end a contender whose processes pass this PSS (default: three quarters of the available memory)",
+    )
+
+
+def run(
+    settings: dict[str, Any], limit: int, launcher: Sequence[str] = (sys.executable,), cwd: Path | None = None
+) -> dict[str, Any]:
     """Absolute figures of one contender, with sizes in MiB."""
     print(f"{settings['contender']}, ranks: {settings['ranks']}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as name:
         folder, peak, started = Path(name), 0, time.perf_counter()
         script = ROOT / "benchmarks" / settings.get("script", "ranks.py")
-        command = [sys.executable, str(script), json.dumps({**settings, "folder": name})]
-        with subprocess.Popen(command) as job:
+        # The folder is no argument, since `lightcoco run` knows a second start by its command.
+        command, environment = [*launcher, str(script), json.dumps(settings)], {**os.environ, "RESULTS_FOLDER": name}
+        with subprocess.Popen(command, cwd=cwd, env=environment) as job:
             try:
                 while True:
                     done = len(list(folder.glob("rank*.json"))) == settings["ranks"]
@@ -67,18 +80,21 @@ def run(settings: dict[str, Any], limit: int) -> dict[str, Any]:
                     with suppress(psutil.NoSuchProcess):
                         psutil.Process(sample.pid).kill()
         ranks = [json.loads(path.read_text()) for path in folder.glob("rank*.json")]
-    return {"peak": peak / MIB, **_steady(samples, job.pid), **_timings(ranks)}
+    return {"peak": peak / MIB, **_steady(samples, ranks), **_timings(ranks)}
 
 
-def _steady(samples: list[Sample], launcher: int) -> dict[str, Any]:
-    children = [sample for sample in samples if sample.parent == launcher]
-    ranks = [sample for sample in children if sample.rss > max(each.rss for each in children) / 10]  # not the tracker
+def _steady(samples: list[Sample], results: list[dict[str, Any]]) -> dict[str, Any]:
+    peaks = {result["pid"]: result["peak_kib"] for result in results}
+    ranks = sorted((sample for sample in samples if sample.pid in peaks), key=lambda sample: peaks[sample.pid])
     workers = [sample for sample in samples if sample.parent in {rank.pid for rank in ranks}] or ranks
     return {
         "steady": sum(sample.pss for sample in samples) / MIB,
         "rank_uss": max(sample.uss for sample in ranks) / MIB,
         "worker_uss": max(sample.uss for sample in workers) / MIB,
         "rank_anonymous": max(sample.anonymous for sample in ranks) / MIB,
+        # Where only one rank has built, it is the one with the highest peak.
+        "builder_anonymous": ranks[-1].anonymous / MIB,
+        "others_anonymous": max(sample.anonymous for sample in ranks[:-1] or ranks) / MIB,
         "worker_anonymous": max(sample.private for sample in workers) / MIB,
         "descriptors": max(sample.descriptors for sample in ranks),
         "processes": [sample._asdict() for sample in samples],
@@ -94,8 +110,16 @@ def _timings(ranks: list[dict[str, Any]]) -> dict[str, float]:
 
 
 def above(result: dict[str, Any], empty: dict[str, Any]) -> dict[str, Any]:
-    sizes = ("peak", "steady", "rank_uss", "worker_uss", "rank_anonymous", "worker_anonymous", "descriptors")
-    return {key: value - empty[key] if key in sizes else value for key, value in result.items()}
+    sizes = ("peak", "steady", "_uss", "_anonymous", "descriptors")
+    return {key: value - empty[key] if key.endswith(sizes) else value for key, value in result.items()}
+
+
+def heap_targets(result: dict[str, Any], load: float) -> list[Target]:
+    """For a job in which one rank builds for all. `load` is the peak of one rank without lightcoco."""
+    return [
+        Target("heap kept by the rank that built, % of a load", 100 * result["builder_anonymous"] / load, 3),
+        Target("heap kept by a rank that only maps (MiB)", result["others_anonymous"], 10),
+    ]
 
 
 def compare(options: argparse.Namespace, file: Path) -> dict[str, Any]:
@@ -187,12 +211,7 @@ def main() -> None:
     parser.add_argument("--format", choices=("detectron2", "deepsolo"), default="detectron2")
     parser.add_argument("--text-loader", metavar="TEXT_PY", help="DeepSolo's own adet/data/datasets/text.py")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, metavar="NAME", help=f"of: {'; '.join(CONTENDERS)}")
-    parser.add_argument(
-        "--limit",
-        type=byte_size,
-        default=int(0.75 * psutil.virtual_memory().available),
-        help="end a contender whose processes pass this PSS (default: three quarters of the available memory)",
-    )
+    add_limit(parser)
     parser.add_argument("--json", type=Path, default=Path("memory.json"), metavar="OUT")
     parser.add_argument("--plot", type=Path, default=Path("memory.png"), metavar="OUT")
     options = parser.parse_args()

@@ -9,10 +9,10 @@ import sys
 import time
 from contextlib import redirect_stdout
 from multiprocessing.reduction import ForkingPickler
-from pathlib import Path
 from typing import Any, Callable
 
 import baselines
+import handover
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -66,11 +66,10 @@ def count(records: list[Any]) -> tuple[int, int]:
 
 
 def run_rank(rank: int, settings: dict[str, Any], opener: Callable[..., Callable[[], Any]] = opener) -> None:
-    folder = Path(settings["folder"])
     torch.set_num_threads(1)
     os.register_at_fork(after_in_child=gc.freeze)  # lightcoco does this itself, so every contender gets it
     make = opener(settings)
-    dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=settings["ranks"])
+    dist.init_process_group("gloo", f"file://{handover.folder()}/rendezvous", rank=rank, world_size=settings["ranks"])
     dist.barrier()
     started = time.perf_counter()
     with redirect_stdout(None):
@@ -84,11 +83,8 @@ def run_rank(rank: int, settings: dict[str, Any], opener: Callable[..., Callable
     counts, first = [next(batches)], time.perf_counter()
     counts += batches
     records, annotations = map(sum, zip(*counts))
-    result = {"first_batch": first - started, "epoch": time.perf_counter() - first, "records": records}
-    (folder / f"partial{rank}").write_text(json.dumps({**result, "annotations": annotations}))
-    (folder / f"partial{rank}").rename(folder / f"rank{rank}.json")
-    while not (folder / "measured").exists():  # the workers stay alive for the steady reading
-        time.sleep(0.05)
+    epoch = time.perf_counter() - first
+    handover.hand_in(rank, first_batch=first - started, epoch=epoch, records=records, annotations=annotations)
     dist.destroy_process_group()
 
 

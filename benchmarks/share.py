@@ -10,33 +10,22 @@ from __future__ import annotations
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import psutil
-from common import ROOT, Target, finish, in_fresh_process, machine, print_table, warm
-from memory import above, byte_size, run
+from common import IMAGES, Target, finish, generated, in_fresh_process, machine, print_table, warm
+from memory import above, add_limit, heap_targets, run
 
-IMAGES = {"coco": 118_287, "syntext": 94_723}
 ALONE, BUILDING, KEPT = "one rank alone", "share, building", "share, cache=True and built"
-OTHERS = ("each rank alone", "one pickled list in shared memory")
-
-
-def generated(kind: str, scale: float, folder: str) -> Path:
-    path, images = Path(folder, f"{kind}.json"), str(max(1000, round(scale * IMAGES[kind])))
-    shuffle = ["--shuffle"] if kind == "coco" else []
-    subprocess.run([sys.executable, ROOT / "tools/generate.py", kind, path, "--images", images, *shuffle], check=True)
-    return path
+PICKLED, EACH = "one pickled list in shared memory", "each rank alone"
 
 
 def compare(kind: str, file: Path, options: argparse.Namespace, empty: dict[int, Any]) -> dict[str, Any]:
     settings = {"workers": options.workers, "builder": kind, "file": str(file), "script": "share_ranks.py"}
     settings["images"] = round(options.scale * min(IMAGES.values()))  # of the empty run, whose sampler lists them
     results = {}
-    for name in (ALONE, BUILDING, KEPT, *(OTHERS if options.all else ())):
+    for name in (ALONE, BUILDING, KEPT, PICKLED, *[EACH] * options.all):
         ranks = 1 if name == ALONE else options.ranks
         if ranks not in empty:
             empty[ranks] = run({**settings, "contender": "empty", "ranks": ranks}, options.limit)
@@ -59,11 +48,14 @@ def targets(kind: str, jobs: dict[str, Any], reads: dict[str, float]) -> list[Ta
     if all("steady" in each for each in (alone, building, kept)):
         found += [
             Target("peak PSS / one rank's alone", building["peak"] / alone["peak"], 1.25),
-            Target("private MiB added to a rank", building["rank_anonymous"], 10),
+            *heap_targets(building, alone["peak"]),
             Target("private MiB added to a worker", building["worker_anonymous"], 10),
             Target("first batch, building / one rank's alone", building["first_batch"] / alone["first_batch"], 1.5),
             Target("first batch, built / one rank's alone", kept["first_batch"] / alone["first_batch"], 0.01),
         ]
+    if "per_second" in kept and "per_second" in jobs.get(PICKLED, ()):
+        ratio = kept["per_second"] / jobs[PICKLED]["per_second"]
+        found.append(Target("records/s, built / the pickled list's", ratio, 0.9, at_least=True))
     return [each._replace(name=f"{kind}: {each.name}") for each in found]
 
 
@@ -90,15 +82,10 @@ def main() -> None:
         parser.add_argument(f"--{kind}", type=Path, metavar="FILE")
     parser.add_argument("--only", choices=IMAGES, help="one of the two workloads")
     parser.add_argument("--scale", type=float, default=1.0, help="the files' size (default: 1, the full size)")
-    parser.add_argument("--all", action="store_true", help=f"add the slow contenders: {'; '.join(OTHERS)}")
+    parser.add_argument("--all", action="store_true", help="add a job in which each rank builds and keeps its own")
     parser.add_argument("--ranks", type=int, default=4)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument(
-        "--limit",
-        type=byte_size,
-        default=int(0.75 * psutil.virtual_memory().available),
-        help="end a contender whose processes pass this PSS (default: three quarters of the available memory)",
-    )
+    add_limit(parser)
     parser.add_argument("--json", type=Path, metavar="OUT")
     options = parser.parse_args()
     report: dict[str, Any] = {"machine": machine("torch", "pycocotools")}

@@ -20,28 +20,15 @@ from lightcoco._containers import FreshList
 _READS, _ROUNDS = 500, 15
 
 
-class Counted:
-    """Reads each record, and gives the number of its annotations."""
-
-    def __init__(self, records: Any, owner: Any = None) -> None:
-        self.records, self.owner = records, owner
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"annotations": range(builders.annotations_in(self.records[index]))}
-
-
 def opener(settings: dict[str, Any]) -> Callable[[], Any]:
     name, path, build = settings["contender"], settings["file"], builders.BUILDERS[settings["builder"]]
     if name == "empty":
         return lambda: ranks.Blank(settings["images"])
     if "pickled list" in name:
-        return lambda: Counted(ranks.in_shared_memory(lambda path: build(path).records, path))
+        return lambda: builders.Counted(ranks.in_shared_memory(lambda path: build(path).records, path))
     if name.startswith("share"):
         build = share(build, cache=True)  # so the contender that builds also pays for keeping the result
-    return lambda: Counted((dataset := build(path)).records, dataset)
+    return lambda: builders.Counted((dataset := build(path)).records, dataset)
 
 
 def time_reads(kind: str, path: str) -> dict[str, float]:
