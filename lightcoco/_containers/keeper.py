@@ -1,8 +1,8 @@
 """Keeping edits to records that are read on demand.
 
 Each record that is handed out is held, so that the next read gives the same object. Once nothing else refers to it, at
-any depth, it is let go: forgotten if it is unchanged, else kept as a pickle. For most records, a snapshot that was taken
-at the read tells both. The others are walked in Python, and pickled to be compared.
+any depth, it is let go: forgotten if it is unchanged, else kept as a pickle. For most records, a snapshot that was
+taken at the read tells both. The others are walked in Python, and pickled to be compared.
 
 A record may have a part that other records, or the program, have too. Its pickle then holds a link in that part's
 place: the number of another record, or a key of `Keeper.outside`.
