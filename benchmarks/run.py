@@ -4,8 +4,8 @@
     python benchmarks/run.py coco.json --mmdet --against ../earlier-checkout
 
 The dataset is a class like YOLOX's, or mmdet's CocoDataset. Ranks start with torch.multiprocessing.spawn and gloo, and
-read one shuffled epoch. Memory is the PSS of all processes, above a plain run whose records are empty, and a load is the
-peak of one plain rank. Times are counted after imports. At full size, four plain ranks need about 15 GB. Linux only.
+read one shuffled epoch. Memory is the PSS of all processes, above a plain run whose records are empty, and a load is
+the peak of one plain rank. Times leave out imports. At full size, four plain ranks need about 15 GB. Linux only.
 """
 
 from __future__ import annotations

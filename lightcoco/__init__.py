@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line and conversion workers never load torch.
-_HOMES = {
+_MODULE_OF = {
     "COCO": "_coco.api",
     "LightCocoDataset": "_records.dataset",
     "collate": "_records.batching",
@@ -65,9 +65,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -20,7 +20,7 @@ from lightcoco._base.paths import STANDARD_STREAM, STORE_SUFFIX, PathLike, keeps
 from lightcoco._base.urls import is_url, refuse_mangled, without_file_scheme, without_secrets
 from lightcoco._convert import lookup
 from lightcoco._convert.guard import refuse_overwrite
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.places import stores
 from lightcoco._convert.places.outputs import uploads
 from lightcoco._convert.places.remote import Remote
@@ -41,7 +41,7 @@ def open_store(path: PathLike) -> Store:
         return _note_use(Store.open(stores.local_copy(remote)))
     source = local_source(path)  # downloaded, if it is a URL
     if source.path.exists() and not source.names_a_store():
-        return _note_use(_logged(lookup.ensure_store(source, None, Options())))
+        return _note_use(_logged(lookup.ensure_store(source, None, ConvertOptions())))
     store = Store.open(lookup.existing_store(source))
     lookup.warn_if_outdated(store)
     if keeps_stores_in_cache() and not _is_in_cache(store.path):
@@ -71,12 +71,12 @@ def convert(
         combine: Join all files that `source` names into one store.
         executor: Runs the tasks in place of local workers. It must see the source and the output at the same paths.
     """
-    options = Options(workers, compression, force, executor)
+    options = ConvertOptions(workers, compression, force, executor)
     store = _logged(convert_named(source, output, combine, options))
     return output if stores.remote_store(output) else store.path
 
 
-def convert_named(name: Any, output: PathLike | None, combine: bool, options: Options) -> lookup.Conversion:
+def convert_named(name: Any, output: PathLike | None, combine: bool, options: ConvertOptions) -> lookup.Conversion:
     """A store for a URL is made in this node's copy of it, and uploaded from there."""
     output = output and without_file_scheme(output)
     remote = _checked_destination(output)

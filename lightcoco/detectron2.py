@@ -1,6 +1,6 @@
 """detectron2's and DeepSolo's registration functions, serving from stores. Changing the import is the whole edit.
 
-Importing this module also teaches detectron2's loaders to filter lightcoco datasets: see docs/detectron2.md.
+Importing this module also teaches detectron2's loaders to filter lightcoco datasets: see docs/reference/detectron2.md.
 """
 
 from __future__ import annotations

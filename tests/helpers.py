@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import lightcoco
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
@@ -61,7 +61,7 @@ def load(path):
 
 def convert_in_pieces(source, output=None, chunk=512, block=1024, shard=4096, **options):
     """Convert with tiny sizes, so that a small file has many chunks, blocks and shards. Returns the store's path."""
-    return ensure_store(Source(source), output, Options(sizes=Sizes(chunk, block, shard), **options)).store.path
+    return ensure_store(Source(source), output, ConvertOptions(sizes=Sizes(chunk, block, shard), **options)).store.path
 
 
 def assert_same(actual, expected, where="value", key_order=False):

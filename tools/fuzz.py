@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from lightcoco import LightCocoDataset, RecordError, SourceError, export
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
@@ -126,7 +126,7 @@ def check_round(seed: int, folder: Path) -> bool:
     except ValueError:
         expected = None
     sizes = Sizes(rng.choice([16, 200, 1000, 10**6]), rng.choice([1, 1000, 10**6]), rng.choice([2000, 10**6]))
-    options = Options(
+    options = ConvertOptions(
         compression=rng.choice(["packed", "packed", "none", "zstd"]),
         force=True,
         workers=rng.choice([None, 2]),

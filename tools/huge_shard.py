@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 import lightcoco
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
@@ -17,7 +17,7 @@ from lightcoco._convert.sources.file import Source
 
 def main(path: str) -> None:
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        options = Options(sizes=Sizes(8 << 20, 3 << 30, 1 << 40))
+        options = ConvertOptions(sizes=Sizes(8 << 20, 3 << 30, 1 << 40))
         store = ensure_store(Source(path), folder, options).store
         column = store.blocks[0].records.arrow().column("annotations").buffers()[2].size
         assert column > 2**31, "the file is too small"

@@ -18,7 +18,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import lightcoco
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
@@ -75,7 +75,7 @@ def check_copies(path: Path) -> None:
 
 def check_shards(path: Path, shards: int) -> None:
     """With these sizes, every image gets a shard of its own."""
-    store = ensure_store(Source(path), None, Options(sizes=Sizes(1 << 13, 1, 1))).store
+    store = ensure_store(Source(path), None, ConvertOptions(sizes=Sizes(1 << 13, 1, 1))).store
     assert len(store.contents.shards) == shards
     before, kept = usage(), epoch(path)
     assert sum(len(targets) for _, targets in kept) == store.images.count

@@ -18,7 +18,7 @@ PathLike = Union[str, "os.PathLike[str]"]
 STORE_SUFFIX = ".lightcoco"
 STANDARD_STREAM = "-"
 
-STORES, DOWNLOADS = "stores", "downloads"  # folders of the cache directory
+STORES, DOWNLOADS, DERIVED = "stores", "downloads", "derived"  # folders of the cache directory
 ORIGIN_NOTE = ".origin.json"  # in a folder there, says what it is a copy of
 
 

@@ -11,7 +11,7 @@ from lightcoco._cli.options import add_command, amount, byte_size
 from lightcoco._cli.output import megabytes, say, say_json
 
 if TYPE_CHECKING:
-    from lightcoco._tools.cache.entries import Entry
+    from lightcoco._tools.cache import Entry
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -33,7 +33,7 @@ def add_commands(commands: Any) -> None:
 
 def show(options: argparse.Namespace) -> None:
     from lightcoco._base.paths import user_cache
-    from lightcoco._tools.cache.entries import entries
+    from lightcoco._tools.cache import entries
 
     found = entries()
     if options.json:
@@ -45,7 +45,7 @@ def show(options: argparse.Namespace) -> None:
 
 
 def prune(options: argparse.Namespace) -> None:
-    from lightcoco._tools.cache.prune import drop_previous, prune
+    from lightcoco._tools.cache import drop_previous, prune
 
     if options.stores and (options.older_than, options.max_size) != (None, None):
         raise LightCocoError("--older-than and --max-size are for the cache directory. Give them without a store.")

@@ -61,7 +61,7 @@ def _tune_process() -> None:
 def run_convert(options: argparse.Namespace) -> int:
     _tune_process()
     from lightcoco._convert.cluster import dask_executor
-    from lightcoco._convert.job import Options
+    from lightcoco._convert.job import ConvertOptions
     from lightcoco._open import convert_named
 
     if options.output and len(options.sources) > 1 and not options.combine:
@@ -70,7 +70,7 @@ def run_convert(options: argparse.Namespace) -> int:
         raise LightCocoError("standard input is converted alone, and has no name. Name its store with -o.")
     status = 0
     with ExitStack() as stack:
-        settings = Options(options.workers, options.compression, options.force)
+        settings = ConvertOptions(options.workers, options.compression, options.force)
         if options.scheduler:
             executor, threads = stack.enter_context(dask_executor(options.scheduler))
             settings = settings._replace(executor=executor, workers=options.workers or threads)

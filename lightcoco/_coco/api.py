@@ -65,7 +65,9 @@ class FasterNames:
 
 
 class COCO(InMemoryCOCO, FasterNames):
-    """pycocotools' COCO, reading from pages that all processes share. docs/pycocotools.md lists the differences.
+    """pycocotools' COCO, reading from pages that all processes share.
+
+    docs/reference/pycocotools.md lists the differences.
 
     Args:
         annotation_file: A store, or an annotation file, which is converted on first use and again when it has changed.

@@ -1,1 +1,11 @@
-"""JSON to store: split the file, spill sorted runs, group them by image, publish."""
+"""From a JSON file to a store, in two passes and in bounded memory.
+
+lookup.py               finds a source's current store, and has it converted if there is none
+convert.py              runs the passes, and publishes the store
+scan/                   the first pass: checks the JSON, and spills its records as sorted runs
+group/                  the second pass: joins annotations to their images, and writes shards
+sources/, places/       what is read: files and archives on this node, and copies of what is elsewhere
+shapes.py               what kind of annotation file it is
+job.py, cluster.py      a conversion's options, and the threads or the cluster that run its tasks
+limits.py, guard.py     the inputs and the outputs that are refused
+"""

@@ -11,7 +11,7 @@ from lightcoco._base.errors import SourceError, StoreError
 from lightcoco._base.outputs import Outputs
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert.group.shards import write_shards
-from lightcoco._convert.job import Options, possible, start_job
+from lightcoco._convert.job import ConvertOptions, possible, start_job
 from lightcoco._convert.places.sources import discard_if_unverified
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish
@@ -20,14 +20,14 @@ from lightcoco._store.manifest import read_contents, read_manifest
 from lightcoco._store.reader import Store
 
 
-def stage_store(source: Source, target: Path, options: Options, outputs: Outputs, claims: ExitStack) -> None:
+def stage_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, claims: ExitStack) -> None:
     """Convert as one of several outputs. `claims` holds the store's lock, and must outlast `outputs`."""
     with explaining_failures(source, target):
         claims.enter_context(publish.claim(target, f"write {target}"))
         write_store(source, target, options, outputs, named=True)
 
 
-def write_store(source: Source, target: Path, options: Options, outputs: Outputs, named: bool) -> Store:
+def write_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, named: bool) -> Store:
     """The caller holds the store's lock. `named` says whether the user chose `target`."""
     compression = possible(options.compression or _compression_of(target))
     scratch, origin = outputs.enter_context(scratch_in(target)), source.origin(named)

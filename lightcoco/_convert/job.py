@@ -18,7 +18,7 @@ from lightcoco._convert.shapes import Shape
 _INLINE_BYTES = 4 << 20  # less JSON than this is not worth a thread
 
 
-class Options(NamedTuple):
+class ConvertOptions(NamedTuple):
     workers: int | None = None
     compression: str | None = None
     force: bool = False
@@ -95,7 +95,7 @@ class Job(NamedTuple):
 
 
 @contextmanager
-def start_job(name: str, json_size: int, scratch: Path, compression: str, options: Options) -> Iterator[Job]:
+def start_job(name: str, json_size: int, scratch: Path, compression: str, options: ConvertOptions) -> Iterator[Job]:
     if _kernel.backend is _kernel.plain:
         _warn_of_plain_python()
     with ExitStack() as stack:

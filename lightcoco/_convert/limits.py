@@ -1,4 +1,4 @@
-"""What the converter refuses, and the sizes that bound its memory. docs/guarantees.md states the limits."""
+"""What the converter refuses, and the sizes that bound its memory. docs/reference/guarantees.md states the limits."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ from lightcoco._base.outputs import Outputs, replacing
 from lightcoco._base.paths import PathLike, absolute, is_writable, keeps_stores_in_cache
 from lightcoco._base.urls import is_url
 from lightcoco._convert.convert import explaining_failures, write_store
-from lightcoco._convert.job import InlineExecutor, Options, possible
+from lightcoco._convert.job import ConvertOptions, InlineExecutor, possible
 from lightcoco._convert.places.stores import fetch_store
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import Source, stamp_of
@@ -40,7 +40,7 @@ class Conversion(NamedTuple):
     converted: bool  # False if the store was current already
 
 
-def ensure_store(source: Source, output: PathLike | None, options: Options) -> Conversion:
+def ensure_store(source: Source, output: PathLike | None, options: ConvertOptions) -> Conversion:
     """The store of the source's present bytes. Of all processes that ask at once, one converts."""
     options.check()
     source.require()
@@ -87,7 +87,7 @@ def _copy_to_cache(source: Source) -> None:
             fetch_store(beside, cached)
 
 
-def _reusable(source: Source, places: list[Path], options: Options) -> Store | None:
+def _reusable(source: Source, places: list[Path], options: ConvertOptions) -> Store | None:
     """The first store in these places that is current, and has the compression that was asked for."""
     for place in () if options.force else places:
         store = _open_if_current(source, place)

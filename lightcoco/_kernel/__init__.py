@@ -1,4 +1,10 @@
-"""The few loops that decide the speed: compiled from c/, or else the plain Python that they must equal."""
+"""The few loops that decide the speed: compiled from c/, or else the plain Python that they must equal.
+
+plain.py        each function in Python, which also says what it does
+c/module.c      the same functions in C, which call the other files of c/
+layout.py       the constants that both share
+reference.py    a short reader of packed records, which the format's documentation prints
+"""
 
 from __future__ import annotations
 

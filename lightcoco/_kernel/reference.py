@@ -1,4 +1,4 @@
-"""The packed encoding's reference reader, as docs/format.md prints it."""
+"""The packed encoding's reference reader, as docs/reference/format.md prints it."""
 
 from __future__ import annotations
 

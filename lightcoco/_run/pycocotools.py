@@ -73,7 +73,7 @@ def _is_wanted(file: Any, caller: str | None) -> bool:
 
 
 class _MovedModule(ModuleType):
-    """A module that pickles from lightcoco 0.2 name. Its classes are in `_coco` now, which loads only if one is used."""
+    """Pickles from lightcoco 0.2 name this module. Its classes are in `_coco`, which loads only if one is used."""
 
     def __init__(self, name: str, *classes: str) -> None:
         super().__init__(f"{__name__}.{name}")

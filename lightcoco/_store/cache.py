@@ -14,7 +14,7 @@ import xxhash
 
 from lightcoco._base import files
 from lightcoco._base.locks import exclusive
-from lightcoco._base.paths import is_writable, user_cache
+from lightcoco._base.paths import DERIVED, is_writable, user_cache
 from lightcoco._base.scratch import scratch_in
 from lightcoco._store.reader import Store
 
@@ -24,7 +24,7 @@ _TRAILER = 2  # int64 values: a checksum, then the length
 
 
 def cache_folders(generation: Path) -> list[Path]:
-    return [generation / FOLDER, user_cache() / "derived" / generation.name]
+    return [generation / FOLDER, user_cache() / DERIVED / generation.name]
 
 
 def writable_cache_folders(generation: Path) -> Iterator[Path]:

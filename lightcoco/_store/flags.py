@@ -1,4 +1,4 @@
-"""Bits of the `flags` columns. They are part of the format: see docs/format.md. projects.py has the rest."""
+"""Bits of the `flags` columns. They are part of the format: see docs/reference/format.md. projects.py has the rest."""
 
 # Both tables
 EXACT = 1 << 0  # holds NaN, Infinity, a huge number or a lone surrogate: only the `json` module reads it right

@@ -135,6 +135,8 @@ def run_example(module, path, kind, monkeypatch, library=None):
     write(path.parent / "results.json", detections(instances(), kind))
     (example,) = (example for example in examples("pycocotools.md") if f"from {module} import" in example)
     example = example.replace(module, library or module).replace("bbox", kind).replace("Bbox", kind.capitalize())
+    if library == "faster_coco_eval":
+        example = example.replace("import COCO, COCOeval", "import COCO, COCOeval_faster as COCOeval")
     names = {"coco": COCO(path)}
     exec(example, names)
     return names
@@ -156,7 +158,7 @@ def test_the_example_of_evaluation(path, monkeypatch, kind):
 def test_the_recipe_for_large_evaluations(path, monkeypatch, library, kind):
     pytest.importorskip(library)
     names = run_example("ultrafast_pycocotools", path, kind, monkeypatch, library)
-    assert names["COCOeval"] is import_module(library).COCOeval
+    assert names["COCO"] is import_module(library).COCO
     assert_scores_agree(names["stats"], path, kind)
 
 

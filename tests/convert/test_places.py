@@ -16,7 +16,7 @@ from lightcoco._cli import main
 from lightcoco._convert import lookup
 from lightcoco._open import open_store
 from lightcoco._store.manifest import read_manifest
-from lightcoco._tools.cache import entries
+from lightcoco._tools import cache as cache_command
 
 HOLD = "import sys; from lightcoco._open import open_store; s = open_store(sys.argv[1]); print(flush=True); input()"
 
@@ -132,7 +132,7 @@ def test_listing_and_pruning(tmp_path, private_cache, monkeypatch, run):
         assert list(listed(run)) == [sources[index] for index in (0, 4, 1)]
         # Either way of telling is enough: a process of another user or container is not in /proc.
         with monkeypatch.context() as patch:
-            patch.setattr(entries, "_is_open", lambda path: False)
+            patch.setattr(cache_command, "_is_open", lambda path: False)
             run("cache", "prune", "--max-size", "0")
         assert list(listed(run)) == [sources[0]]
         holder.communicate("\n")

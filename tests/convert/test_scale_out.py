@@ -28,7 +28,7 @@ from helpers import (
 import lightcoco
 from lightcoco import LightCocoDataset, SourceError
 from lightcoco._convert import cluster as dask
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.combine import Collection
@@ -44,7 +44,7 @@ def test_one_file_for_each_image(tmp_path, chunk):
             folder / f"sa_{n:02}.{'JSON' if n == 5 else 'json'}",
             {"image": {"image_id": n, "file_name": f"{n}.jpg"}, "annotations": masks},
         )
-    store = ensure_store(Collection([folder]), None, Options(sizes=Sizes(chunk, 500, 2000))).store.path
+    store = ensure_store(Collection([folder]), None, ConvertOptions(sizes=Sizes(chunk, 500, 2000))).store.path
     assert store == tmp_path / "sa.lightcoco"
     dataset = LightCocoDataset(store, format="coco")
     assert [len(record["annotations"]) for record in dataset] == [0, 1, 2] * 4

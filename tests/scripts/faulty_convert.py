@@ -20,7 +20,7 @@ import sys
 import time
 from pathlib import Path
 
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
@@ -69,7 +69,7 @@ logging.basicConfig()
 print("ready", flush=True)
 sys.stdin.read()
 size = max(os.path.getsize(path) // 4, 1)
-options = Options(sizes=Sizes(size, 2 * size, 2 * size), workers=2 if fault.startswith("pause") else None)
+options = ConvertOptions(sizes=Sizes(size, 2 * size, 2 * size), workers=2 if fault.startswith("pause") else None)
 store, converted = ensure_store(Source(path), None, options)
 texts = [text for piece in texts_in_file_order(store, "annotations") for text in piece]
 print(converted, hashlib.sha256(b"".join(texts)).hexdigest())

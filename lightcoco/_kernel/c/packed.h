@@ -1,4 +1,4 @@
-/* The packed encoding of JSON values (docs/format.md), and reading it a token at a time.
+/* The packed encoding of JSON values (docs/reference/format.md), and reading it a token at a time.
  * The bytes may be damaged, so every read is bounded. */
 #ifndef PACKED_H
 #define PACKED_H

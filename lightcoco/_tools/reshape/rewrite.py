@@ -15,7 +15,7 @@ from lightcoco._base.outputs import Outputs, naming
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert.convert import stage_store
-from lightcoco._convert.job import Options
+from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.shapes import shape_of_store
 from lightcoco._convert.sources.file import Source
 from lightcoco._kernel import dumps
@@ -139,7 +139,11 @@ class DatasetWriter(NamedTuple):
             with open(source.path, "wb") as file:
                 write_document(file, members, like)
             stage_store(
-                source, absolute(output), Options(_WORKERS, shapes=(shape_of_store(like),)), self.outputs, self.claims
+                source,
+                absolute(output),
+                ConvertOptions(_WORKERS, shapes=(shape_of_store(like),)),
+                self.outputs,
+                self.claims,
             )
 
 

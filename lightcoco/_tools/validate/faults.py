@@ -1,4 +1,4 @@
-"""The kinds of fault that `validate` reports (see docs/tools.md), and counting the records that have each."""
+"""The kinds of fault that `validate` reports (see docs/reference/tools.md), and counting the records that have each."""
 
 from __future__ import annotations
 

@@ -1,1 +1,0 @@
-"""`lightcoco cache`: what the cache directory holds, and removing it."""
