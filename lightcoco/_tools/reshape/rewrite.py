@@ -138,13 +138,8 @@ class DatasetWriter(NamedTuple):
             source = _TemporarySource(scratch / f"{output.stem}.json", made_by)
             with open(source.path, "wb") as file:
                 write_document(file, members, like)
-            stage_store(
-                source,
-                absolute(output),
-                ConvertOptions(_WORKERS, shapes=(shape_of_store(like),)),
-                self.outputs,
-                self.claims,
-            )
+            options = ConvertOptions(_WORKERS, shapes=(shape_of_store(like),))
+            stage_store(source, absolute(output), options, self.outputs, self.claims)
 
 
 @contextmanager
