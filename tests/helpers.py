@@ -1,5 +1,6 @@
 """Small documents, strict comparison, and running the product as a user does."""
 
+import gc
 import io
 import json
 import logging
@@ -109,6 +110,7 @@ def cli(*arguments, **options):
 
 def _as_rank(function, job, pipe):
     os.environ["PYTHON_LIGHTCOCO_JOB"] = job
+    gc.unfreeze()  # after an earlier test has opened a store, a fork is frozen as a worker would be
     log = io.StringIO()
     logging.getLogger("lightcoco").addHandler(logging.StreamHandler(log))
     try:

@@ -103,7 +103,7 @@ def _hook_loader(kind: Any) -> None:
             reports.note_left(type(self.dataset).__name__, report)
             with suppress(TypeError):  # a list has no weak references
                 _given_up[id(self.dataset)] = self.dataset
-        if reports.is_anything_due():
+        if reports.has_moved_anything_new():
             moving.compact([self.dataset], builders.is_of_left_class)
         reports.say_what_is_due()
         return iterate(self)

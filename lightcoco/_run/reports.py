@@ -1,32 +1,44 @@
 """One line for each dataset on a node, which says what was moved.
 
-Each process notes its share on the board. The line is due when a DataLoader first runs, or at exit, and is left to
-another process if that one is still building.
+Each process notes its share on the board. The line is due when a DataLoader runs, or at exit. While another process of
+the job may yet build the same dataset, the line waits, so that it counts them all.
 """
 
 from __future__ import annotations
 
 import logging
 import os
+import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._run import job
 from lightcoco._share import folders
-from lightcoco._share.board import Record, open_board
+from lightcoco._share.board import Board, Record, open_board
 from lightcoco._share.heap import MIB
 from lightcoco._share.moving import Report
 
 _LONG_WAIT_SECONDS = 60
+_PATIENCE_SECONDS = 30  # after which a rank that has not begun the same build is taken to have no such dataset
 
-_due: dict[str, tuple[str, str | None]] = {}  # by the builder's key: its label, and what `--share` would call it
+
+class _Line(NamedTuple):
+    label: str
+    target: str | None  # what `--share` would call the builder
+    noted: float
+
+
+_due: dict[str, _Line] = {}  # by the builder's key
+_new: list[str] = []  # the keys of moves that `has_moved_anything_new` has not told of
 
 
 def note_moved(label: str, key: str, report: Report, waited: float = 0.0, target: str | None = None) -> None:
     if report.files:
         job.met(job.SERVED)
-        _due[key] = label, target
-        folders.at_exit(say_what_is_due)
+        _due[key] = _Line(label, target, time.monotonic())
+        _new.append(key)
+        folders.at_exit(_say_the_rest)
         with suppress(OSError, LightCocoError), open_board() as board:
             moved = board.record(key).setdefault("moved", {})
             moved[str(os.getpid())] = {"heap": report.heap, "files": report.files, "waited": waited}
@@ -37,25 +49,34 @@ def note_left(label: str, report: Report) -> None:
         job.left_alone(f"a part of {label}" if report.files else label, reason)
 
 
-def is_anything_due() -> bool:
-    return bool(_due)
+def has_moved_anything_new() -> bool:
+    """Since the last call."""
+    found = bool(_new)
+    _new.clear()
+    return found
 
 
-def say_what_is_due() -> None:
-    while _due:
-        key = next(iter(_due))
-        label, target = _due.pop(key)
+def say_what_is_due(patience: float = _PATIENCE_SECONDS) -> None:
+    for key, line in list(_due.items()):
         with suppress(OSError, LightCocoError), open_board() as board:
-            record = board.record(key)
-            is_unfinished = any(
-                (each["job"], each["name"]) == (board.job_name, label) for each in board.builds.values()
-            )
-            processes = list(record.get("moved", {}).values())
+            moved = board.record(key).get("moved", {})
+            if time.monotonic() - line.noted < patience and not moved.keys() >= set(map(str, board.running_pids())):
+                continue
             # A dataset that is built again, as for each evaluation, has the same files.
-            subject = [label, sorted({name for each in processes for name in each["files"]})]
-            if processes and not is_unfinished and subject not in board.job.setdefault("said", []):
+            subject = [line.label, sorted({name for each in moved.values() for name in each["files"]})]
+            if moved and not _is_being_built(board, line.label) and subject not in board.job.setdefault("said", []):
                 board.job["said"].append(subject)
-                _say(label, target, processes)
+                _say(line.label, line.target, list(moved.values()))
+        _due.pop(key, None)
+
+
+def _say_the_rest() -> None:
+    say_what_is_due(patience=0)
+
+
+def _is_being_built(board: Board, label: str) -> bool:
+    """If so, the line is left to the process that finishes last."""
+    return any((each["job"], each["name"]) == (board.job_name, label) for each in board.builds.values())
 
 
 def _say(label: str, target: str | None, processes: list[Record]) -> None:

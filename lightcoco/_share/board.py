@@ -53,6 +53,10 @@ class Board:
                 self.record(key)["remembered"] = cost
             folders.at_exit(_remember)
 
+    def running_pids(self) -> list[int]:
+        """The processes of this job that have begun any build."""
+        return list(filter(_is_alive, self.job["pids"]))
+
     def record(self, key: str, job_name: str | None = None) -> Record:
         job = self.jobs.get(job_name or self.job_name, {"builders": {}})
         return job["builders"].setdefault(key, {})

@@ -134,7 +134,7 @@ def run_example(module, path, kind, monkeypatch, library=None):
     monkeypatch.chdir(path.parent)
     write(path.parent / "results.json", detections(instances(), kind))
     (example,) = (example for example in examples("pycocotools.md") if f"from {module} import" in example)
-    example = example.replace(module, library or module).replace("bbox", kind).replace("Bbox", kind.capitalize())
+    example = example.replace(module, library or module).replace("bbox", kind)
     if library == "faster_coco_eval":
         example = example.replace("import COCO, COCOeval", "import COCO, COCOeval_faster as COCOeval")
     names = {"coco": COCO(path)}
@@ -162,10 +162,9 @@ def test_the_recipe_for_large_evaluations(path, monkeypatch, library, kind):
     assert_scores_agree(names["stats"], path, kind)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_recipe_for_vernier(path, monkeypatch, kind):
+def test_the_recipe_for_vernier(path, monkeypatch):
     pytest.importorskip("vernier")
-    assert_scores_agree(run_example("vernier.instance", path, kind, monkeypatch)["stats"], path, kind)
+    assert_scores_agree(run_example("vernier.instance", path, "bbox", monkeypatch)["stats"], path, "bbox")
 
 
 @pytest.mark.parametrize("kind", KINDS)

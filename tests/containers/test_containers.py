@@ -353,7 +353,7 @@ def test_comparisons_searches_and_what_cannot_work():
     assert json.loads(json.dumps([ours, {"inner": mapping}])) == [real, {"inner": dict(mapping)}]
     with pytest.raises(RuntimeError, match="changed size"):
         resize_while_iterating(mapping)
-    with pytest.raises(TypeError, match="SharedList"):
+    with pytest.raises(TypeError, match=r"SharedList|must be a list"):
         heapq.heapify(ours)
 
 

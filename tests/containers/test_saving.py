@@ -73,13 +73,14 @@ def test_cloudpickle_saves_the_dataset_with_its_class(tmp_path):
 
 def test_queues_and_collectives_get_values_and_a_spawned_worker_a_path(tmp_path):
     sending = """
-from multiprocessing import reduction, get_context
+import os
+from multiprocessing import get_context
 
 def in_worker(records, queue):
     queue.put((type(records).__name__, records))
 
 if __name__ == "__main__":
-    torch.distributed.init_process_group("gloo", "file://" + __file__ + ".group", rank=0, world_size=1)
+    torch.distributed.init_process_group("gloo", f"file://{os.path.abspath(__file__)}.group", rank=0, world_size=1)
     gathered = [None]
     torch.distributed.all_gather_object(gathered, data.ids)
     context = get_context("spawn")

@@ -10,7 +10,8 @@ from lightcoco._share import folders
 
 pytest.importorskip("torch")
 
-PARTS = ["what_the_code_depends_on", "what_must_stay", "identities", "threads", "holders", "arguments", "rebuilt"]
+# "what_must_stay" leaves free heap behind. A builder that fits into it is moved only when its DataLoader is made.
+PARTS = ["identities", "what_the_code_depends_on", "what_must_stay", "threads", "holders", "arguments", "rebuilt"]
 PARTS += ["classes", *["threaded_libraries"] * all(map(find_spec, ["polars", "sklearn"]))]
 BY_RANK = ["in tqdm", "in a pool", "rank from an import", "fork_rng", "initial_seed", "makes a folder"]
 
