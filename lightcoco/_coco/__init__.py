@@ -13,7 +13,6 @@ Only api.py imports pycocotools, and this file must not: another library may yet
 Released pickles name classes in api, views, document, index, data_list and image_filter, so those stay where they are.
 """
 
-from lightcoco._coco import editable
 from lightcoco._coco.editable import fill
 
-__all__ = ["editable", "fill"]
+__all__ = ["fill"]

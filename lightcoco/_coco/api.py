@@ -22,7 +22,7 @@ from lightcoco._base.urls import is_url
 from lightcoco._coco import views
 from lightcoco._coco.document import Document, document_of
 from lightcoco._coco.index import Index, Test
-from lightcoco._coco.readonly import editable
+from lightcoco._coco.readonly import plain_dict
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._open import open_store, plain_json
 from lightcoco._store import traits
@@ -143,7 +143,7 @@ class COCO(InMemoryCOCO, FasterNames):
             if isinstance(records, views.View):
                 self.dataset[table] = deepcopy(records)
             elif type(records) is list:
-                records[:] = map(editable, records)
+                records[:] = map(plain_dict, records)
         super().createIndex()
 
     def getAnnIds(self, imgIds: Any = (), catIds: Any = _NONE, areaRng: Any = _NONE, iscrowd: Any = None) -> list[Any]:
@@ -183,7 +183,10 @@ class COCO(InMemoryCOCO, FasterNames):
         images, categories = (set() if ids is None else set(_several(ids)) for ids in (imgIds, catIds))
         groups = (self.imgToAnns.get(image, ()) for image in images) if images else [self.dataset["annotations"]]
         return [
-            editable(each) for group in groups for each in group if not categories or each["category_id"] in categories
+            plain_dict(each)
+            for group in groups
+            for each in group
+            if not categories or each["category_id"] in categories
         ]
 
     def loadAnns(self, ids: Any = ()) -> list[Record]:
@@ -223,7 +226,7 @@ class COCO(InMemoryCOCO, FasterNames):
         if type(results).__module__ == "pycocotools.coco":
             results.__class__ = COCO  # faster-coco-eval's evaluator calls getAnns on results too
         if type(self.dataset["images"]) is not views.ImageList:
-            images = results.dataset["images"] = list(map(editable, results.dataset["images"]))
+            images = results.dataset["images"] = list(map(plain_dict, results.dataset["images"]))
             results.imgs = {image["id"]: image for image in images}
         return results
 

@@ -72,7 +72,7 @@ class _Indexed(SharedDict):
     """Looks the file's keys up in the store's index, where a SharedDict would hold a table of their hashes."""
 
     def _find(self, key: Any) -> int | None:
-        if type(self._keys) is SharedList:  # `clear` has replaced the file's keys with an empty list
+        if type(self._keys) is SharedList:  # `clear` or `popitem` has dropped the file's keys
             return None
         position = self._keys.position_of(key)
         return None if position in self._removed else position

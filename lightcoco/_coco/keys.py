@@ -21,8 +21,6 @@ from lightcoco._store.orders import as_array
 class IndexReader(Opaque):
     """Pickles as the index, and never changes."""
 
-    __slots__ = ("index",)  # `share` would look through a __dict__ for lists to map, and find the store's blocks
-
     def __init__(self, index: Index) -> None:
         self.index = index
 

@@ -70,7 +70,7 @@ class ReadOnlyList(NoListEdits, List[Any]):
         return list, (list(self),)
 
 
-def editable(record: Any) -> Any:
+def plain_dict(record: Any) -> Any:
     return dict(record) if isinstance(record, ReadOnlyDict) else record
 
 
@@ -128,7 +128,7 @@ class LazyList(View, NoListEdits, Sequence[Any]):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         # Each item has just been parsed, so nothing below it is shared.
-        return list(map(editable, self))
+        return list(map(plain_dict, self))
 
 
 class LazyDict(View, NoDictEdits, Mapping[Any, Any]):

@@ -11,7 +11,7 @@ import numpy as np
 
 from lightcoco._base.lazy import cached_property
 from lightcoco._coco import keys
-from lightcoco._coco.readonly import Groups, LazyDict, LazyList, ReadOnlyDict, ReadOnlyList, View, editable
+from lightcoco._coco.readonly import Groups, LazyDict, LazyList, ReadOnlyDict, ReadOnlyList, View, plain_dict
 from lightcoco._store.block import Block
 
 _RESULT_LOADERS = (
@@ -43,7 +43,7 @@ class ImageList(LazyList):
     @cached_property
     def _for_results(self) -> list[Any]:
         """All results share these, as they do in pycocotools."""
-        return list(map(editable, super().__iter__()))
+        return list(map(plain_dict, super().__iter__()))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_index": self._index}

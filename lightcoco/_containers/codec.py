@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import copyreg
 import io
+import json
+import math
 import pickle
+import struct
 import sys
 from functools import partial
 from typing import Any, Callable, Iterable
@@ -17,6 +20,10 @@ PROTOCOL = 5
 NEEDS_A_LINK = (pickle.PicklingError, AttributeError)  # raised for a lambda, which may be an argument
 Linker = Callable[[Any], Any]  # gives None, the number of another record, or (kind, number)
 Resolve = Callable[[Any], Any]
+
+# A NaN equals nothing, so `in`, `count` and `==` find it only by identity, and programs test `value is np.nan`.
+_NAMED_NANS = {id(np.nan): b"numpy\nnan\n", id(math.nan): b"math\nnan\n", id(json.loads("NaN")): b"json.decoder\nNaN\n"}
+PICKLED_NAN = pickle.BINFLOAT + struct.pack(">d", np.nan)
 
 
 def reduce_array(array: np.ndarray) -> Any:
@@ -97,14 +104,33 @@ class _Unpickler(pickle.Unpickler):
     """Likewise for `persistent_load`."""
 
 
+class _NanPickler(pickle._Pickler):
+    """Writes `np.nan` and its like by name, so that they load as the same objects. The pickler in C cannot."""
+
+    def save(self, value: Any, *others: Any, **named: Any) -> None:
+        if id(value) in _NAMED_NANS:
+            self.write(pickle.GLOBAL + _NAMED_NANS[id(value)])  # type: ignore[attr-defined]
+        else:
+            super().save(value, *others, **named)  # type: ignore[misc]
+
+
 def dump_each(items: Iterable[Any], table: dict[type, Any] | None = None, link: Linker | None = None) -> list[bytes]:
     """`link` says what to write in place of an object that lives outside the item."""
+    items = list(items)
+    pickles = _dump_with(_Pickler, items, table, link)
+    if places := [place for place, data in enumerate(pickles) if PICKLED_NAN in data]:
+        for place, data in zip(places, _dump_with(_NanPickler, map(items.__getitem__, places), table, link)):
+            pickles[place] = data
+    return pickles
+
+
+def _dump_with(kind: Any, items: Iterable[Any], table: dict[type, Any] | None, link: Linker | None) -> list[bytes]:
     stream = io.BytesIO()
-    pickler = _Pickler(stream, PROTOCOL)
+    pickler = kind(stream, PROTOCOL)
     pickler.dispatch_table = table = table or reducers()
     if link:
         pickler.dispatch_table = type(table)({**table, np.ndarray: partial(_reduce_linked_array, link)})
-        pickler.persistent_id = link  # type: ignore[method-assign]
+        pickler.persistent_id = link
     ends = [0]
     for item in items:
         pickler.dump(item)

@@ -26,7 +26,7 @@ _SWEEP_BYTES = 1 << 16
 _BYTES_A_READ = 512  # what a read counts for, besides its record
 _HEAVY_BYTES = 1 << 14
 _BATCH = _SWEEP_BYTES // _BYTES_A_READ
-_MOST_SNAPSHOTS = 512  # of records in use. More than a batch, but a program that holds all should not pay twice
+_MOST_SNAPSHOTS = 512  # beyond this they are dropped, or a program that holds every record would hold each twice
 
 LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
@@ -123,7 +123,7 @@ class Keeper(graph.Opaque):
         return self.source[number] if number < self.source.first_linked else self.source.linked(number, resolve), links
 
     def _sweep_some(self) -> None:
-        """Look at the records of the last few reads, and now and then at all, so that a read's share stays constant."""
+        """Usually check only the newest records. Check all so rarely that the cost of a read stays constant."""
         self._sweeps_to_go -= 1
         self._release(len(self.held) - (self._old if self._sweeps_to_go >= 0 else 0))
         if self._sweeps_to_go < 0:

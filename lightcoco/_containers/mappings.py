@@ -141,7 +141,7 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         with LOCK:
             position = self._find(key)
             if position is not None:
-                return self._replaced[position] if position in self._replaced else self._values[position]
+                return self._value_at(position)
             if key in self._added or not hasattr(self, "__missing__"):
                 return self._added[key]
         return self.__missing__(key)

@@ -65,7 +65,7 @@ def _note(value: Any, notes: list[Any], links: Container[int], depth: int) -> bo
         if count == 1 and type(part) in (*graph.BUILTIN, np.ndarray):
             if not _note(part, notes, links, depth + 1):
                 return False
-        elif issubclass(type(part), type):  # among the notes, a type starts a container
+        elif issubclass(type(part), type):  # it cannot be noted, since there a class marks the start of a container
             return False
         elif type(part) in graph.VALUES or id(part) in links or (type(part) is tuple and not part):
             notes.append(part)

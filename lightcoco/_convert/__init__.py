@@ -1,4 +1,4 @@
-"""From a JSON file to a store, in two passes and in bounded memory.
+"""From a JSON file to a store, in two passes and in bounded memory. Callers come through `lightcoco/_open.py`.
 
 lookup.py               finds a source's current store, and has it converted if there is none
 convert.py              runs the passes, and publishes the store

@@ -11,7 +11,7 @@ from lightcoco._base.errors import SourceError, StoreError
 from lightcoco._base.outputs import Outputs
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert.group.shards import write_shards
-from lightcoco._convert.job import ConvertOptions, possible, start_job
+from lightcoco._convert.job import ConvertOptions, start_job, usable_compression
 from lightcoco._convert.places.sources import discard_if_unverified
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish
@@ -29,7 +29,7 @@ def stage_store(source: Source, target: Path, options: ConvertOptions, outputs: 
 
 def write_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, named: bool) -> Store:
     """The caller holds the store's lock. `named` says whether the user chose `target`."""
-    compression = possible(options.compression or _compression_of(target))
+    compression = usable_compression(options.compression or _compression_of(target))
     scratch, origin = outputs.enter_context(scratch_in(target)), source.origin(named)
     with source.unchanged(origin), start_job(
         source.path.name, source.prepare(scratch), scratch, compression, options

@@ -33,7 +33,7 @@ class ConvertOptions(NamedTuple):
             raise ValueError(f"workers is at least 1, not {self.workers}")
 
 
-def possible(compression: str) -> str:
+def usable_compression(compression: str) -> str:
     """The compression that will be used: only the compiled kernel can write "packed"."""
     return "none" if compression == "packed" and _kernel.backend is _kernel.plain else compression
 

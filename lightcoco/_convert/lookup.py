@@ -22,7 +22,7 @@ from lightcoco._base.outputs import Outputs, replacing
 from lightcoco._base.paths import PathLike, absolute, is_writable, keeps_stores_in_cache
 from lightcoco._base.urls import is_url
 from lightcoco._convert.convert import explaining_failures, write_store
-from lightcoco._convert.job import ConvertOptions, InlineExecutor, possible
+from lightcoco._convert.job import ConvertOptions, InlineExecutor, usable_compression
 from lightcoco._convert.places.stores import fetch_store
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import Source, stamp_of
@@ -94,7 +94,7 @@ def _reusable(source: Source, places: list[Path], options: ConvertOptions) -> St
         if store is None or source.is_misread(store):
             continue
         wanted = options.compression
-        if wanted is None or store.contents.compression in (wanted, possible(wanted)):
+        if wanted is None or store.contents.compression in (wanted, usable_compression(wanted)):
             return store
     return None
 

@@ -22,11 +22,14 @@ from lightcoco._store.orders import as_array
 
 logger = logging.getLogger(build.__name__)  # these lines belong in the training log
 
-_STAND_INS_AT_ONCE = 1 << 16
+_ANNOTATIONS_AT_ONCE = 1 << 16
 
 
 class Joined(ConcatDataset):
-    """Several datasets, a LightCocoDataset among them, as one. `parts` are the same, perhaps without proposals."""
+    """Several datasets, a LightCocoDataset among them, as one.
+
+    `datasets` are read. `parts` hold the same records, perhaps without proposals, for repeat factors.
+    """
 
     def __init__(self, parts: list[Any], datasets: list[Any]) -> None:
         super().__init__(datasets)
@@ -92,7 +95,7 @@ def join(
             with suppress(AttributeError):  # as in detectron2: a dataset need not name its classes
                 class_names = MetadataCatalog.get(names[0]).thing_classes
                 build.check_metadata_consistency("thing_classes", names)
-                build.print_instances_class_histogram(_class_stand_ins(parts), class_names)
+                build.print_instances_class_histogram(_histogram_records(parts), class_names)
     parts = [part for part in parts if part.records]
     if not parts:
         raise AssertionError(f"No valid data found in {','.join(names)}.")
@@ -134,15 +137,15 @@ def _passes(record: Any, wanted: Filter) -> bool:
     return not wanted.min_keypoints or sum(visible) >= wanted.min_keypoints
 
 
-def _class_stand_ins(parts: list[_Part]) -> Iterator[dict[str, Any]]:
+def _histogram_records(parts: list[_Part]) -> Iterator[dict[str, Any]]:
     """Records with the same histogram, so that detectron2 prints and checks it in its own way."""
     for part in parts:
         if part.twin is None:
             yield from readable(part.records)
             continue
         for category, count in class_counts(part.twin).items():
-            for done in range(0, count, _STAND_INS_AT_ONCE):
-                yield {"annotations": [{"category_id": category}] * min(count - done, _STAND_INS_AT_ONCE)}
+            for done in range(0, count, _ANNOTATIONS_AT_ONCE):
+                yield {"annotations": [{"category_id": category}] * min(count - done, _ANNOTATIONS_AT_ONCE)}
 
 
 def _packed(records: Any) -> Any:

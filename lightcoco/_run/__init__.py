@@ -4,7 +4,7 @@
     job.py                 the options and notices that those processes share
     builders.py            what happens around any code that builds a dataset: a turn, then a move
     reports.py             the line that says what was moved
-    datasets.py, detectron2/, mmengine.py    where those builders are found: in torch, and in each framework
+    datasets.py, detectron2.py, mmengine.py    where those builders are found: in torch, and in each framework
     named.py               the builders that --share names
     pycocotools.py         COCO objects that read from a store
 

@@ -17,15 +17,18 @@ from lightcoco._base.fingerprint import is_importable, module_of
 from lightcoco._run import job, reports
 from lightcoco._share import moving, turns, watching
 from lightcoco._share.heap import MIB
-from lightcoco._share.once.api import ShareOptions, is_building, wrap
+from lightcoco._share.once.api import ShareOptions, is_building_for_all, wrap
 
 turns.memory_limit = job.options.memory
 
 
 @contextmanager
 def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterator[None]:
-    """Around a builder. Afterwards its data is under `built`. `code` is its class or function."""
-    if is_building():
+    """Around a builder. `code` is its class or function.
+
+    Afterwards its data is under `built`: the dataset, or a list into which the block has put a function's result.
+    """
+    if is_building_for_all():
         yield
     elif job.is_leaving():
         yield
@@ -42,19 +45,20 @@ def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterat
             if left_files:
                 job.left_alone(label, f"it reads {left_files[0]!r}, which --leave names")
                 moving.spare(built)
-            elif type(built) is list or turn.has_grown(MIB):  # else looking for data would cost more than building
+            elif type(built) is list or turn.has_grown(MIB):  # searching a small dataset costs more than building it
                 report = moving.move(built, spares=is_of_left_class)
                 reports.note_moved(label, turn.key, report, turn.waited, _target_of(code))
 
 
 def call_shared(call: functools.partial[Any], label: str, unasked: bool = False) -> Any:
-    """Build once on each node: on the user's word, or else for `--cache` or for code that lightcoco knows."""
+    """Build once on each node. It is `unasked` if --share did not name it, but --cache or known code has led here."""
     if job.is_leaving():
         return call()
 
     def on_mapped(turn: turns.Turn, report: moving.Report) -> None:
         job.met(job.SERVED)
-        reports.note_moved(label, turn.key, report)
+        if not unasked or sum(report.files.values()) >= MIB:  # a small dataset is not worth a line
+            reports.note_moved(label, turn.key, report)
         reports.note_left(label, report)
 
     options = ShareOptions(cache=job.options.cache, unasked=unasked, label=label, on_mapped=on_mapped)

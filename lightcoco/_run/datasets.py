@@ -11,27 +11,29 @@ from typing import Any, Callable, ContextManager, Iterator
 
 from lightcoco._run import builders, job, reports
 from lightcoco._share import folders, moving, turns
-from lightcoco._share.once.api import is_building
+from lightcoco._share.once.api import is_building_for_all
 
 _being_built: set[int] = set()  # ids of datasets
 # By id, the DataLoaders under which something had to stay. What held it may be gone by their first use.
 _to_try_again: dict[int, tuple[str, moving.Report]] = {}
 # By id, the datasets that were tried twice. Each further DataLoader would take as long to find the same obstacle.
-_given_up: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_tried_twice: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def install(module: ModuleType) -> None:
-    hook_subclasses(module.Dataset, "__init__", _hook_init)
+    # A dataclass gets its `__init__` only after this hook has run, and loads in `__post_init__`.
+    hook_subclasses(module.Dataset, ["__init__", "__post_init__"], _hook_init)
     _hook_loader(module.DataLoader)
 
 
-def hook_subclasses(base: Any, method: str, hook: Callable[[Any], Any]) -> None:
-    """Replace the method by `hook(method)` in each subclass that is defined from now on, and has one of its own."""
+def hook_subclasses(base: Any, methods: list[str], hook: Callable[[Any], Any]) -> None:
+    """Replace each method by `hook(method)` in each subclass that is defined from now on, and has its own."""
 
     def __init_subclass__(kind: Any, **named: Any) -> None:
         super(base, kind).__init_subclass__(**named)
-        if inspect.isfunction(vars(kind).get(method)):
-            setattr(kind, method, hook(vars(kind)[method]))
+        for method in methods:
+            if inspect.isfunction(vars(kind).get(method)):
+                setattr(kind, method, hook(vars(kind)[method]))
 
     base.__init_subclass__ = classmethod(__init_subclass__)
 
@@ -53,7 +55,7 @@ def building(dataset: Any, is_left: bool = False) -> Iterator[None]:
 
 
 class _Building:
-    """`building`, for a wrapper's closure. cloudpickle saves that with a script's class, so it needs no lightcoco."""
+    """Calls `building`, but pickles as a no-op, so that a class that cloudpickle has saved loads without lightcoco."""
 
     def __call__(self, dataset: Any) -> ContextManager[None]:
         return building(dataset)
@@ -102,7 +104,7 @@ def _hook_loader(kind: Any) -> None:
             report = _move_under(self)
             reports.note_left(type(self.dataset).__name__, report)
             with suppress(TypeError):  # a list has no weak references
-                _given_up[id(self.dataset)] = self.dataset
+                _tried_twice[id(self.dataset)] = self.dataset
         if reports.has_moved_anything_new():
             moving.compact([self.dataset], builders.is_of_left_class)
         reports.say_what_is_due()
@@ -113,7 +115,7 @@ def _hook_loader(kind: Any) -> None:
 
 def _move_under(loader: Any) -> moving.Report:
     is_left = job.is_leaving() or builders.is_named_by_leave(type(loader))
-    if is_left or is_building() or id(loader.dataset) in _given_up:
+    if is_left or is_building_for_all() or id(loader.dataset) in _tried_twice:
         return moving.Report()
     label = type(loader.dataset).__name__
     report = moving.move([loader.dataset], spares=builders.is_of_left_class)

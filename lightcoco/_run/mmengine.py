@@ -36,7 +36,7 @@ _loading: set[int] = set()  # ids of the datasets whose outermost `full_init` is
 def install(module: ModuleType) -> None:
     # mmdet's and mmpose's classes have a `full_init` of their own, which need not call their base's.
     module.BaseDataset.full_init = _hook(module.BaseDataset.full_init)
-    datasets.hook_subclasses(module.BaseDataset, "full_init", _hook)
+    datasets.hook_subclasses(module.BaseDataset, ["full_init"], _hook)
 
 
 def _hook(original: Any) -> Any:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.patching import after_import
+from lightcoco._base.patching import after_import, keep_old_name
 from lightcoco._run import job
 
 _EVALUATORS = ("detectron2.evaluation.", "adet.evaluation.")
@@ -72,25 +72,7 @@ def _is_wanted(file: Any, caller: str | None) -> bool:
     return True
 
 
-class _MovedModule(ModuleType):
-    """Pickles from lightcoco 0.2 name this module. Its classes are in `_coco`, which loads only if one is used."""
-
-    def __init__(self, name: str, *classes: str) -> None:
-        super().__init__(f"{__name__}.{name}")
-        self._classes = classes
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._classes:
-            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        from lightcoco._coco import editable
-
-        return getattr(editable, name)
-
-
-for _moved in (
-    _MovedModule("contents", "_Indexed", "_IndexedDefault"),
-    _MovedModule(
-        "records", "Records", "ImageIds", "AnnotationIds", "AnnotatedImageIds", "CategoryIds", "ImageIdsByCategory"
-    ),
-):
-    sys.modules[_moved.__name__] = _moved
+# In lightcoco 0.2, this module was a package.
+_KEYS = ("ImageIds", "AnnotationIds", "AnnotatedImageIds", "CategoryIds")
+keep_old_name(f"{__name__}.contents", "lightcoco._coco.editable", "_Indexed", "_IndexedDefault")
+keep_old_name(f"{__name__}.records", "lightcoco._coco.editable", "Records", "ImageIdsByCategory", *_KEYS)

@@ -27,7 +27,7 @@ from lightcoco._share.job import pid_namespace, this_job
 
 Record = Dict[str, Any]
 
-SMALL = 16 * MIB  # a build of this size never has to wait
+SMALL_BUILD_BYTES = 16 * MIB  # a build of this size never has to wait
 _TOGETHER_SECONDS = 600  # within which the nodes of one job start
 _REMEMBERED_SECONDS = 90 * 86400
 
@@ -107,7 +107,7 @@ _COMMAND = ascii([os.getcwd(), sys.argv])
 
 
 def _take_remembered() -> Record:
-    """The costs of this command's last run. They are marked as taken, and so forgotten unless this job ends well."""
+    """The costs of this command's last run. They are marked as taken, so a job that is killed measures afresh."""
     with suppress(OSError):
         path = _sizes_file()
         remembered = _parsed(path.read_text())
@@ -124,7 +124,7 @@ def _remember() -> None:
         if board.builds.get(str(os.getpid())):
             return
         costs = {key: board.record(key).get("measured") for key in measured_here}
-        costs = {key: cost for key, cost in costs.items() if cost and (cost[0] > SMALL or cost[1] > 1)}
+        costs = {key: cost for key, cost in costs.items() if cost and (cost[0] > SMALL_BUILD_BYTES or cost[1] > 1)}
         if costs:
             path = _sizes_file()
             for old in path.parent.iterdir():

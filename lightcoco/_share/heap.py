@@ -1,4 +1,4 @@
-"""Measuring this process's heap and the memory that is free, and giving freed memory back to the system."""
+"""This process's heap: measuring it and the memory that is free, pausing its collector, and giving memory back."""
 
 from __future__ import annotations
 
@@ -95,15 +95,19 @@ def collector_paused() -> Iterator[None]:
 
 
 def quick_json() -> ContextManager[None]:
-    """Within the block, `json` parses with the collector paused, which would otherwise take half of the time."""
+    """Within the block, `json` parses with the collector paused, which would otherwise take half of the time.
+
+    `json.loads` itself stays, since a builder may keep it or send it to a pool. Calls with options, whose hooks could
+    make cyclic garbage, do not use the default decoder.
+    """
 
     def pausing(original: Any) -> Any:
-        def loads(s: Any, **options: Any) -> Any:
-            if any(options.values()) or not isinstance(s, (str, bytes)) or len(s) < MIB:
-                return original(s, **options)
+        def decode(text: str) -> Any:
+            if len(text) < MIB:
+                return original(text)
             with collector_paused():
-                return original(s, **options)
+                return original(text)
 
-        return loads
+        return decode
 
-    return replaced(json, "loads", pausing)
+    return replaced(json._default_decoder, "decode", pausing)  # type: ignore[attr-defined]

@@ -36,7 +36,7 @@ def places_of(containers: dict[int, Any], nearby: list[Any], searched: Container
         return len(found[key]) + 1 == counts[key]  # the one is the caller's dict
 
     def is_nearly_complete(key: int) -> bool:
-        """What many more objects refer to is a part of records, such as a list of classes."""
+        """Whether few references are missing. With many, it is a part of records, such as a list of classes."""
         return 0 < counts[key] - len(found[key]) - 1 <= _MOST_PLACES
 
     look_in(nearby)

@@ -4,14 +4,17 @@
     survey    walk their records: all must be plain data, and one that is held elsewhere stays the same object
     write     one file for each group of containers that share records
     swap      put the stand-ins in those places
+    renew     give the small containers that stay fresh contents, so that the freed heap can go back to the system
 
-Nothing changes before the last step, so a failure leaves the program as it was.
+A group is swapped only once its file is complete, so a failure leaves every container usable.
 """
 
 from __future__ import annotations
 
 import enum
 import gc
+import itertools
+import operator
 import pathlib
 import pickle
 from collections import Counter, deque
@@ -31,8 +34,8 @@ from lightcoco._share.result.layout import MappedFile, Output
 from lightcoco._share.result.survey import DICTS, FEW, Survey, sample_of, values_of
 from lightcoco._share.result.writer import Writer, links_to
 
-LARGE = 16 * MIB
-_LARGE_PICKLES = MIB  # records that are pickled already, so that moving them changes nothing for the program
+LEAST_MOVED_BYTES = 16 * MIB  # of heap. The docs and the notice in _run/launch.py give this figure too
+_LEAST_PICKLED_BYTES = MIB  # for records that are pickled already, since moving those changes nothing for the program
 _IMAGE = 16 << 10  # an array of this size is taken for one
 _MANY = 1000  # the search does not look into a container with more items
 _PLAIN_VALUES = (enum.Enum, pathlib.PurePath, np.number, np.bool_, np.character, np.datetime64)
@@ -43,7 +46,7 @@ _SERIALISED = {
     "detectron2.data.common": ("_lst", "_addr"),
 }
 
-_spared: set[int] = set()  # ids. One that is used again only costs memory
+_spared: set[int] = set()  # ids of objects never to move. If Python reuses one, another container merely stays
 
 
 class Report:
@@ -53,7 +56,7 @@ class Report:
         self.left: dict[int, str] = {}  # why each large container stays, by id
 
 
-def move(root: Any, least: float = LARGE, spares: Callable[[Any], bool] = lambda each: False) -> Report:
+def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bool] = lambda each: False) -> Report:
     """Move what takes `least` bytes or more. It stays out of the objects that `spares` accepts."""
     report = Report()
     with LOCK, heap.collector_paused():
@@ -83,7 +86,7 @@ def move(root: Any, least: float = LARGE, spares: Callable[[Any], bool] = lambda
 def compact(root: Any, spares: Callable[[Any], bool] = lambda each: False) -> None:
     """Give back the heap that the program has used since a move, as by reading all mapped records into a list."""
     with LOCK, heap.collector_paused():
-        search = _Search(root, LARGE, spares, Report())
+        search = _Search(root, LEAST_MOVED_BYTES, spares, Report())
         if not watching.thread_at_work(set(map(id, search.nearby))):
             search.drop_large()
             search.find_places()
@@ -93,7 +96,7 @@ def compact(root: Any, spares: Callable[[Any], bool] = lambda each: False) -> No
 
 def spare(root: Any) -> None:
     """Never move what is under `root`, also after the program has put its records into another list."""
-    search = _Search(root, LARGE, lambda each: False, Report())
+    search = _Search(root, LEAST_MOVED_BYTES, lambda each: False, Report())
     _spared.update(search.containers)
     for container in search.containers.values():
         if type(container) in (list, *DICTS):
@@ -176,7 +179,7 @@ class _Search:
         self._attribute_dicts: set[int] = set()
         self._sets: list[set[Any]] = []
         self._places: dict[int, list[holders.Place]] = {}
-        deque(graph.reachable(root, self._enters), maxlen=0)
+        deque(graph.reachable(root, self._enters), maxlen=0)  # runs the walk, during which `_enters` collects
 
     def _enters(self, value: Any) -> bool:
         if id(value) in _spared or self._spares(value):
@@ -217,7 +220,7 @@ class _Search:
             if type(table) is Keeper:
                 table.sweep()
             edits = getattr(table, "edits", None)
-            if type(edits) is dict and len(edits) >= FEW and survey.weight(edits) >= _LARGE_PICKLES:
+            if type(edits) is dict and len(edits) >= FEW and survey.weight(edits) >= _LEAST_PICKLED_BYTES:
                 self.containers[id(edits)], self.large[id(edits)] = edits, None
                 self.nearby.append(table)
 
@@ -225,7 +228,7 @@ class _Search:
         for name in (name for base in kind.__mro__ for name in _SERIALISED.get(base.__module__, ())):
             value = attributes.get(name)
             array = codec.array_of(value) if graph.is_tensor(value) else value
-            if type(array) is np.ndarray and array.nbytes >= _LARGE_PICKLES and not spawning.as_place(array):
+            if type(array) is np.ndarray and array.nbytes >= _LEAST_PICKLED_BYTES and not spawning.as_place(array):
                 self.containers[id(value)], self.large[id(value)] = value, None
 
     def find_places(self) -> None:
@@ -282,12 +285,14 @@ class _Search:
             done.update(group)
             existing = [each for each in staying if found.container_of(id(each)) in group]
             members = [each for each in group if each in self.containers]
+            # If most records must stay on the heap anyway, a file saves nothing.
             if 2 * len(existing) > max(len(found.containers[each]) for each in group):
                 reasons = [*self._report.left.values(), "something else holds its records"]
                 for each in members:
                     self._leave(each, reasons[0])
                 continue
-            existing += [getattr(found.containers[each], "default_factory", None) or object() for each in group]
+            # A defaultdict's factory may be a lambda, so the file only links to it.
+            existing += filter(None, (getattr(found.containers[each], "default_factory", None) for each in group))
             with Output(limit=heap.size() or float("inf")) as output:
                 writer = Writer(output, found, shared, links_to(existing))
                 file = writer.write([self.containers[each] for each in members], group)
@@ -343,9 +348,10 @@ class _Search:
             parts = references.private_parts([self.containers[key]], len(places) + 1) or [None]
             if type(parts[0]) in (list, *DICTS) and all(map(_is_renewable, parts)):
                 with suppress(*codec.NEEDS_A_LINK):
-                    pickles.append((parts[0], codec.dump_each([parts[0]])[0]))
+                    if codec.PICKLED_NAN not in (data := codec.dump_each([parts[0]])[0]):  # no copy of a NaN equals it
+                        pickles.append((parts[0], data))
         parts = []
-        # A set's order may depend on its history, but not that of all indices, as detectron2's MapDataset keeps.
+        # Only a set that iterates as `range(n)`, as that of detectron2's MapDataset does, is rebuilt in the same order.
         indices = [(each, len(each)) for each in self._sets if _is_range(each)]
         for container, _ in pickles + indices:
             container.clear()
@@ -357,7 +363,7 @@ class _Search:
 
 
 def _is_range(numbers: set[Any]) -> bool:
-    return set(map(type, numbers)) == {int} and numbers.issuperset(range(len(numbers)))
+    return set(map(type, numbers)) == {int} and all(map(operator.eq, numbers, itertools.count()))
 
 
 def _is_renewable(part: Any) -> bool:

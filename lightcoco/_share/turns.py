@@ -23,7 +23,7 @@ import psutil
 from lightcoco._base.errors import LightCocoError
 from lightcoco._share import board as boards
 from lightcoco._share import heap, watching
-from lightcoco._share.board import SMALL, Board, Record, open_board
+from lightcoco._share.board import SMALL_BUILD_BYTES, Board, Record, open_board
 from lightcoco._share.heap import MIB
 
 _IDLE_SECONDS = 1.5  # without growing or computing
@@ -135,7 +135,7 @@ class Turn:
             ]
             return f"its size is not known yet, so process {related[0]} builds alone" if related else None
         size, seconds = cost
-        if not building or size <= SMALL:
+        if not building or size <= SMALL_BUILD_BYTES:
             return None
         sizes = {pid: (board.cost(each["key"], each["job"]) or (0, 0))[0] for pid, each in building.items()}
         to_come = sum(max(0, sizes[pid] - (heap.size(pid) - each["heap"])) for pid, each in building.items())
@@ -159,7 +159,7 @@ class Turn:
 
     def finish(self) -> None:
         if self._growth is not None:
-            _small_builds[self.name] = 0 if self.has_grown(SMALL) else _small_builds[self.name] + 1
+            _small_builds[self.name] = 0 if self.has_grown(SMALL_BUILD_BYTES) else _small_builds[self.name] + 1
         if self._is_needed and self._pid == str(os.getpid()):
             boards.measured_here.add(self.key)
             self._leave_board()

@@ -8,7 +8,7 @@ import threading
 import weakref
 from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Any, Callable, ContextManager, Iterator
+from typing import Any, Callable, Iterator
 
 from lightcoco._base.patching import replaced
 from lightcoco._kernel import backend
@@ -21,15 +21,23 @@ _file_listeners: list[Callable[[str, tuple[Any, ...]], None]] = []
 _started_for: weakref.WeakKeyDictionary[threading.Thread, set[int]] = weakref.WeakKeyDictionary()  # objects' ids
 
 
-def before_each_call(owner: Any, name: str, listener: Callable[..., None]) -> ContextManager[None]:
+@contextmanager
+def before_each_call(owner: Any, name: str, listener: Callable[..., None]) -> Iterator[None]:
+    listeners = [listener]
+
     def around(original: Any) -> Any:
         def watched(*arguments: Any, **named: Any) -> Any:
-            listener(*arguments, **named)
+            for each in listeners:
+                each(*arguments, **named)
             return original(*arguments, **named)
 
         return watched
 
-    return replaced(owner, name, around)
+    try:
+        with replaced(owner, name, around):
+            yield
+    finally:
+        listeners.clear()  # a module that was imported meanwhile may have kept `watched`
 
 
 @contextmanager

@@ -152,6 +152,11 @@ def test_drop_invalid(tmp_path):
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, ignore="bad-image-size")["images"] == 3
 
 
+def test_a_sound_category_outlasts_its_broken_repeat(tmp_path):
+    content = document([image(1)], [annotation(1, 1)], [CAT, {"id": CAT["id"]}])
+    assert subset(tmp_path, content, drop_invalid=True) == {**content, "categories": [CAT]}
+
+
 @pytest.mark.parametrize("option", ["renumber", "drop_invalid"])
 def test_distinct_annotations_that_share_an_id_get_new_ids(tmp_path, option):
     def restarted(ids):

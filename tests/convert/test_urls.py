@@ -7,6 +7,7 @@ import logging
 import os
 import pickle
 import pty
+import random
 import struct
 import subprocess
 import termios
@@ -152,6 +153,21 @@ def test_what_is_transient_is_retried(web, name):
     statuses = itertools.cycle([503, 429, 502, None])
     web.reply = lambda method, path: (status := next(statuses)) and (status, {})
     assert records(f"{web.url}/{name}") == joined(many(5))
+
+
+def test_a_download_does_not_undo_another_threads_draws(web):
+    settle(write(web.folder / "train.json", many(5)))
+    states = []
+    web.reply = lambda *_: states.append((random.random(), random.getstate())[1])  # in the server's thread
+    lightcoco.convert(f"{web.url}/train.json")
+    assert random.getstate() == states[-1]
+
+
+def test_a_download_that_finds_no_room_says_so(web):
+    settle(write(web.folder / "train.json", many(50)))
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    result = python("-c", f"{limit}; import lightcoco; lightcoco.convert('{web.url}/train.json')", status=1)
+    assert "Make room" in result.stderr and "credentials" not in result.stderr.splitlines()[-1]
 
 
 def test_a_download_that_breaks_off_is_retried(web):

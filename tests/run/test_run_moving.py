@@ -110,6 +110,42 @@ def test_leave_takes_a_class_a_function_or_a_file(folder, name):
     assert result.stdout.startswith("True") and "left Lines alone" in result.stderr and "no effect" not in result.stderr
 
 
+def test_a_dataclass_loads_in_its_post_init(folder):
+    script = SCRIPT.replace("class Lines", "import dataclasses\n@dataclasses.dataclass\nclass Lines")
+    (folder / "train.py").write_text(script.replace("__init__", "__post_init__"))
+    assert cli("run", "--leave", "lines.jsonl", "train.py", cwd=folder).stdout.startswith("True")
+
+
+NOTHING_ELSE_CHANGES = """
+import json, math, multiprocessing, pickle
+import numpy as np
+from torch.utils.data import Dataset
+
+class Table(Dataset):
+    def __init__(self):
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            missing = [np.nan, math.nan, json.loads("NaN"), *pool.map(json.loads, ["1.5"])]
+        self.parse = json.loads
+        self.records = [{"id": n, "weight": missing[n % 4], "box": [n / 3] * 9} for n in range(60_000)]
+        self.weights = [float("nan"), 1.0] * 20
+        self.order = {65536}
+        self.order.update(range(1000))
+        self.order.discard(65536)
+
+table = Table()
+table.records[3]["weight"] = np.nan
+weights = [each["weight"] for each in table.records]
+print([weights.count(each) for each in (np.nan, math.nan, json.loads("NaN"))], table.records[3]["weight"] is np.nan)
+print(len(set(table.weights)), list(table.order)[:5], pickle.loads(pickle.dumps(table.parse)) is json.loads)
+"""
+
+
+def test_nans_the_order_of_a_set_and_json_loads_are_as_without(tmp_path):
+    (tmp_path / "a.py").write_text(NOTHING_ELSE_CHANGES)
+    result = cli("run", "a.py", cwd=tmp_path)
+    assert result.stdout == python("a.py", cwd=tmp_path).stdout and "of heap is now" in result.stderr
+
+
 @pytest.mark.parametrize("fault", ["full", "not a folder", "not private"])
 def test_a_cache_directory_that_cannot_be_used_leaves_the_data_alone(folder, fault, private_cache):
     if fault == "full":

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import logging
 import random
 import re
 import string
+import threading
 import time
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
@@ -148,9 +150,14 @@ class Remote:
             advice = "Check the URL, the network and the credentials that fsspec is given."
             if isinstance(error, ImportError):
                 advice = "Install the package that fsspec needs for such URLs."
+            elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                advice = "Make room, or set LIGHTCOCO_CACHE to another folder."
             raise self._error(f"{self.name}: cannot {verb} it ({_reason(error)}). {advice}") from None
         finally:
-            random.setstate(draws)  # botocore draws its delays from this generator, which a training run has seeded
+            # botocore draws its delays from the generator that a training run has seeded. From another thread, putting
+            # the state back would repeat the draws that the main one has made meanwhile.
+            if not self.is_http and threading.current_thread() is threading.main_thread():
+                random.setstate(draws)
 
 
 @contextmanager

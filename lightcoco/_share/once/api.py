@@ -38,6 +38,7 @@ from lightcoco._share.result.survey import FEW
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 _LARGE_PICKLE = 4 << 20  # as objects, it takes up to ten times that
+_LEAST_MOVED_ON_REQUEST = 2 << 20  # when each rank builds for itself. A list of classes is smaller, and stays real
 
 logger = logging.getLogger("lightcoco")
 _calls: Counter[str] = Counter()
@@ -95,13 +96,13 @@ def wrap(function: Any, options: ShareOptions) -> Any:
     return shared
 
 
-def is_building() -> bool:
+def is_building_for_all() -> bool:
     """Whether this process is building for all ranks. What is built meanwhile is a part of that result."""
     return any(meeting.outcome is None for meeting in _building)
 
 
 def _run(call: Call) -> Any:
-    if is_building():
+    if is_building_for_all():
         value = call.run()
         return list(value) if call.is_listed(value) else value
     frameworks.adapt_detectron2()
@@ -173,7 +174,7 @@ def _lead(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> mov
 
 
 def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: BuildWatch, box: list[Any]) -> moving.Report:
-    outcome, before, is_large = watch.outcome(box), heap.size(), turn.has_grown(moving.LARGE)
+    outcome, before, is_large = watch.outcome(box), heap.size(), turn.has_grown(moving.LEAST_MOVED_BYTES)
     file = _write(call, box)
     value, attributes = _load(call, file)
     outcome = outcome._replace(file=file.name)
@@ -231,7 +232,9 @@ def _move(call: Call, box: list[Any]) -> moving.Report:
     is_several = type(box[0]) is tuple and len(box[0]) < FEW and references.owners(box) == [0]
     if is_several:  # as from `return records, index`. An item of a tuple cannot be replaced
         box[0] = list(box[0])
-    report = moving.move([box, call.owner], moving.LARGE if call.options.unasked else whole.LIST_OF_NAMES)
+    report = moving.move(
+        [box, call.owner], moving.LEAST_MOVED_BYTES if call.options.unasked else _LEAST_MOVED_ON_REQUEST
+    )
     if is_several:
         box[0] = tuple(box[0])
     for reason in set() if call.options.on_mapped else set(report.left.values()):
@@ -241,7 +244,11 @@ def _move(call: Call, box: list[Any]) -> moving.Report:
 
 def _write(call: Call, box: list[Any]) -> MappedFile:
     attributes = None if call.owner is None else whole.Attributes(attributes_of(call.owner).items())
-    file = whole.write((box[0], attributes), call.links(), moving.LARGE if call.options.unasked else whole.LARGE)
+    file = whole.write(
+        (box[0], attributes),
+        call.links(),
+        moving.LEAST_MOVED_BYTES if call.options.unasked else whole.LEAST_SHARED_BYTES,
+    )
     if len(file.contents.root) >= _LARGE_PICKLE and not call.options.unasked:
         logger.warning(
             "lightcoco: each rank holds its own copy of a part of the result of %s (%d MiB as a pickle). "

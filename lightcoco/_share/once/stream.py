@@ -79,7 +79,6 @@ class _Stream:
         is_linked = is_deep or not self._links.keys().isdisjoint(map(id, chain.from_iterable(levels)))
         is_private = not is_deep and all(map(references.have_one_owner, levels))
         whole.refuse_what_a_copy_would_change([each for each in chain.from_iterable(levels) if not self._link(each)])
-        self._output.depth = max(self._output.depth, len(levels) - 1)
         return is_linked, is_private
 
     def _link(self, part: Any) -> Any:

@@ -22,8 +22,8 @@ from lightcoco._share.result import survey
 from lightcoco._share.result.layout import MappedFile, Output, Unshareable, open_file
 from lightcoco._share.result.writer import Writer
 
-LARGE = 1 << 18  # bytes of heap
-LIST_OF_NAMES = 2 * heap.MIB  # up to this size, a list of strings is taken for one of classes, and stays real
+LEAST_SHARED_BYTES = 1 << 18  # bytes of heap
+_LIST_OF_NAMES_BYTES = 2 * heap.MIB  # a smaller list of strings is taken for one of classes, and stays real
 _MANY, _HEAVY_ITEM = 1000, heap.MIB
 
 _HASHED_AS_TEXT = (str, bytes, Enum, PurePath)
@@ -118,7 +118,7 @@ class _Plan(survey.Survey):
 def _is_large(value: Any, least: float) -> bool:
     if not survey.can_be_mapped(value) or (weight := survey.weight(value)) < least:
         return False
-    if weight < LIST_OF_NAMES and not isinstance(value, dict) and set(map(type, value)) == {str}:
+    if weight < _LIST_OF_NAMES_BYTES and not isinstance(value, dict) and set(map(type, value)) == {str}:
         return False
     # A read unpickles a whole item, so of a few heavy items it is better to map each.
     return not (len(value) < _MANY and weight > len(value) * _HEAVY_ITEM) and survey.has_stable_keys(value)
@@ -212,6 +212,13 @@ class _Reducers(dict):
         if kind.__module__.startswith("lightcoco.") or issubclass(kind, type):
             raise KeyError(kind)
         return _reduce_if_whole
+
+    def get(self, kind: Any, default: Any = None) -> Any:
+        """The pickler in Python asks this, which for a dict would pass over `__missing__`."""
+        try:
+            return self[kind]
+        except KeyError:
+            return default
 
 
 def careful_reducers(output: Output) -> dict[type, Any]:

@@ -43,7 +43,6 @@ class Contents(NamedTuple):
     root: bytes
     blobs: list[tuple[int, int]]  # start and size. The last holds the records' offsets
     first_linked: int | None
-    depth: int
     arrays: list[tuple[Any, ...]]
     containers: list[tuple[Any, ...]]
     inner_links: list[Any]  # what records link to, apart from one another
@@ -113,7 +112,7 @@ class Output:
         self._file = open(self._path, "w+b", buffering=0)  # noqa: SIM115
         self._digest = xxhash.xxh3_128()
         self._offsets = array("q", [0])
-        self._size = self.depth = 0
+        self._size = 0
         self._first_linked: int | None = None
         self._blobs: list[np.ndarray] = []
         self._arrays: list[tuple[Any, ...]] = []
@@ -165,7 +164,7 @@ class Output:
             self._write(bytes(-self._size % _ALIGNMENT))
             spans.append((self._size, blob.nbytes))
             self._write(blob.ravel("F" if blob.flags.fnc else "C").view(np.uint8).data)
-        tables = (self._first_linked, self.depth, self._arrays, self.containers, sorted(self.inner_links))
+        tables = (self._first_linked, self._arrays, self.containers, sorted(self.inner_links))
         contents = pickle.dumps(Contents(root, spans, *tables, sorted(self.needs)), PROTOCOL)
         self._write(contents + _FOOTER.pack(len(contents)))
         os.close(os.dup(self._file.fileno()))  # NFS reports a full disk only when a descriptor is closed
@@ -174,7 +173,7 @@ class Output:
     def _write(self, data: Any) -> None:
         rest = memoryview(data)
         if self._size + len(rest) > self._limit:
-            raise Unshareable("its records have a long string in common, so a file would be larger than the heap")
+            raise Unshareable("it would be larger than the heap, perhaps because its records share a long string")
         self._digest.update(rest)
         while rest:
             written = self._file.write(rest)

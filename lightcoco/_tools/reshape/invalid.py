@@ -54,6 +54,7 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
         dropped["repeated-image-id"] += _drop_ambiguous_images(rewrite)
 
     before = rewrite.count("annotations")
+    # The annotations of dropped images go too. Those that never had an image stay.
     rewrite.keep_records(rewrite.keep["images"] | ~store.marks(Block.is_image))
     dropped["annotation-of-invalid-image"] = before - rewrite.count("annotations")
     if "repeated-annotation-id" in errors:
@@ -83,7 +84,7 @@ def _drop_ambiguous_images(rewrite: Rewrite) -> int:
 
 
 def _drop_copies(rewrite: Rewrite) -> int:
-    """Of annotations that are equal in every value, their id included, the last stays. They are of one image."""
+    """Of an image's annotations that are equal in every value, their id included, keep only the last."""
     keep, before = rewrite.keep["annotations"], rewrite.count("annotations")
     for block in rewrite.store.scan():
         keys, present = block.id_keys("annotations")
@@ -98,8 +99,10 @@ def _drop_copies(rewrite: Rewrite) -> int:
 
 def _drop_categories(rewrite: Rewrite, invalid: np.ndarray, drops_repeats: bool) -> set[Any]:
     store, listed = rewrite.store, rewrite.store.categories
-    for index in usable_categories(listed) if drops_repeats else ():
-        invalid[index] |= listed[index] is not store.categories_by_id[listed[index]["id"]]
+    if drops_repeats:  # of the sound categories with one id, the last stays
+        sound = [index for index in usable_categories(listed) if not invalid[index]]
+        last = {listed[index]["id"]: index for index in sound}
+        invalid[sorted(set(sound) - set(last.values()))] = True
     if not invalid.any():
         return set()
     kept = rewrite.members["categories"] = [each for each, is_invalid in zip(listed, invalid) if not is_invalid]

@@ -13,7 +13,7 @@ from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.rewrite import Rewrite, block_slice
 
-_LEAST_HASH = 2**53  # below this, a key that is not an int's comes from a whole float, such as 7.0
+_LEAST_HASH = 2**53  # a smaller key is no hash but the id's own value, also for a float such as 7.0
 _KEYS_AT_ONCE = 1 << 20
 _NO_KEYS = np.empty(0, np.int64)
 

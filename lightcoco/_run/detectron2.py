@@ -6,10 +6,11 @@ import functools
 from types import ModuleType
 from typing import Any, Callable
 
+from lightcoco._base.patching import keep_old_name
 from lightcoco._detectron2.lists import StoreList
 from lightcoco._detectron2.takeover import NoCounterpart, from_store
 from lightcoco._run import builders, job
-from lightcoco._share.once.api import is_building
+from lightcoco._share.once.api import is_building_for_all
 
 _loading: list[str] = []
 
@@ -29,7 +30,7 @@ def install(module: ModuleType) -> None:
     def get(catalog: Any, name: str) -> Any:
         registered = catalog.data.get(name)
         # A function that builds on another dataset is one builder as a whole.
-        if registered is None or _loading or is_building():
+        if registered is None or _loading or is_building_for_all():
             return original(catalog, name)
         _loading.append(name)
         try:
@@ -75,3 +76,8 @@ def _named_as(function: Any, registered: Callable[[], Any]) -> Callable[[], Any]
         return registered()
 
     return build
+
+
+# In lightcoco 0.2, this module was a package.
+keep_old_name(f"{__name__}.lists", "lightcoco._detectron2.lists", "StoreList")
+keep_old_name(f"{__name__}.training", "lightcoco._detectron2.training", "Joined", "WithProposals")
