@@ -17,7 +17,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "cache", show, "list or prune the cache directory", "lightcoco cache")
+    parser = add_command(commands, "cache", show, "show what the cache directory holds, or prune it", "lightcoco cache")
     parser.add_argument("--json", action="store_true", help="print the list as JSON")
     parser = add_command(
         parser.add_subparsers(title="commands", metavar="COMMAND"),

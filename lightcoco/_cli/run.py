@@ -22,7 +22,7 @@ def add_commands(commands: Any) -> None:
     option(
         "--share", **repeated, type=_target, metavar="MODULE:NAME", help="build this once on each node, for all ranks"
     )
-    option("--cache", action="store_true", help="keep for later jobs what --share, the catalog or full_init builds")
+    option("--cache", action="store_true", help="keep what --share, detectron2 or mmengine builds, for later jobs")
     option("--pycocotools", action="store_true", help="also serve every pycocotools COCO(file) from a store")
     option("--leave", **repeated, metavar="NAME", help="leave this dataset, class, function or annotation file alone")
     option("--memory", type=byte_size, metavar="SIZE", help="memory for the ranks that build at once, such as 40GiB")

@@ -65,7 +65,7 @@ def _summary(report: dict[str, Any]) -> str:
         return "the process ended before the first sample"
     return (
         f"watched for {report['seconds']:,.0f} s. Peaks: PSS {_mebibytes(peak['pss'])} MiB, processes "
-        f"{peak['processes']}, descriptors in one {peak['descriptors']:,}. Warnings: {len(report['warnings'])}"
+        f"{peak['processes']}, most open files in one {peak['descriptors']:,}. Warnings: {len(report['warnings'])}"
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 from lightcoco._base.patching import after_import, rebind
 from lightcoco._containers import graph
+from lightcoco._containers.keeper import KEEPERS
 
 
 class StandIn:
@@ -153,9 +154,12 @@ def _adapt_torch_save(module: Any) -> None:
     def adapted(original: Any) -> Any:
         @functools.wraps(original)
         def save(value: Any, target: Any, pickle_module: Any, *others: Any, **named: Any) -> Any:
-            if pickle_module is pickle and any(map(_is_saved_as_real, graph.reachable(value))):
-                pickle_module = _REAL_PICKLE
-            return original(value, target, pickle_module, *others, **named)
+            if pickle_module is not pickle or not any(map(_is_saved_as_real, graph.reachable(value))):
+                return original(value, target, pickle_module, *others, **named)
+            result = original(value, target, _REAL_PICKLE, *others, **named)
+            for keeper in list(KEEPERS):  # a training process may never read again, which would let the records go
+                keeper.sweep()
+            return result
 
         return save
 

@@ -55,6 +55,7 @@ def serving(message: str) -> None:
 
 
 def left_alone(what: str, reason: str) -> None:
+    met(SERVED)  # this says why nothing was saved, where the notice at exit could only guess
     say(f"left {what} alone: {reason}", logging.WARNING)
 
 

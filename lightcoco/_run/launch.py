@@ -20,8 +20,8 @@ from lightcoco._run import job
 from lightcoco._share.job import JOB_VARIABLE, token_for_command
 
 _NOTHING_SERVED = (
-    "nothing was served or shared on this machine, so the command saved no memory. lightcoco moves lists and dicts of "
-    "16 MiB or more that are under a dataset, in each Python that has lightcoco and keeps PYTHONPATH."
+    "nothing was served or shared on this machine, so no memory was saved. No dataset had a list or dict of 16 MiB or "
+    "more, or else the command ran a Python that lacks lightcoco, or replaced PYTHONPATH."
 )
 _NOT_CALLED = "--share {} had no effect: nothing called it. For what the script itself defines, MODULE is __main__."
 _NOT_LEFT = "--leave {} had no effect: no dataset was built by a class, by a function or from a file of that name."
@@ -36,6 +36,7 @@ def become(command: list[str], is_module: bool, options: job.RunOptions) -> NoRe
     started: by spawn, by torchrun or by a shell.
     """
     command = [sys.executable, "-m", *command] if is_module else [*_program(command[0]), *command[1:]]
+    _warn_of_script_names(options.share, command)
     if command[0] == sys.executable:
         _require_modules(options.share, command)
     options = options._replace(leave={each: os.path.realpath(each) for each in options.leave})
@@ -50,6 +51,15 @@ def become(command: list[str], is_module: bool, options: job.RunOptions) -> NoRe
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(command[0], command, environment)
+
+
+def _warn_of_script_names(targets: Sequence[str], command: list[str]) -> None:
+    scripts = {Path(word).stem for word in command if word.endswith(".py")}
+    for target in targets:
+        module, _, name = target.partition(":")
+        if module in scripts:
+            advice = f"For what the script itself defines, write --share __main__:{name}"
+            job.logger.warning("lightcoco: --share %s applies only where %s is imported. %s", target, module, advice)
 
 
 def _require_modules(targets: Sequence[str], command: list[str]) -> None:

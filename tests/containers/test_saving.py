@@ -43,10 +43,12 @@ def run(folder, script, *options):
 
 def test_a_scripts_own_cache_and_its_checkpoints(tmp_path):
     saving = """
+blocks_at_first = sys.getallocatedblocks()
 pickle.dump([data.records, data.by_id, data.groups], open("cache.pickle", "wb"))
 state = {"weights": torch.ones(2), "ids": data.ids[:8000], "both": (data.records, data.by_id)}
 save(state, "new.pt")
 torch.save(state, "legacy.pt", _use_new_zipfile_serialization=False)
+assert sys.getallocatedblocks() < blocks_at_first + 100_000, "the records were kept after saving"
 """
     run(tmp_path, DATASET + saving)
     loading = f"""

@@ -65,6 +65,7 @@ def test_a_killed_command_still_reports_and_leaves_no_folder(tmp_path):
         (["--share", "a.b", "x.py"], 2, "'a.b' is not MODULE:NAME"),
         (["--share", "cvs:reader", "x.py"], 1, "--share cvs:reader: there is no module cvs"),
         (["--share", "json.absent:name", "x.py"], 1, "there is no module json.absent"),
+        (["--share", "x:Data", "x.py"], 0, "write --share __main__:Data"),
         (["--memory", "much", "x.py"], 2, "'much' is not a number"),
         (["--share", "csv:absent", "x.py"], 1, "--share csv:absent: csv has no absent"),
         (["--share", "csv:QUOTE_ALL", "x.py"], 1, "not a function or a class"),

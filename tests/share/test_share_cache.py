@@ -46,7 +46,7 @@ def test_each_change_builds_it_again_and_is_named(tmp_path, caplog, monkeypatch)
     for change, message in changes:
         caplog.clear()
         assert cached(tmp_path, *suffix) == result
-        assert "as built on 20" in caplog.text and "files read (1), folders listed (1)" in caplog.text
+        assert "as built on 20" in caplog.text
         change()
         earlier, result = result, cached(tmp_path, *suffix)
         assert result[2] != earlier[2] and result[:2] == load(tmp_path, *suffix)[:2]

@@ -97,14 +97,6 @@ class Inputs(NamedTuple):
         others = (now[0] for now, was in zip(call.scope.digests, self.scope) if now != was)
         return first_change(self.stamps) or next(others, None)
 
-    def summary(self) -> str:
-        kinds = [kind for kind, _ in self.stamps]
-        return (
-            f"files read ({kinds.count('file')}), folders listed ({kinds.count('folder')}), depends_on "
-            f"({kinds.count('dependency')}), modules ({kinds.count('module')}), environment variables read "
-            f"({kinds.count(_VARIABLE)}), the arguments, the globals that it names, the working directory and versions"
-        )
-
 
 def _module_files() -> dict[str, str]:
     return {

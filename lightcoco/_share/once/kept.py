@@ -66,11 +66,10 @@ def reuse(call: Call) -> Outcome | None:
         logger.warning("lightcoco: building %s again: %s has changed", call.name, change)
         return None
     logger.warning(
-        "lightcoco: reusing %s as built on %s. Unchanged: %s. For what cannot be seen, such as whether paths exist, "
-        "URLs, a warm lru_cache, or what C code and other programs read, use depends_on. To build it again, remove %s",
+        "lightcoco: reusing %s as built on %s. Its code, its arguments and the files that Python opened for it are "
+        "unchanged. If it depends on anything else that has changed, such as a URL, remove %s",
         call.name,
         time.strftime("%Y-%m-%d at %H:%M:%S", time.localtime(inputs.built)),
-        inputs.summary(),
         folder,
     )
     return outcome
