@@ -20,6 +20,7 @@ SHORT = 256  # a slice of up to this many items is a real list
 
 
 class SharedSequence(SavedByValue, StandIn, Sequence):
+    __slots__ = ("__weakref__", "_slots")  # scipy's `savemat` would write a `__dict__` in place of the items
     _kind: Any
 
     def __init__(self, items: Iterable[Any] = ()) -> None:
@@ -119,6 +120,12 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
         with LOCK:
             return self.of(self._slots.copy())
 
+    def _by_reference(self) -> tuple[Any, ...]:
+        return type(self), (), {"_slots": self._slots}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._slots = state["_slots"]
+
     def _real(self) -> Any:
         return self._kind(self)
 
@@ -132,6 +139,7 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
 
 
 class SharedTuple(SharedSequence):
+    __slots__ = ()
     _kind = tuple
     __class__ = disguise(tuple)
     __hash__ = ask_real("__hash__")
@@ -141,6 +149,7 @@ class SharedTuple(SharedSequence):
 
 
 class SharedList(SharedSequence, MutableSequence):
+    __slots__ = ()
     _kind = list
     __class__ = disguise(list)
 

@@ -29,9 +29,16 @@ class StandIn:
         """The container that this stands for."""
         raise NotImplementedError
 
+    @property
+    def itself(self) -> Any:
+        """pandas' `to_json` writes an unknown object as its public attributes. This makes it raise, not write `{}`."""
+        return self
+
 
 class SavedByValue(graph.Opaque):
     """Pickles as the real container. Only a worker that is being started gets the path of the data."""
+
+    __slots__ = ()
 
     def _by_value(self) -> tuple[Any, ...]:
         raise NotImplementedError

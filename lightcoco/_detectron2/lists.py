@@ -14,6 +14,8 @@ from lightcoco._store.orders import as_array
 class StoreList(SharedList):
     """Keeps edits, as a list does. It also has the `path`, `class_names` and `arrays` of the dataset below it."""
 
+    __slots__ = ()
+
     @property
     def path(self) -> Any:
         return self._dataset().path

@@ -6,7 +6,7 @@ import functools
 import inspect
 import weakref
 from contextlib import contextmanager, nullcontext, suppress
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
 from lightcoco._run import builders, job, reports
@@ -55,7 +55,7 @@ def building(dataset: Any, is_left: bool = False) -> Iterator[None]:
 
 
 class _Building:
-    """Calls `building`, but pickles as a no-op, so that a class that cloudpickle has saved loads without lightcoco."""
+    """Calls `building`, but pickles as a no-op, so that a class that is saved by value loads without lightcoco."""
 
     def __call__(self, dataset: Any) -> ContextManager[None]:
         return building(dataset)
@@ -78,13 +78,13 @@ def like(original: Any) -> Callable[[Any], Any]:
 def _hook_init(original: Any) -> Any:
     around = _Building()
 
-    @like(original)
     def __init__(self: Any, /, *arguments: Any, **named: Any) -> None:
         with around(self):
             original(self, *arguments, **named)
             del arguments, named  # they would count as owners of the data
 
-    return __init__
+    # dill saves a function's globals with it, and would name this module if they were this module's own.
+    return like(original)(FunctionType(__init__.__code__, {"__name__": __name__}, closure=__init__.__closure__))
 
 
 def _hook_loader(kind: Any) -> None:

@@ -245,6 +245,8 @@ def _exit() -> None:
 
 def _leave() -> None:
     for lease in list(_leases):
-        lease.release()
+        # Calling a finalizer does nothing once weakref's own exit handler has run, which may be before this one.
+        if pending := lease.release.detach():
+            _give_up(*pending[2])
     for _, node in _nodes:
         _tidy(node)

@@ -152,6 +152,12 @@ def test_drop_invalid(tmp_path):
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, ignore="bad-image-size")["images"] == 3
 
 
+def test_dropping_every_annotation_is_warned_of(tmp_path, caplog):
+    content = document([image(1)], [annotation(1, 1, bbox=["1", "2", "3", "4"])])
+    assert subset(tmp_path, content, drop_invalid=True)["annotations"] == []
+    assert "every annotation is dropped" in caplog.text
+
+
 def test_a_sound_category_outlasts_its_broken_repeat(tmp_path):
     content = document([image(1)], [annotation(1, 1)], [CAT, {"id": CAT["id"]}])
     assert subset(tmp_path, content, drop_invalid=True) == {**content, "categories": [CAT]}

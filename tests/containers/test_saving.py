@@ -66,11 +66,13 @@ for name in ("new.pt", "legacy.pt"):
     without_lightcoco(loading, cwd=tmp_path)
 
 
-def test_cloudpickle_saves_the_dataset_with_its_class(tmp_path):
-    pytest.importorskip("cloudpickle")
-    run(tmp_path, DATASET + "import cloudpickle; cloudpickle.dump(data, open('data.pickle', 'wb'))")
+@pytest.mark.parametrize("library", ["cloudpickle", "dill"])
+def test_the_dataset_is_saved_with_its_class(tmp_path, library):
+    pytest.importorskip(library)
+    run(tmp_path, DATASET + f"import {library}; {library}.dump(data, open('data.pickle', 'wb'))")
     loading = "import pickle; data = pickle.load(open('data.pickle', 'rb')); records, by_id = data.records, data.by_id"
-    without_lightcoco(f"{loading}\n{IS_WHOLE}\nassert len(type(data)()) == 12_000", cwd=tmp_path)
+    again = "import collections\nassert len(type(data)()) == 12_000"  # dill takes globals from the script that loads
+    without_lightcoco(f"{loading}\n{IS_WHOLE}\n{again}", cwd=tmp_path)
 
 
 def test_queues_and_collectives_get_values_and_a_spawned_worker_a_path(tmp_path):

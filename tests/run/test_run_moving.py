@@ -188,6 +188,12 @@ def test_another_hosts_files_are_removed_only_where_its_locks_show(kind, options
     assert folders._has_global_locks(kind, options.split(",")) is is_global
 
 
+def test_no_file_outlives_a_job_whose_workers_last_until_its_exit(folder, private_cache):
+    ending = "loader = DataLoader(made, collate_fn=len, num_workers=1, persistent_workers=True)\nnext(iter(loader))"
+    (folder / "train.py").write_text(SCRIPT + ending)
+    assert cli("run", "train.py", cwd=folder).stdout.startswith("False") and not list(private_cache.rglob("result"))
+
+
 def test_a_file_goes_when_its_last_user_drops_it(folder, private_cache):
     ending = "del made\nimport gc; gc.collect()\nprint('dropped', flush=True)\ntime.sleep(200)"
     (folder / "train.py").write_text(SCRIPT + ending)

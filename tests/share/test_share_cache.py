@@ -125,6 +125,23 @@ def test_a_hidden_input_is_seen_or_the_result_is_not_kept(read, tmp_path):
     assert ("is not kept" if "spawn" in read or "forkserver" in read else "reusing") in logs[1]
 
 
+BESIDE_THE_BUILDER = {
+    "reusing": "from loguru import logger; logger.add('log', enqueue=True); use = lambda: logger.info('loading')",
+    "is not kept": "import multiprocessing; pool = multiprocessing.Pool(1); use = lambda: pool.apply(int)",
+}
+
+
+@pytest.mark.parametrize("outcome", BESIDE_THE_BUILDER)
+def test_an_earlier_pool_hides_inputs_and_a_loggers_queue_does_not(tmp_path, outcome):
+    pytest.importorskip("loguru")
+    (tmp_path / "library.py").write_text(BESIDE_THE_BUILDER[outcome])
+    builder = "def load(): sys.modules['library'].use(); time.sleep(0.5)"
+    (tmp_path / "job.py").write_text(
+        f"import sys, time, library, lightcoco\n{builder}\nlightcoco.share(load, cache=True)()"
+    )
+    assert outcome in [python("job.py", cwd=tmp_path).stderr for _ in range(2)][1]
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data.replace(b"text 77", b"text 88")])
 def test_a_damaged_result_is_built_again(damage, private_cache, tmp_path):
     script = (

@@ -7,6 +7,7 @@ import os
 import pickle
 import stat
 import sys
+import threading
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -116,6 +117,7 @@ class Reads:
         self._loaded = set(_module_files().values())
         self._start_methods: set[str | None] = set()
         self._has_received = False
+        self._builder_thread = threading.get_ident()
 
     def start(self, watches: ExitStack) -> None:
         try:
@@ -170,7 +172,8 @@ class Reads:
         self._start_methods.add(getattr(process, "_start_method", None) or multiprocessing.get_start_method())
 
     def _received(self, *_: Any) -> None:
-        self._has_received = True
+        """A pool's own thread takes its results. With no process to send any, it is a queue such as loguru's."""
+        self._has_received |= threading.get_ident() == self._builder_thread or bool(multiprocessing.active_children())
 
     def _note_path(self, kind: str, path: Any) -> None:
         path = os.path.join(os.getcwd(), os.fsdecode(path))

@@ -78,6 +78,11 @@ def subset(
     if drop_invalid:
         report["dropped"], unlisted = invalid.drop(rewrite, ignore)
         excluded |= unlisted
+        if store.annotations.count and not rewrite.count("annotations"):
+            logger.warning(
+                "lightcoco: %s: every annotation is dropped. `lightcoco validate` says how to mend them.",
+                printable(store.path),
+            )
     if wanted is not None:
         rewrite.keep["annotations"] &= containing_categories(store, wanted)
         keep &= records_with(store, rewrite.keep["annotations"])
