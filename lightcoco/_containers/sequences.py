@@ -20,7 +20,9 @@ SHORT = 256  # a slice of up to this many items is a real list
 
 
 class SharedSequence(SavedByValue, StandIn, Sequence):
-    __slots__ = ("__weakref__", "_slots")  # scipy's `savemat` would write a `__dict__` in place of the items
+    # No `__dict__`, which scipy's `savemat` would write in place of the items.
+    __slots__ = ("__weakref__", "_joined_from", "_slots")
+    _joined_from: Any  # set only by the detectron2 adapter, as a hint for its sampler
     _kind: Any
 
     def __init__(self, items: Iterable[Any] = ()) -> None:
@@ -121,10 +123,10 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
             return self.of(self._slots.copy())
 
     def _by_reference(self) -> tuple[Any, ...]:
-        return type(self), (), {"_slots": self._slots}
+        return type(self), (), {"_slots": self._slots, "_joined_from": getattr(self, "_joined_from", ())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._slots = state["_slots"]
+        self._slots, self._joined_from = state["_slots"], state.get("_joined_from", ())
 
     def _real(self) -> Any:
         return self._kind(self)

@@ -56,7 +56,8 @@ class SavedByValue(graph.Opaque):
 def disguise(kind: type) -> Any:
     """A value for `__class__`, which `isinstance` believes. Errors print its name, so the name says what to do."""
     name = f"mapped {kind.__name__} (from lightcoco: pass {kind.__name__}(it) where a real one is needed)"
-    named = type(name, (kind,), {"__new__": lambda cls, *values, **names: kind(*values, **names)})
+    members = {"__new__": lambda cls, *values, **names: kind(*values, **names), "itself": None}  # `dir` lists these
+    named = type(name, (kind,), members)
     return property(lambda self: named)
 
 

@@ -22,7 +22,7 @@ def parts_of(records: Any) -> list[Any]:
     if not isinstance(records, SharedList):
         return [records]
     # The script may have changed the list since it was joined, so these are only guesses.
-    guesses = getattr(records, "joined_from", ())
+    guesses = getattr(records, "_joined_from", ())
     if sum(length for length, _ in guesses) != len(records):
         guesses = [(len(records), None)]
     parts, start = [], 0

@@ -103,7 +103,7 @@ def join(
         fresh = [_packed(part.records) if part.twin is None or proposal_files else part.twin for part in parts]
         return Joined([each if part.twin is None else part.twin for part, each in zip(parts, fresh)], fresh)
     joined = SharedList.joined(part.records for part in parts)
-    joined.joined_from = [(len(part.records), part.twin) for part in parts]
+    joined._joined_from = [(len(part.records), part.twin) for part in parts]
     return joined
 
 

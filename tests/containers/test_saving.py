@@ -70,7 +70,8 @@ for name in ("new.pt", "legacy.pt"):
 def test_the_dataset_is_saved_with_its_class(tmp_path, library):
     pytest.importorskip(library)
     run(tmp_path, DATASET + f"import {library}; {library}.dump(data, open('data.pickle', 'wb'))")
-    loading = "import pickle; data = pickle.load(open('data.pickle', 'rb')); records, by_id = data.records, data.by_id"
+    loading = f"import {library}; data = {library}.load(open('data.pickle', 'rb'))\n"
+    loading += "records, by_id = data.records, data.by_id"
     again = "import collections\nassert len(type(data)()) == 12_000"  # dill takes globals from the script that loads
     without_lightcoco(f"{loading}\n{IS_WHOLE}\n{again}", cwd=tmp_path)
 

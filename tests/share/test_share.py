@@ -549,7 +549,7 @@ def test_the_watching_ends_with_the_build():
         return [
             random.seed,
             np.random.seed,
-            json.loads,
+            dict(vars(json._default_decoder)),
             dict(vars(type(os.environ))),
             dict(vars(sys.__stdin__.buffer.raw)),
         ]

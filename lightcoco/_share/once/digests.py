@@ -80,7 +80,7 @@ def _described(value: Any) -> Any:
     if kind is MappedFile:  # its path differs between nodes
         return ["result", value.name]
     if issubclass(kind, SavedByValue):  # its pickle would read every record
-        return [kind, vars(value)]
+        return list(value._by_reference())
     if kind is Keeper:  # reading changes what it holds
         return [value.source, sorted(value.changes().items())]
     return None
