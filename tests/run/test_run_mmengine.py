@@ -10,20 +10,20 @@ pytest.importorskip("mmdet")
 pytest.importorskip("mmpose")
 pytest.importorskip("lvis")
 
-SHARED = ["CocoDataset", "Objects365V2Dataset", "LVISV1Dataset", "ODVGDataset"]
+SHARED = ["CocoDataset", "Objects365V2Dataset", "LVISV1Dataset", "ODVGDataset"]  # each over 1 MiB, so each gets a line
 
 
 def test_every_dataset_is_shared_and_the_same(tmp_path):
     fields = {"neg_category_ids": [], "not_exhaustive_category_ids": [], "coco_url": "http://example.org/train/a.jpg"}
     images = [image(n, file_name=f"images/v1/patch{n % 3}/{n}.jpg", **fields) for n in range(1200, 0, -1)]
-    pose = {"keypoints": [3, 4, 2] * 17, "num_keypoints": 17, "segmentation": [[1.5, 1, 9, 1, 9, 9] * 6]}
+    pose = {"keypoints": [3, 4, 2] * 17, "num_keypoints": 17, "segmentation": [[1.5, 1, 9, 1, 9, 9] * 80]}
     annotations = [annotation(n, 1 + n % 1100, category_id=1 + n % 7 % 3, **pose) for n in range(1, 1400)]
     content = document(images, annotations, [{"id": n, "name": f"c{n}"} for n in (2, 1, 3)])
     write(tmp_path / "a.json", content)
     write(tmp_path / "left.json", document(images[-9:], annotations[:8], content["categories"]))
     write(tmp_path / "labels.json", {"0": "thing"})
     found = {"instances": [{"bbox": [1, 2, 30, 40], "label": 0, "category": "thing"}]}
-    lines = [{"filename": f"{n}.jpg", "height": 48, "width": 64, "detection": found} for n in range(500)]
+    lines = [{"filename": f"{n}.jpg", "height": 48, "width": 64, "detection": found} for n in range(9000)]
     (tmp_path / "a.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
 
     def ran(*command):
