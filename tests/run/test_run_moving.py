@@ -189,7 +189,8 @@ def test_another_hosts_files_are_removed_only_where_its_locks_show(kind, options
 
 
 def test_no_file_outlives_a_job_whose_workers_last_until_its_exit(folder, private_cache):
-    ending = "loader = DataLoader(made, collate_fn=len, num_workers=1, persistent_workers=True)\nnext(iter(loader))"
+    workers = "num_workers=1, persistent_workers=True, multiprocessing_context='fork'"
+    ending = f"loader = DataLoader(made, collate_fn=len, {workers})\nnext(iter(loader))"
     (folder / "train.py").write_text(SCRIPT + ending)
     assert cli("run", "train.py", cwd=folder).stdout.startswith("False") and not list(private_cache.rglob("result"))
 

@@ -102,7 +102,9 @@ def what_the_code_depends_on():
         "makes a folder": makes_a_folder,
     }
     for name, build in builders.items():
-        note(name, Made(build).records)
+        made = Made(build)
+        use(made)  # a build that fits in the heap that earlier ones freed looks small, and is moved only here
+        note(name, made.records)
     seen["globals"] = [sys.modules["PIL.ImageFile"].LOAD_TRUNCATED_IMAGES, reads_the_rank.SET]
     os.rmdir(f"out{RANK}")
 
