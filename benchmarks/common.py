@@ -10,8 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
-from importlib.metadata import version
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 from statistics import median
 from typing import Any, Iterable, NamedTuple, Sequence
@@ -41,13 +40,13 @@ class Target(NamedTuple):
 
 def machine(*packages: str) -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    installed = [name for name in ("numpy", "pyarrow", "orjson", "msgspec", *packages) if find_spec(name)]
+    names = ("numpy", "pyarrow", "orjson", "msgspec", *packages)
     return {
         "processor": model.group(1) if model else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "python": platform.python_version(),
-        **{name: version(name) for name in installed},
+        **{name: installed.version for name in names for installed in distributions(name=name)},
     }
 
 
