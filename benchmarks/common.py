@@ -10,7 +10,8 @@ import shutil
 import subprocess
 import sys
 import time
-from importlib.metadata import distributions
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import median
 from typing import Any, Iterable, NamedTuple, Sequence
@@ -40,13 +41,16 @@ class Target(NamedTuple):
 
 def machine(*packages: str) -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    names = ("numpy", "pyarrow", "orjson", "msgspec", *packages)
+    versions = {}
+    for name in ("numpy", "pyarrow", "orjson", "msgspec", *packages):
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
     return {
         "processor": model.group(1) if model else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "python": platform.python_version(),
-        **{name: installed.version for name in names for installed in distributions(name=name)},
+        **versions,
     }
 
 
