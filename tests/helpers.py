@@ -26,7 +26,7 @@ from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
 
 ROOT = Path(__file__).parent.parent
-SHARED = Path(os.environ.get("LIGHTCOCO_SHARED", "no-shared-folder"))
+SHARED = Path(os.environ.get("LIGHTCOCO_SHARED") or "no-shared-folder")
 VALID_CORPUS = sorted(path.name for path in SHARED.glob("corpus/*.json") if "invalid" not in path.name)
 ENVIRONMENT = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
 
