@@ -4,6 +4,7 @@
 #include "audit.h"
 #include "numbers.h"
 #include "objects.h"
+#include "parts.h"
 #include "scan.h"
 
 static PyObject *parse_text;
@@ -255,5 +256,7 @@ __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__native(void) {
     PyObject *json = PyImport_ImportModule("json");
     parse_text = json ? PyObject_GetAttrString(json, "loads") : NULL;
     Py_XDECREF(json);
-    return parse_text && prepare_unpacking() ? PyModule_Create(&definition) : NULL;
+    PyObject *module = parse_text && prepare_unpacking() ? PyModule_Create(&definition) : NULL;
+    if (module && !(add_loading(module) && add_moving(module))) Py_CLEAR(module);
+    return module;
 }
