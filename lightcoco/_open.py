@@ -49,6 +49,11 @@ def open_store(path: PathLike) -> Store:
     return _note_use(store)
 
 
+def open_unasked(path: PathLike) -> Store:
+    """A plain JSON file's store, for code that did not ask for one. Raises LightCocoError or OSError."""
+    return _note_use(lookup.unasked_store(Source(path)))
+
+
 def convert(
     source: PathLike | Sequence[PathLike],
     output: PathLike | None = None,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Iterator
 
 from lightcoco._base import files
+from lightcoco._base.access import PUBLIC, Access
 from lightcoco._base.errors import LightCocoError, OutputError
 from lightcoco._base.paths import STANDARD_STREAM, STORE_SUFFIX, PathLike
 from lightcoco._base.scratch import scratch_in
@@ -32,10 +33,14 @@ def checked_output(output: PathLike, suffixes: tuple[str, ...] = ()) -> Path:
 
 
 class Outputs(ExitStack):
-    """Files that are written out of sight, and renamed into place once the block has ended without an error."""
+    """Files that are written out of sight, and renamed into place once the block has ended without an error.
 
-    def __init__(self) -> None:
+    `access` is that of the inputs.
+    """
+
+    def __init__(self, access: Access = PUBLIC) -> None:
         super().__init__()
+        self.access = access
         self._renames: list[tuple[Path, Path]] = []
 
     def __enter__(self) -> Outputs:
@@ -43,7 +48,7 @@ class Outputs(ExitStack):
 
     @contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
-        """A link keeps pointing at the file, and a file that is replaced keeps its permissions."""
+        """A link keeps pointing at the file, and a file that is replaced keeps its permissions, within `access`."""
         with naming(path):
             if str(path) == STANDARD_STREAM:
                 yield sys.stdout.buffer
@@ -56,6 +61,7 @@ class Outputs(ExitStack):
                 partial = self.enter_context(scratch_in(target.parent)) / "partial"
                 with open(partial, "wb") as file:
                     _inherit_permissions(target, partial)
+                    self.access.limit(partial)
                     yield file
                 files.sync(partial)
                 self._renames.append((partial, target))
@@ -75,9 +81,9 @@ class Outputs(ExitStack):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, access: Access = PUBLIC) -> Iterator[BinaryIO]:
     """One output: readers see the old file or the whole new one."""
-    with Outputs() as outputs, outputs.open(path) as file:
+    with Outputs(access) as outputs, outputs.open(path) as file:
         yield file
 
 

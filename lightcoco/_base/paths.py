@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Union
 
@@ -29,6 +30,21 @@ def absolute(path: PathLike) -> Path:
 
 def user_cache() -> Path:
     return Path(os.environ.get("LIGHTCOCO_CACHE") or platformdirs.user_cache_dir("lightcoco")).absolute()
+
+
+def make_cache() -> Path:
+    """The cache directory, made if need be. The default one is its owner's alone."""
+    folder = user_cache()
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.environ.get("LIGHTCOCO_CACHE"):
+        with suppress(OSError):
+            folder.chmod(0o700)
+    return folder
+
+
+def unasked_stores() -> Path:
+    """Where the stores lie that nobody asked for. Each can be made again from its source, so it may go at any time."""
+    return user_cache() / f"unasked-{os.geteuid()}"
 
 
 def cache_entry(kind: str, label: str, identity: str, suffix: str = "") -> Path:

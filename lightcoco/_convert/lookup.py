@@ -19,7 +19,7 @@ import numpy as np
 
 from lightcoco._base.errors import SourceError, StoreError, printable
 from lightcoco._base.outputs import Outputs, replacing
-from lightcoco._base.paths import PathLike, absolute, is_writable, keeps_stores_in_cache
+from lightcoco._base.paths import PathLike, absolute, is_writable, keeps_stores_in_cache, make_cache, unasked_stores
 from lightcoco._base.urls import is_url
 from lightcoco._convert.convert import explaining_failures, write_store
 from lightcoco._convert.job import ConvertOptions, InlineExecutor, usable_compression
@@ -66,6 +66,18 @@ def ensure_store(source: Source, output: PathLike | None, options: ConvertOption
             return Conversion(store, converted=True)
 
 
+def unasked_store(source: Source) -> Store:
+    """As `ensure_store`, but nothing is written outside the cache directory."""
+    source.require()
+    for place in [source.cached_store()] if keeps_stores_in_cache() else _default_places(source):
+        with suppress(StoreError, OSError):
+            if (store := _open_if_current(source, place, leaves_no_trace=True)) and not source.is_misread(store):
+                return store
+    make_cache()
+    unasked_stores().mkdir(mode=0o700, exist_ok=True)
+    return ensure_store(source, unasked_stores() / source.cached_store().name, ConvertOptions()).store
+
+
 def _default_places(source: Source) -> list[Path]:
     """Where a store may be if no output is named: beside the source, unless that is another's, then in the cache."""
     beside, cached, origin = source.default_store(), source.cached_store(), origin_of(source.default_store())
@@ -99,14 +111,14 @@ def _reusable(source: Source, places: list[Path], options: ConvertOptions) -> St
     return None
 
 
-def _open_if_current(source: Source, path: Path) -> Store | None:
+def _open_if_current(source: Source, path: Path, leaves_no_trace: bool = False) -> Store | None:
     """The store at `path`, if there is one and it was made from the bytes that the source has now."""
     if not is_store(path):
         return None
     manifest = read_manifest(path)
     if manifest.source.size != source.size():
         return None
-    store = Store.open_generation(path / manifest.generation)
+    store = Store.open_generation(path / manifest.generation, leaves_no_trace)
     return store if is_current(source, store, manifest.source) else None
 
 

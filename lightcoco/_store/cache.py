@@ -27,8 +27,9 @@ def cache_folders(generation: Path) -> list[Path]:
     return [generation / FOLDER, user_cache() / DERIVED / generation.name]
 
 
-def writable_cache_folders(generation: Path) -> Iterator[Path]:
-    for folder in cache_folders(generation):
+def writable_cache_folders(store: Store) -> Iterator[Path]:
+    generation = store.folder
+    for folder in cache_folders(generation)[store.leaves_no_trace :]:
         with suppress(OSError):
             if is_writable(folder):
                 # Never bring back a generation that has been removed.
@@ -42,7 +43,7 @@ def cached(store: Store, name: str, compute: Callable[[], Iterable[np.ndarray]])
     for folder in cache_folders(store.folder):
         if (values := _load(folder / name)) is not None:
             return values
-    for folder in writable_cache_folders(store.folder):
+    for folder in writable_cache_folders(store):
         with suppress(OSError), exclusive(folder / f".{name}.lock", f"index {store.path}"):
             if _load(folder / name) is None:
                 _save(folder / name, compute())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
 
+from lightcoco._base.access import Access
 from lightcoco._base.findings import EXAMPLES, Tally
 from lightcoco._base.lazy import cached_property
 from lightcoco._store.batch import Columns, MappedFile
@@ -31,8 +32,9 @@ class Store:
     A store pickles as its generation's folder.
     """
 
-    def __init__(self, folder: Path, contents: Contents) -> None:
-        self.folder, self.contents = folder, contents
+    def __init__(self, folder: Path, contents: Contents, leaves_no_trace: bool = False) -> None:
+        self.folder, self.contents, self.leaves_no_trace = folder, contents, leaves_no_trace
+        self.access = Access.of([folder.parent, folder])  # pass it to the `Outputs` that are made from this store
         self.images = contents.images or _NO_TABLE
         self.annotations = contents.annotations or _NO_TABLE
         self.skeleton = MappedFile(folder, contents.skeleton)
@@ -61,25 +63,25 @@ class Store:
         return cls.open_generation(path / read_manifest(path).generation)
 
     @classmethod
-    def open_generation(cls, folder: Path) -> Store:
-        return cls(folder, read_contents(folder))
+    def open_generation(cls, folder: Path, leaves_no_trace: bool = False) -> Store:
+        return cls(folder, read_contents(folder), leaves_no_trace)
 
     @classmethod
-    def open_later(cls, folder: str) -> Store:
+    def open_later(cls, folder: str, leaves_no_trace: bool = False) -> Store:
         """Map the store on first use. A DataLoader reports an error there; one in unpickling kills its worker."""
         store = object.__new__(cls)
-        store.folder = Path(folder)
+        store.folder, store.leaves_no_trace = Path(folder), leaves_no_trace
         return store
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if "contents" not in vars(self) and not name.startswith("__"):
-                vars(self).update(vars(Store.open_generation(self.folder)))
+                vars(self).update(vars(Store.open_generation(self.folder, self.leaves_no_trace)))
             return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store.open_later, (str(self.folder),)
+        return Store.open_later, (str(self.folder), self.leaves_no_trace)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Store:
         return self
