@@ -4,34 +4,28 @@ from __future__ import annotations
 
 import logging
 import os
-from copy import deepcopy
 from typing import Any, Sequence
 
 from mmdet import datasets
 from mmdet.datasets import api_wrappers
 from mmdet.registry import DATASETS
-from mmengine.fileio import load
 
-from lightcoco._base.errors import RecordError
-from lightcoco._base.lazy import cached_property
 from lightcoco._base.urls import is_url
+from lightcoco._coco import data_list
 from lightcoco._coco.api import COCO
-from lightcoco._coco.data_list import DataList, parse_odd_records, refuse_repeated_ids
-from lightcoco._coco.image_filter import ImageFilter
 from lightcoco._coco.index import Index
-from lightcoco._coco.views import Images, ImagesByCategory
-from lightcoco._open import plain_json
+from lightcoco._coco.serialized import adapt_mmengine, serialize
+from lightcoco._containers import SharedList
+from lightcoco._open import open_store, plain_json
+from lightcoco._store import traits
 from lightcoco._store.block import Record
 
 __all__ = ["CocoDataset"]
 
 _logger = logging.getLogger("lightcoco")
-_DataList = DataList  # the name that older pickles have
+_DataList = data_list.DataList  # the name that older pickles have
 
-# A class with its own version of one of these expects a real list, which it may edit.
-_LOADING = ("full_init", "load_data_list", "load_proposals", "filter_data")
-# Those of a class that is mixed in after this one would not be reached.
-_READING = ("get_data_info", "get_subset", "_get_unserialized_subset")
+adapt_mmengine()
 
 
 @DATASETS.register_module(name="LightCocoDataset")
@@ -39,30 +33,19 @@ class CocoDataset(datasets.CocoDataset):
     """mmdet's CocoDataset, which parses an image's annotations when it is asked for them.
 
     `ann_file` is a store, or an annotation file, which is converted on first use and again when it has changed.
-    A subclass that loads or filters in its own way gets mmdet's own loading, and a warning that says why.
+    A subclass that parses in its own way gets mmdet's own loading, and a warning that says why.
     """
 
     ann_file: Any
-    data_list: Any = ()  # a subset of a serialised dataset has none
-    proposal_file: Any
-    _proposals: dict[str, Any] | None = None
+    data_list: Any
 
     def load_data_list(self) -> Sequence[Record]:
-        if reasons := self._customisations():
-            return self._load_as_mmdet(f"it has its own {', '.join(reasons)}")
-        coco = COCO(self.ann_file)
-        if not isinstance(coco.imgs, Images):
-            return self._load_as_mmdet("its image ids are rewritten on loading")
-        self._index: Index = coco.imgs._index
-        if "categories" not in coco.dataset:
-            raise RecordError(f'{self.ann_file}: there is no "categories" list, so there are no classes. Add one.')
-        self.cat_ids = coco.getCatIds(catNms=self.metainfo["classes"])
-        self.cat2label = {category: label for label, category in enumerate(self.cat_ids)}
-        self.serialize_data = False  # it would build the list, to share what the store already shares
-        if not self._index.ids_are_unique and self.ANN_ID_UNIQUE:
-            refuse_repeated_ids(self)
-        parse_odd_records(self)
-        return DataList(self, None, None)
+        coco, index = COCO(self.ann_file), Index(open_store(self.ann_file))
+        if self.ANN_ID_UNIQUE and not (index.ids_are_unique or self._hides("load_data_list")):
+            data_list.refuse_repeated_ids(index.store, self.ann_file)
+        if reason := self._other_loader(index) or data_list.obstacle(self, index):
+            return self._load_as_mmdet(reason)
+        return data_list.load(self, coco, index)
 
     def _join_prefix(self) -> None:
         """mmengine puts `data_root` in front of a URL whose scheme it does not know."""
@@ -71,15 +54,22 @@ class CocoDataset(datasets.CocoDataset):
         if is_url(named):
             self.ann_file = named
 
-    def _customisations(self) -> list[str]:
-        """What the lazy list would ignore."""
-        order = type(self).__mro__
-        found = [] if self.COCOAPI is api_wrappers.COCO else ["COCOAPI"]
-        for place, cls in enumerate(order):
-            if cls not in CocoDataset.__mro__:
-                names = _LOADING + _READING if place > order.index(CocoDataset) else _LOADING
-                found += [f"{cls.__name__}.{name}" for name in names if name in vars(cls)]
-        return found
+    def _hides(self, name: str) -> bool:
+        """Whether a class that is mixed in after this one has its own version of a method."""
+        return getattr(super(), name).__func__ is not getattr(datasets.CocoDataset, name)
+
+    def _is_lazy_for(self, name: str) -> bool:
+        return type(self.data_list) is SharedList and not self._hides(name)
+
+    def _other_loader(self, index: Index) -> str | None:
+        if self._hides("load_data_list"):
+            return "it has its own load_data_list"
+        if self.COCOAPI is not api_wrappers.COCO:
+            return "it has its own COCOAPI"
+        has_odd_ids = any(map(index.store.tally_of, (traits.IMAGE_WITH_ODD_ID, traits.ODD_IMAGE_ID)))
+        if has_odd_ids and self.COCOAPI.__base__.__module__ != "pycocotools.coco":
+            return "its image ids may be rewritten on loading"
+        return None
 
     def _load_as_mmdet(self, reason: str) -> list[Record]:
         _logger.warning("lightcoco: %s loads into memory, as mmdet does, since %s.", type(self).__name__, reason)
@@ -90,73 +80,26 @@ class CocoDataset(datasets.CocoDataset):
         finally:
             self.ann_file = named
 
-    @cached_property
-    def cat_img_map(self) -> ImagesByCategory:
-        return ImagesByCategory(self._index)
-
-    def load_proposals(self) -> None:
-        if not isinstance(self.data_list, DataList):
-            return super().load_proposals()
-        self.proposal_file = os.path.join(self.data_root or "", self.proposal_file)
-        self._proposals = load(self.proposal_file, backend_args=self.backend_args)
-        if len(self._proposals) != len(self.data_list):
-            raise RecordError(
-                f"{self.proposal_file}: it has proposals for {len(self._proposals):,} images, and "
-                f"{self.ann_file} has {len(self.data_list):,}. Use proposals made from that file."
-            )
-
     def filter_data(self) -> Sequence[Record]:
-        if self.test_mode or self.filter_cfg is None or not isinstance(self.data_list, DataList):
+        if not self._is_lazy_for("filter_data"):
             return super().filter_data()
-        categories = tuple(self.cat_ids) if self.filter_cfg.get("filter_empty_gt", False) else None
-        min_size = self.filter_cfg.get("min_size", 0)
-        is_mmdets_parser = getattr(self.parse_data_info, "__globals__", None) is vars(datasets.coco)
-        if is_mmdets_parser and self.data_list.is_whole:
-            return DataList(self, ImageFilter(categories, min_size), None)
-        # mmdet filters on what was parsed, which the index cannot tell.
-        labelled = {image for category in categories or () for image in self.cat_img_map[category]}
-
-        def passes(info: Record) -> bool:
-            return (categories is None or info["img_id"] in labelled) and min(info["width"], info["height"]) >= min_size
-
-        return self.data_list.subset(
-            [place for place in range(len(self.data_list)) if passes(self.data_list.parse(place))]
-        )
-
-    def get_data_info(self, idx: int) -> Record:
-        if not (self._fully_initialized and isinstance(self.data_list, DataList)):
-            return super().get_data_info(idx)
-        # The parent would deep-copy a record that has just been parsed.
-        data_info = self.data_list.parse(idx)
-        data_info["sample_idx"] = idx if idx >= 0 else len(self) + idx
-        return data_info
+        steps = ("full_init", "load_data_list", "filter_data")
+        is_stock = all(getattr(self, step).__func__ is getattr(CocoDataset, step) for step in steps)
+        return data_list.filtered(self, is_stock and self.proposal_file is None and not self._fully_initialized)
 
     def _get_unserialized_subset(self, indices: Sequence[int] | int) -> Sequence[Record]:
-        if isinstance(self.data_list, DataList) and isinstance(indices, (int, Sequence)):
-            return self.data_list.subset(indices)
-        return super()._get_unserialized_subset(indices)
+        if not self._is_lazy_for("_get_unserialized_subset"):
+            return super()._get_unserialized_subset(indices)
+        return data_list.subset(self.data_list, indices)
 
-    def get_subset(self, indices: Sequence[int] | int) -> CocoDataset:
-        self.full_init()
-        if not isinstance(self.data_list, DataList):
-            return super().get_subset(indices)
-        subset = deepcopy(self)
-        subset.get_subset_(indices)
-        return subset
+    def _serialize_data(self) -> tuple[Any, Any]:
+        return serialize(self.data_list) if self._is_lazy_for("_serialize_data") else super()._serialize_data()
 
-    def _parse(self, row: int) -> Record:
-        index = self._index
-        block, first = index.store.locate(row)
-        last = block.holder(first)
-        image, annotations, _ = block.read(last)
-        image["img_id"] = image["id"] if last == first else block.image_id(first)
-        if not index.ids_are_unique:
-            annotations = index.annotations([annotation["id"] for annotation in annotations])
-        data_info = self.parse_data_info({"raw_ann_info": annotations, "raw_img_info": image})
-        # A pipeline may edit what it is given.
-        if data_info.get("caption_prompt"):
-            data_info["caption_prompt"] = deepcopy(data_info["caption_prompt"])
-        if self._proposals is not None:
-            folder, name = os.path.split(data_info["img_path"])
-            data_info["proposals"] = deepcopy(self._proposals[os.path.join(os.path.basename(folder), name)])
-        return data_info
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if type(state.get("data_list")) is data_list.DataList:  # as lightcoco 0.3 and earlier pickled it
+            self.data_list = SharedList.over(self.data_list)
+            self.cat_img_map = COCO(self._index.store.path).catToImgs
+            for record in self.data_list if state.get("_proposals") else ():
+                folder, name = os.path.split(record["img_path"])
+                record["proposals"] = state["_proposals"][os.path.join(os.path.basename(folder), name)]

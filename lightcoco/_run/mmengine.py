@@ -56,7 +56,7 @@ def _hook(original: Any) -> Any:
 
 def _load(dataset: Any, call: functools.partial[Any]) -> Any:
     kind = type(dataset)
-    if any(base.__module__ == "lightcoco.mmdet" for base in kind.__mro__) and not dataset._customisations():
+    if any(base.__module__ == "lightcoco.mmdet" for base in kind.__mro__):
         job.met(job.SERVED)
         return call()
     is_left = job.leaves_file(getattr(dataset, "ann_file", None))

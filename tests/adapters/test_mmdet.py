@@ -1,5 +1,6 @@
 import copy
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -63,7 +64,7 @@ def test_options(path, options):
     assert actual.get_cat_ids(1) == expected.get_cat_ids(1)
     assert (actual.cat_ids, actual.cat2label) == (expected.cat_ids, expected.cat2label)
     assert actual.cat_img_map[7] == expected.cat_img_map[7]
-    assert not isinstance(actual.data_list, list)
+    assert type(actual.data_bytes) is not np.ndarray and "_real" not in vars(actual.data_bytes)
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)
@@ -117,8 +118,10 @@ def test_a_missing_prefix_is_not_blamed_on_a_record(tmp_path):
         CocoDataset(ann_file=str(write(tmp_path / "a.json", document([image(1)], [annotation(5, 1, bbox=[])]))))
 
 
-def test_subsets_and_copies_stay_lazy(path):
-    actual, expected = both(path, filter_cfg=FILTER)
+@pytest.mark.parametrize("serialize_data", [True, False])
+def test_subsets_and_copies(path, serialize_data):
+    options = {"ann_file": str(path), "data_prefix": {"img": ""}, "filter_cfg": FILTER}
+    actual, expected = (kind(**options, serialize_data=serialize_data) for kind in (CocoDataset, datasets.CocoDataset))
     subsets = [dataset.get_subset([5, 1, 2, 7]).get_subset(-3) for dataset in (actual, expected)]
     assert_agree(*subsets)
     assert_agree(actual, expected)
@@ -126,39 +129,49 @@ def test_subsets_and_copies_stay_lazy(path):
         dataset.get_subset_(6)
     for twin in (actual, copy.deepcopy(actual), pickle.loads(pickle.dumps(actual))):
         assert_agree(twin, expected)
-        assert b"img_path" not in pickle.dumps(twin)
-    with pytest.raises(IndexError):
+    for twin in (actual, copy.deepcopy(actual), subsets[0]):
+        assert "_real" not in vars(twin.data_bytes) if serialize_data else type(twin.data_list) is not list
+    with pytest.raises(AssertionError if serialize_data else IndexError):
         actual.get_subset([6])
 
 
-def test_a_subclass_parses_only_what_is_read(path):
-    class Counting(CocoDataset):
-        parsed = 0
-
-        def parse_data_info(self, raw):
-            self.parsed += 1
-            return {**super().parse_data_info(raw), "extra": 1}
-
-    dataset = Counting(ann_file=str(path), data_prefix={"img": ""}, indices=[1, 2])
-    assert dataset[0]["extra"] == dataset.parsed == 1
-    with pytest.raises(TypeError, match="would not keep the edit") as refusal:
-        dataset.data_list[0]["extra"] = 2
-    exec(str(refusal.value).partition("first run: ")[2], {"dataset": dataset, "copy": copy})
-    dataset.data_list[0]["extra"] = 2
-    assert dataset[0]["extra"] == 2
+def test_the_serialised_arrays_are_there_for_code_that_reads_them(path):
+    actual, expected = both(path)
+    assert pickle.loads(actual.data_bytes[: actual.data_address[0]].tobytes()) == expected.data_list[0]
+    assert actual.data_bytes.nbytes == actual.data_address[-1] == np.max(actual.data_address)
+    assert_agree(actual, expected)
 
 
-def test_the_filter_sees_what_a_subclass_parses(path):
-    class Halved:
+@pytest.mark.parametrize("serialize_data", [True, False])
+def test_edits_are_kept_where_mmdet_keeps_them(path, serialize_data):
+    options = {"ann_file": str(path), "data_prefix": {"img": ""}, "serialize_data": serialize_data}
+    pair = [kind(**options, return_classes=True) for kind in (CocoDataset, datasets.CocoDataset)]
+    for dataset in pair:
+        for info in dataset.data_list:
+            for instance in info["instances"]:
+                instance["bbox"][0] += 1
+        del dataset.data_list[:2]
+        dataset.get_data_info(3)["instances"].clear()
+        dataset.cat2label.clear()
+        dataset.data_prefix["img"] = "too late"
+    assert len(pair[0].data_list) == len(pair[1].data_list)
+    assert_agree(*pair)
+
+
+def test_a_subclass_parses_once(path):
+    class Dropping:
         def parse_data_info(self, raw):
             info = super().parse_data_info(raw)
-            return {**info, "height": info["height"] - 20, "img_id": info["img_id"] + info["img_id"] % 2}
+            info["instances"] = [each for each in info["instances"] if random.random() < 0.5]
+            return {**info, "height": info["height"] - 20, "images": len(self.coco.imgs)}
 
-    options = {"ann_file": str(path), "data_prefix": {"img": ""}, "filter_cfg": FILTER, "indices": -3}
-    actual, expected = (type("Own", (Halved, base), {})(**options) for base in (CocoDataset, datasets.CocoDataset))
-    assert_agree(actual, expected)
-    assert infos(actual)
-    assert not isinstance(actual.data_list, list)
+    def build(base):
+        random.seed(0)
+        return type("Own", (Dropping, base), {})(ann_file=str(path), data_prefix={"img": ""}, filter_cfg=FILTER)
+
+    actual, expected = build(CocoDataset), build(datasets.CocoDataset)
+    for _ in range(3):
+        assert_agree(actual, expected)
 
 
 class Stock(datasets.CocoDataset):
@@ -235,7 +248,9 @@ def test_a_class_that_loads_in_its_own_way(tmp_path, bases, caplog):
         assert actual.ann_file == source
         assert_agree(actual, expected)
         assert_agree(actual.get_subset([2, 0]), expected.get_subset([2, 0]))
-    assert caplog.text.count("into memory, as mmdet does, since it has its own") == 2 * (len(sources) - 1)
+    stays_lazy = {EditsWhenLoading, EditsWhenFiltering, AddsWhenReading, datasets.CityscapesDataset}.intersection(bases)
+    warnings = caplog.text.count("into memory, as mmdet does, since it has its own")
+    assert warnings == (0 if stays_lazy else 2 * (len(sources) - 1))
 
 
 def test_objects365s_paths(corpus_file):
@@ -274,7 +289,7 @@ def test_wrappers(path, wrap):
 def test_the_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_with_pictures(tmp_path, instances())
-    (tmp_path / "config.py").write_text(*examples("mmdet.md"))
+    (tmp_path / "config.py").write_text(examples("mmdet.md")[0])
     init_default_scope("mmdet")
     config = Config.fromfile("config.py").train_dataloader.dataset
     actual, expected = DATASETS.build(config), DATASETS.build({**config, "type": "CocoDataset"})
