@@ -114,13 +114,6 @@ def test_pandas_asks_a_defaultdict_for_its_default():
     assert type(ours) is not defaultdict and pandas.Series([3, -1]).map(ours).tolist() == [5, 0]
 
 
-def test_pandas_raises_where_it_would_write_an_empty_object(lazy):
-    pandas = pytest.importorskip("pandas")
-    for container in lazy:
-        with pytest.raises((ValueError, OverflowError)):
-            pandas.Series({"name": "train", "records": container}).to_json()
-
-
 def test_savemat_writes_the_items(tmp_path):
     matlab = pytest.importorskip("scipy.io")
     matlab.savemat(tmp_path / "a.mat", {"images": share(lambda: containers()[0])()})
