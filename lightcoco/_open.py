@@ -16,7 +16,15 @@ from typing import Any, Iterator, Sequence
 
 from lightcoco._base.errors import SourceError, StoreError, printable
 from lightcoco._base.outputs import checked_output, replacing
-from lightcoco._base.paths import STANDARD_STREAM, STORE_SUFFIX, PathLike, keeps_stores_in_cache, user_cache
+from lightcoco._base.paths import (
+    ORIGIN_NOTE,
+    STANDARD_STREAM,
+    STORE_SUFFIX,
+    PathLike,
+    identity_digest,
+    is_in_cache,
+    keeps_stores_in_cache,
+)
 from lightcoco._base.urls import is_url, refuse_mangled, without_file_scheme, without_secrets
 from lightcoco._convert import lookup
 from lightcoco._convert.guard import refuse_overwrite
@@ -26,9 +34,10 @@ from lightcoco._convert.places.outputs import uploads
 from lightcoco._convert.places.remote import Remote
 from lightcoco._convert.places.sources import local_collection, local_source
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, Source
+from lightcoco._convert.unasked import unasked_store
 from lightcoco._store.cache import cache_folders
 from lightcoco._store.document import members_of, write_document
-from lightcoco._store.manifest import read_manifest
+from lightcoco._store.manifest import MANIFEST, is_store, read_manifest
 from lightcoco._store.reader import Store
 from lightcoco._store.verify import verify_store
 
@@ -42,16 +51,18 @@ def open_store(path: PathLike) -> Store:
     source = local_source(path)  # downloaded, if it is a URL
     if source.path.exists() and not source.names_a_store():
         return _note_use(_logged(lookup.ensure_store(source, None, ConvertOptions())))
-    store = Store.open(lookup.existing_store(source))
-    lookup.warn_if_outdated(store)
-    if keeps_stores_in_cache() and not _is_in_cache(store.path):
+    place = lookup.existing_store(source)
+    if url := _url_to_follow(place):
+        return open_store(url)
+    store = _logged(lookup.followed(Store.open(place)))
+    if keeps_stores_in_cache() and not is_in_cache(store.path):
         store = Store.open(stores.local_copy(store.path))
     return _note_use(store)
 
 
 def open_unasked(path: PathLike) -> Store:
     """A plain JSON file's store, for code that did not ask for one. Raises LightCocoError or OSError."""
-    return _note_use(lookup.unasked_store(Source(path)))
+    return _note_use(unasked_store(Source(path)))
 
 
 def convert(
@@ -97,9 +108,12 @@ def convert_named(name: Any, output: PathLike | None, combine: bool, options: Co
 @uploads("output")
 def export(path: PathLike, output: PathLike) -> None:
     """Write a store's document to `output` as JSON, equal in values, types and order to its source."""
-    target, store = checked_output(output), open_store(path)
+    target = checked_output(output)
+    if is_store(Path(path)):  # before it follows its source, which this export may be meant to restore
+        refuse_overwrite(target, path, Store.open(Path(path)), is_export=True)
+    store = open_store(path)
     refuse_overwrite(target, path, store, is_export=True)
-    with replacing(target) as file:
+    with replacing(target, store.access) as file:
         write_document(file, members_of(store), store)
 
 
@@ -162,14 +176,27 @@ def _checked_destination(output: PathLike | None) -> Remote | None:
 
 def _note_use(store: Store) -> Store:
     """In the cache directory, a folder's time is that of its last use."""
-    for folder in filter(_is_in_cache, (store.path, cache_folders(store.folder)[-1])):
+    for folder in filter(is_in_cache, (store.path, cache_folders(store.folder)[-1])):
         with suppress(OSError):
             os.utime(folder)
     return store
 
 
-def _is_in_cache(path: Path) -> bool:
-    return user_cache() in path.parents
+def _url_to_follow(store: Path) -> str | None:
+    """The URL whose store in the cache directory this is, if it can be reached."""
+    name = stores.origin_name(store) if is_in_cache(store) else None
+    if not (name and is_url(name)):
+        return None
+    url, separator, member = name.partition(MEMBER_SEPARATOR)
+    remote, is_copy = Remote(url), (store / ORIGIN_NOTE).exists()
+    if not is_copy and read_manifest(store).source.named:
+        return None
+    # The name was written without its secrets, and may then be another object's.
+    is_whole = identity_digest(remote.identity + separator + member) in store.name
+    if is_whole and (remote / MANIFEST if is_copy else remote).answers():
+        return name + "/" * is_copy
+    logger.warning("lightcoco: %s is read as it is: %s cannot be asked for changes.", *map(printable, (store, name)))
+    return None
 
 
 def _logged(conversion: lookup.Conversion) -> Store:

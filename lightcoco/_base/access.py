@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,11 @@ class Access(NamedTuple):
                 access &= cls(False, status.st_gid) if status.st_mode & group and not _has_acl(path) else PRIVATE
         return access
 
+    @classmethod
+    def of_way_to(cls, paths: Iterable[PathLike]) -> Access:
+        """Who may enter all the folders above these. It limits copies whose place the user did not choose."""
+        return cls.of({folder for path in paths for folder in Path(path).resolve().parents})
+
     def __and__(self, other: Access) -> Access:
         if self.is_public or other.is_public:
             return other if self.is_public else self
@@ -39,9 +45,9 @@ class Access(NamedTuple):
         """Take away the permissions of those who may not read. None is ever added, so the umask still counts."""
         if self.is_public:
             return
-        if self.group is not None:
+        if self.group not in (None, path.stat().st_gid):
             with suppress(OSError):  # the group may not be ours to give
-                os.chown(path, -1, self.group)
+                shutil.chown(path, group=self.group)
         status = path.stat()
         forbidden = stat.S_IRWXO if status.st_gid == self.group else stat.S_IRWXO | stat.S_IRWXG
         if status.st_mode & forbidden:

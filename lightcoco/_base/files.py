@@ -6,10 +6,16 @@ import ctypes
 import errno
 import mmap
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Iterable
 
 import pyarrow as pa
 import xxhash
+
+from lightcoco._base.paths import is_unasked
+
+_HASHED_AT_ONCE = 4 << 20
 
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -34,6 +40,42 @@ def release(mapping: pa.Buffer) -> None:
     advise(mapping, mmap.MADV_DONTNEED)
 
 
+class Mapped:
+    """A file's pages, and which copy of the file they are."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.stamp, self.pages = path, stamp_of([path.stat()]), map_file(path)
+
+    def is_unchanged(self) -> bool:
+        with suppress(OSError):
+            return stamp_of([self.path.stat()]) == self.stamp
+        return False
+
+    def hashed(self, digest: Any, size: int) -> Any:
+        """Feed the first bytes to an xxhash object, without keeping them resident."""
+        for start in range(0, size, _HASHED_AT_ONCE):
+            digest.update(piece := self.pages.slice(start, min(_HASHED_AT_ONCE, size - start)))
+            release(piece)
+        return digest
+
+
+def stamp_of(stats: Iterable[os.stat_result], prefix: str = "") -> str:
+    """It changes when one of the files is written or replaced."""
+    digest = xxhash.xxh3_64(os.fsencode(prefix))
+    for stat in stats:
+        digest.update(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino};".encode())
+    return digest.hexdigest()
+
+
+def size_of(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += os.lstat(os.path.join(parent, name)).st_size
+    return size
+
+
 def checksum(path: Path | str, start: int = 0, size: int = 2**63) -> str:
     digest = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
@@ -45,6 +87,8 @@ def checksum(path: Path | str, start: int = 0, size: int = 2**63) -> str:
 
 
 def sync(path: Path) -> None:
+    if is_unasked(path):  # such a store is checked before use, and made again if a crash has damaged it
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -32,25 +32,50 @@ def user_cache() -> Path:
     return Path(os.environ.get("LIGHTCOCO_CACHE") or platformdirs.user_cache_dir("lightcoco")).absolute()
 
 
-def make_cache() -> Path:
-    """The cache directory, made if need be. The default one is its owner's alone."""
-    folder = user_cache()
-    folder.mkdir(parents=True, exist_ok=True)
+def make_cache(kind: str = "") -> Path:
+    """The cache directory or one of its folders, made if need be. The default directory is its owner's alone."""
+    (folder := user_cache()).mkdir(parents=True, exist_ok=True)
     if not os.environ.get("LIGHTCOCO_CACHE"):
         with suppress(OSError):
             folder.chmod(0o700)
-    return folder
+    (folder / kind).mkdir(exist_ok=True)
+    return folder / kind
 
 
-def unasked_stores() -> Path:
-    """Where the stores lie that nobody asked for. Each can be made again from its source, so it may go at any time."""
+def is_in_cache(path: Path) -> bool:
+    return user_cache() in path.parents
+
+
+def unasked_folder() -> Path:
+    """Where the stores lie that nobody asked for. Each can be made again from its source, so none is precious."""
     return user_cache() / f"unasked-{os.geteuid()}"
 
 
+def make_unasked_folder() -> Path:
+    make_cache()
+    (folder := unasked_folder()).mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def is_unasked(path: Path) -> bool:
+    return unasked_folder() in path.parents
+
+
 def cache_entry(kind: str, label: str, identity: str, suffix: str = "") -> Path:
-    """The folder for a copy. `identity` may hold a secret, which a cryptographic digest does not give away."""
+    """The folder for a copy."""
     label = re.sub(r"[^\w.-]", "_", label, flags=re.ASCII).lstrip(".")[:100]
-    return user_cache() / kind / f"{label}-{hashlib.sha256(os.fsencode(identity)).hexdigest()[:24]}{suffix}"
+    return usable_entry(user_cache() / kind / f"{label}-{identity_digest(identity)}{suffix}")
+
+
+def identity_digest(identity: str) -> str:
+    """An identity may hold a secret, which a cryptographic digest does not give away."""
+    return hashlib.sha256(os.fsencode(identity)).hexdigest()[:24]
+
+
+def usable_entry(entry: Path) -> Path:
+    """In a cache directory that several users share, another's private entry is passed over."""
+    is_closed = os.path.exists(entry) and not os.access(entry, os.R_OK | os.X_OK)
+    return entry.with_name(f"{os.geteuid()}-{entry.name}") if is_closed else entry
 
 
 def keeps_stores_in_cache() -> bool:
@@ -62,7 +87,7 @@ def keeps_stores_in_cache() -> bool:
 
 def is_writable(folder: Path) -> bool:
     """Whether files can be made in the folder, or in its nearest parent if it does not exist."""
-    while not folder.exists():
+    while not os.path.exists(folder):
         folder = folder.parent
     # Root may write anywhere, but a folder without write bits was made read-only on purpose.
     return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))

@@ -19,14 +19,15 @@ from lightcoco._base.locks import heartbeat
 
 SCRATCH = re.compile(r"\.staging-(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{32}")
 _ABANDONED_SECONDS = 600
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @contextmanager
-def scratch_in(parent: Path) -> Iterator[Path]:
-    """A private folder, from which files can be renamed into `parent`."""
+def scratch_in(parent: Path, mode: int = 0o700) -> Iterator[Path]:
+    """A folder of this process, from which files can be renamed into `parent`."""
     clear_abandoned(parent)
     folder = _new_name(parent)
-    folder.mkdir()
+    folder.mkdir(mode)
     try:
         with heartbeat(folder):
             yield folder
@@ -42,11 +43,15 @@ def clear_abandoned(parent: Path) -> bool:
             with suppress(OSError):
                 folder = parent / match.group()
                 if _is_abandoned(match["machine"], int(match["pid"]), folder.stat().st_mtime):
-                    # Renamed first: were its owner alive after all, it fails, and cannot publish a part.
-                    shutil.rmtree(folder.rename(_new_name(parent)), ignore_errors=True)
+                    discard(folder)
                 else:
                     alive = True
     return alive
+
+
+def discard(folder: Path) -> None:
+    """Renamed first, so that nobody opens or publishes what is half gone."""
+    shutil.rmtree(folder.rename(_new_name(folder.parent)), ignore_errors=True)
 
 
 def _is_abandoned(machine: str, pid: int, last_beat: float) -> bool:
@@ -67,9 +72,14 @@ def _new_name(parent: Path) -> Path:
     return parent / f".staging-{_machine()}-{os.getpid()}-{uuid.uuid4().hex}"
 
 
+def boot_id() -> str:
+    """It changes whenever this machine starts."""
+    return _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else str(psutil.boot_time())
+
+
 def _machine() -> str:
     """Equal for processes that see the same process ids. Containers may share a host name without that."""
     parts = [socket.gethostname(), str(os.getuid())]  # /proc may hide another user's processes
     with suppress(OSError):
-        parts += [os.readlink("/proc/self/ns/pid"), Path("/proc/sys/kernel/random/boot_id").read_text()]
+        parts += [os.readlink("/proc/self/ns/pid"), _BOOT_ID.read_text()]
     return xxhash.xxh32_hexdigest(repr(parts).encode())

@@ -16,6 +16,15 @@ _FILE_SCHEME = re.compile(r"file://(localhost(?=/))?", re.IGNORECASE)
 # A password may hold / or ?, and a path may hold @. What follows the first colon is a password unless it is a port.
 _LOGIN = r"(?:[^/?\s:@\[]*:(?!:|\d+(?:[/?#\s]|$))[^@\s]*@)?(?:[^/?\s]*@)?"
 _QUERY = r"(?:\?|#(?=[^/\s]*=))"  # or a fragment with values. Any other # may be part of an object's name
+# Where a password may not end at the first delimiter, or holds what parsers trip over and then quote.
+_UNSAFE = re.compile(
+    r"""\w\w:/+(?:
+        (?!\[)[^/?#]*:[^/?#]*[/?#].*@         # a colon before the path, and an @ after its start
+      | [^/?#]+/[^/:?#]*:[^/:?#]+@              # a user's name with a slash
+      | [^/?#]*(?:::|[^!-~]|[][\\])[^/?#]*@
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
 _URL_IN_TEXT = re.compile(rf"([A-Za-z0-9]{{2}}:/+){_LOGIN}((?:(?!{_QUERY})\S)*)(?:{_QUERY}\S*?(?=[:,.')]*(?:\s|$)))?")
 
 
@@ -33,12 +42,28 @@ def refuse_mangled(name: PathLike, error: type[Exception]) -> None:
     if isinstance(name, (list, tuple)):
         raise error("this takes one file, not a list. Join several with convert(..., combine=True).")
     match = re.match(r"(\w\w+:)/[^/]", os.fspath(name))
+    if not os.path.exists(name):
+        refuse_unsafe(name, error)
     if match and not os.path.exists(match[1]):
         raise error(f"{without_secrets(name)}: this looks like a URL that `Path` has mangled. Pass it as a str.")
 
 
+def is_unsafe(name: object) -> bool:
+    return _UNSAFE.search(str(name)) is not None
+
+
+def refuse_unsafe(name: object, error: type[Exception]) -> None:
+    if is_unsafe(name):
+        raise error(
+            "a URL is not shown here, since it is unclear where its password ends. Percent-encode its user and "
+            "password, as urllib.parse.quote(password, safe='') does, and write any other @ as %40."
+        )
+
+
 def without_secrets(name: object) -> str:
     """A path as it is, or a URL without its user, password and query."""
+    if unsafe := _UNSAFE.search(str(name)):
+        return f"{str(name)[: unsafe.start() + 3]}//..."
     if is_url(name):  # its end is known, so the query may hold spaces
         name = re.split(_QUERY, re.sub(f"://{_LOGIN}", "://", str(name), count=1))[0]
     return scrubbed(str(name))

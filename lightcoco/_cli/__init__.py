@@ -5,18 +5,25 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from typing import NoReturn, Sequence
+from typing import Any, NoReturn, Sequence
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.urls import scrubbed
+from lightcoco._base.urls import is_unsafe, scrubbed
 from lightcoco._base.version import __version__
 from lightcoco._cli import cache, convert, inspect, reshape, run, watch
 from lightcoco._cli.output import say_error
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._given = sys.argv[1:] if args is None else args
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
-        super().error(scrubbed(message))  # it quotes arguments, which may be signed URLs
+        """The message quotes arguments or their parts, which may be URLs with secrets."""
+        if any(map(is_unsafe, self._given)):
+            message = "the arguments are wrong, and are not shown since one may hold a password"
+        super().error(scrubbed(message))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

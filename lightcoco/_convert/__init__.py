@@ -1,6 +1,7 @@
 """From a JSON file to a store, in two passes and in bounded memory. Callers come through `lightcoco/_open.py`.
 
 lookup.py               finds a source's current store, and has it converted if there is none
+unasked.py              the same for code that did not ask for a store
 convert.py              runs the passes, and publishes the store
 scan/                   the first pass: checks the JSON, and spills its records as sorted runs
 group/                  the second pass: joins annotations to their images, and writes shards

@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Iterator
 
+from lightcoco._base.access import Access
 from lightcoco._base.errors import SourceError, StoreError
 from lightcoco._base.outputs import Outputs
+from lightcoco._base.paths import is_unasked
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert.group.shards import write_shards
 from lightcoco._convert.job import ConvertOptions, start_job, usable_compression
@@ -23,14 +25,23 @@ from lightcoco._store.reader import Store
 def stage_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, claims: ExitStack) -> None:
     """Convert as one of several outputs. `claims` holds the store's lock, and must outlast `outputs`."""
     with explaining_failures(source, target):
-        claims.enter_context(publish.claim(target, f"write {target}"))
+        claims.enter_context(publish.claim(target, f"write {target}", outputs.access))
         write_store(source, target, options, outputs, named=True)
+
+
+def convert_claimed(source: Source, target: Path, options: ConvertOptions, access: Access, named: bool) -> Store:
+    """Convert as the only output."""
+    with Outputs(access) as outputs:
+        store = write_store(source, target, options, outputs, named)
+    store.cache.trust(store.folder / file.name for file in store.contents.files())
+    return Store.open_generation(store.folder)  # the files' times have changed, with their scratch folder's removal
 
 
 def write_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, named: bool) -> Store:
     """The caller holds the store's lock. `named` says whether the user chose `target`."""
     compression = usable_compression(options.compression or _compression_of(target))
-    scratch, origin = outputs.enter_context(scratch_in(target)), source.origin(named)
+    # A cluster's workers may run as another user. The store's own folder keeps out those who may not read.
+    scratch, origin = outputs.enter_context(scratch_in(target, mode=0o777)), source.origin(named)
     with source.unchanged(origin), start_job(
         source.path.name, source.prepare(scratch), scratch, compression, options
     ) as job:
@@ -39,9 +50,9 @@ def write_store(source: Source, target: Path, options: ConvertOptions, outputs: 
         checksum = source.start_checksum(job.executor)
         # Second pass: join each image to its annotations, a block at a time.
         contents = write_shards(document, source.name, checksum, compression, job)
-    staged = Store(scratch, contents)
+    staged = Store(scratch, contents, is_staged=True)
     source.check(staged)
-    warnings = [*notes, *find_hazards(staged), *find_odd_values(staged)]
+    warnings = [] if is_unasked(target) else [*notes, *find_hazards(staged), *find_odd_values(staged)]
     return Store.open_generation(publish.publish(scratch, contents, origin, warnings, outputs))
 
 

@@ -2,7 +2,7 @@
 
 - `ensure_store`: which store holds the source's present bytes? It converts if none does.
 - `existing_store`: which store does it have, current or not, even if the source is gone?
-- `warn_if_outdated`: has the source of a store that was opened by its own name changed?
+- `followed`: which store stands for one that was opened by its own name, if its source has changed?
 """
 
 from __future__ import annotations
@@ -17,16 +17,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightcoco._base import holds
+from lightcoco._base.access import Access
 from lightcoco._base.errors import SourceError, StoreError, printable
-from lightcoco._base.outputs import Outputs, replacing
-from lightcoco._base.paths import PathLike, absolute, is_writable, keeps_stores_in_cache, make_cache, unasked_stores
+from lightcoco._base.files import stamp_of
+from lightcoco._base.outputs import replacing
+from lightcoco._base.paths import PathLike, absolute, is_in_cache, is_writable, keeps_stores_in_cache
 from lightcoco._base.urls import is_url
-from lightcoco._convert.convert import explaining_failures, write_store
+from lightcoco._convert.convert import convert_claimed, explaining_failures
 from lightcoco._convert.job import ConvertOptions, InlineExecutor, usable_compression
 from lightcoco._convert.places.stores import fetch_store
 from lightcoco._convert.sources.combine import Collection
-from lightcoco._convert.sources.file import Source, stamp_of
-from lightcoco._store import cache, publish
+from lightcoco._convert.sources.file import Source
+from lightcoco._store import cache, lifetime, publish
 from lightcoco._store.manifest import MANIFEST, Origin, is_store, read_manifest
 from lightcoco._store.reader import Store
 
@@ -54,28 +57,23 @@ def ensure_store(source: Source, output: PathLike | None, options: ConvertOption
         places = _default_places(source)
     target = next(filter(is_writable, places), places[-1])
     with explaining_failures(source, target):
+        access, converted = Access.of(source.files()), False
         if store := _reusable(source, places, options):
-            publish.clear_debris(store.path)  # a converter may have died just after it published
-            return Conversion(store, converted=False)
-        with publish.claim(target, f"convert {source.name}"):
-            if store := _reusable(source, [target], options):  # another process converted while this one waited
-                return Conversion(store, converted=False)
-            with Outputs() as outputs:
-                store = write_store(source, target, options, outputs, named=output is not None)
-                _remember_files(source, store)
-            return Conversion(store, converted=True)
-
-
-def unasked_store(source: Source) -> Store:
-    """As `ensure_store`, but nothing is written outside the cache directory."""
-    source.require()
-    for place in [source.cached_store()] if keeps_stores_in_cache() else _default_places(source):
-        with suppress(StoreError, OSError):
-            if (store := _open_if_current(source, place, leaves_no_trace=True)) and not source.is_misread(store):
-                return store
-    make_cache()
-    unasked_stores().mkdir(mode=0o700, exist_ok=True)
-    return ensure_store(source, unasked_stores() / source.cached_store().name, ConvertOptions()).store
+            lifetime.clear_debris(store.path)  # a converter or the last reader may have been killed
+        else:
+            way = Access.of_way_to(source.files() if is_in_cache(target) else ())
+            with publish.claim(target, f"convert {source.name}", access & way):
+                if not (store := _reusable(source, [target], options)):  # another process may have been quicker
+                    store, converted = convert_claimed(source, target, options, access, output is not None), True
+                    _remember_files(source, store)
+            if converted and lifetime.previous_generations(target) and not holds.sees_all_hosts(target):
+                logger.warning(
+                    "lightcoco: %s keeps its previous contents, since this file system does not show whether other "
+                    "hosts read them. When none does, run `lightcoco cache prune` on it.",
+                    printable(target),
+                )
+    store.access &= access  # the source may have been made private since
+    return Conversion(store, converted)
 
 
 def _default_places(source: Source) -> list[Path]:
@@ -88,21 +86,21 @@ def _default_places(source: Source) -> list[Path]:
     # A store that nobody named, and whose source is gone, goes to whichever source has its name now.
     if _source_beside(beside, origin) is None and not _is_named(beside, origin):
         return [beside, cached]
-    return [beside, cached] if source.path.exists() and _open_if_current(source, beside) else [cached]
+    return [beside, cached] if source.path.exists() and open_if_current(source, beside) else [cached]
 
 
 def _copy_to_cache(source: Source) -> None:
     """Copying a current store from beside the source is quicker than converting."""
     beside, cached = source.default_store(), source.cached_store()
     with suppress(StoreError):  # a store that cannot be copied is converted instead
-        if not _open_if_current(source, cached) and _open_if_current(source, beside):
+        if not open_if_current(source, cached) and open_if_current(source, beside):
             fetch_store(beside, cached)
 
 
 def _reusable(source: Source, places: list[Path], options: ConvertOptions) -> Store | None:
     """The first store in these places that is current, and has the compression that was asked for."""
     for place in () if options.force else places:
-        store = _open_if_current(source, place)
+        store = open_if_current(source, place)
         if store is None or source.is_misread(store):
             continue
         wanted = options.compression
@@ -111,14 +109,19 @@ def _reusable(source: Source, places: list[Path], options: ConvertOptions) -> St
     return None
 
 
-def _open_if_current(source: Source, path: Path, leaves_no_trace: bool = False) -> Store | None:
+def open_if_current(source: Source, path: Path, leaves_no_trace: bool = False) -> Store | None:
     """The store at `path`, if there is one and it was made from the bytes that the source has now."""
     if not is_store(path):
         return None
     manifest = read_manifest(path)
     if manifest.source.size != source.size():
         return None
-    store = Store.open_generation(path / manifest.generation, leaves_no_trace)
+    try:
+        store = Store.open_generation(path / manifest.generation, leaves_no_trace)
+    except StoreError:
+        if read_manifest(path) == manifest:
+            raise
+        return open_if_current(source, path, leaves_no_trace)  # it was converted again just now
     return store if is_current(source, store, manifest.source) else None
 
 
@@ -171,24 +174,39 @@ def _latest_own_store(source: Source) -> Path | None:
     return max(own, key=lambda place: (place / MANIFEST).stat().st_mtime_ns, default=None)
 
 
-def warn_if_outdated(store: Store) -> None:
-    has_remote_parts = any(map(is_url, read_manifest(store.path).source.combined or ()))  # only a server could tell
-    if not has_remote_parts and (changed := _changed_file(store)):
+def followed(store: Store) -> Conversion:
+    """A store at its default place follows its source. One that was given another name is a snapshot."""
+    lifetime.clear_debris(store.path)
+    source = _changed_source(store)
+    if source and _is_default_place(store.path, source):
+        return ensure_store(source, store.path if is_in_cache(store.path) else None, ConvertOptions())
+    if source:
         logger.warning(
             "lightcoco: %s is older than its source: %s has changed. Run `lightcoco convert` again.",
             printable(store.path),
-            printable(changed),
+            printable(_changed_file(store, source)),
         )
+    return Conversion(store, converted=False)
 
 
-def _changed_file(store: Store) -> str | None:
-    """A file of the store's source that has been edited, added or removed since."""
-    try:
-        source = source_of(store.path)
-        if source is None or is_current(source, store, read_manifest(store.path).source):
-            return None
-    except OSError:  # the store may be readable where its source is not
+def _changed_source(store: Store) -> Source | None:
+    origin = read_manifest(store.path).source
+    if any(map(is_url, origin.combined or ())):  # only a server could tell
         return None
+    with suppress(OSError):  # the store may be readable where its source is not
+        if (source := source_of(store.path)) and not is_current(source, store, origin):
+            return source
+    return None
+
+
+def _is_default_place(store: Path, source: Source) -> bool:
+    with suppress(SourceError):  # several files that were combined have none
+        return store.resolve() in (source.default_store().resolve(), source.cached_store().resolve())
+    return False
+
+
+def _changed_file(store: Store, source: Source) -> str:
+    """A file of the store's source that has been edited, added or removed since."""
     with suppress(OSError, ValueError):
         before = json.loads((store.folder / cache.FOLDER / _FILE_STAMPS).read_bytes())
         now = {file: stamp_of([os.stat(file)]) for file in source.files()}
@@ -201,8 +219,9 @@ def _changed_file(store: Store) -> str | None:
 def _remember_files(source: Source, store: Store) -> None:
     """So that `_changed_file` can name one of many."""
     if isinstance(source, Collection):
-        (store.folder / cache.FOLDER).mkdir(exist_ok=True)
-        with replacing(store.folder / cache.FOLDER / _FILE_STAMPS) as file:
+        (folder := store.folder / cache.FOLDER).mkdir(exist_ok=True)
+        store.access.limit(folder)
+        with replacing(folder / _FILE_STAMPS, store.access) as file:
             file.write(json.dumps({name: stamp_of([os.stat(name)]) for name in source.files()}).encode())
 
 

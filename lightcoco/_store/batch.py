@@ -7,9 +7,12 @@ from typing import Any, Callable, Dict
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from lightcoco._base import files
+from lightcoco._base.lazy import cached_property
 from lightcoco._store import compression
+from lightcoco._store.cache import Cache
 from lightcoco._store.columns import text_views, to_numpy
 from lightcoco._store.manifest import File, damaged
 
@@ -19,16 +22,29 @@ DAMAGE = (ValueError, LookupError, TypeError, OSError, RecursionError, pa.ArrowE
 
 
 class MappedFile:
-    """A file of a store. It is mapped at once, so that it outlives its generation's removal."""
+    """A file of a store. It is mapped at once, so that it outlives a removal, and checked on first use."""
 
-    def __init__(self, folder: Path, file: File) -> None:
-        self.path = folder / file.name
+    def __init__(self, folder: Path, file: File, cache: Cache | None) -> None:
+        """`cache` remembers the checksum's verdict. Without one the file is not checked, as it was just written."""
+        self.path, self._checksum, self._cache = folder / file.name, file.checksum, cache
         try:
-            self.mapping = files.map_file(self.path)
+            self.unchecked = files.Mapped(self.path)
         except OSError as error:
             raise damaged(self.path, "the file is missing" if isinstance(error, FileNotFoundError) else error) from None
-        if self.mapping.size != file.size:
-            raise damaged(self.path, f"the file has {self.mapping.size:,} bytes in place of {file.size:,}")
+        if (size := self.unchecked.pages.size) != file.size:
+            raise damaged(self.path, f"the file has {size:,} bytes in place of {file.size:,}")
+
+    @cached_property
+    def mapping(self) -> pa.Buffer:
+        if self._cache and not self._cache.passes(self.unchecked, self._matches):
+            raise damaged(self.path, "it does not match its checksum")
+        return self.unchecked.pages
+
+    def _matches(self) -> bool:
+        return self.unchecked.hashed(xxhash.xxh3_128(), self.unchecked.pages.size).hexdigest() == self._checksum
+
+    def release(self) -> None:
+        files.release(self.unchecked.pages)
 
     def batch(self, index: int, rows: int) -> pa.RecordBatch:
         try:

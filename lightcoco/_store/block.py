@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lightcoco._base import files
 from lightcoco._base.lazy import cached_property
 from lightcoco._store import flags
 from lightcoco._store.batch import Columns
@@ -192,5 +191,5 @@ class Block:
 
     def release(self) -> None:
         """Stop counting the pages that were read against this process, so that a scan holds one block at a time."""
-        files.release(self.records.file.mapping)
-        files.release(self.annotations.file.mapping)
+        self.records.file.release()
+        self.annotations.file.release()

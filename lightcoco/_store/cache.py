@@ -1,83 +1,157 @@
-"""Arrays derived from a store, computed by whichever process needs them first and mapped by all.
+"""What is learned about a generation by whichever process needs it first, and kept for all.
 
-A generation's name follows from its content, so a cached array never goes stale.
+That is arrays which are derived from it, and marks for the files that have passed their checksums. A generation's name
+follows from its content, so a cached array never goes stale.
 """
 
 from __future__ import annotations
 
-from contextlib import suppress
+import os
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator
 
 import numpy as np
 import xxhash
 
 from lightcoco._base import files
+from lightcoco._base.access import PRIVATE, Access
 from lightcoco._base.locks import exclusive
-from lightcoco._base.paths import DERIVED, is_writable, user_cache
-from lightcoco._base.scratch import scratch_in
-from lightcoco._store.reader import Store
+from lightcoco._base.paths import DERIVED, is_unasked, is_writable, make_cache, usable_entry, user_cache
+from lightcoco._base.scratch import boot_id, scratch_in
+from lightcoco._store.lifetime import Hold, hold
+
+if TYPE_CHECKING:
+    from lightcoco._store.reader import Store
 
 FOLDER = "cache"
-_SUFFIX = ".v1.i64"  # raise the number when an array's meaning changes
-_TRAILER = 2  # int64 values: a checksum, then the length
+ARRAYS = "*.v1.i64"  # raise the number when an array's meaning changes
+_MARKS = "checked-*"
+_TRAILER = 16  # bytes: the values' checksum, then their number
+_WORTH_A_MARK = 1 << 18  # a smaller file is hashed as quickly as its mark is found
 
 
 def cache_folders(generation: Path) -> list[Path]:
-    return [generation / FOLDER, user_cache() / DERIVED / generation.name]
+    return [generation / FOLDER, usable_entry(user_cache() / DERIVED / generation.name)]
 
 
-def writable_cache_folders(store: Store) -> Iterator[Path]:
-    generation = store.folder
-    for folder in cache_folders(generation)[store.leaves_no_trace :]:
+class Cache:
+    """Its files lie in the generation, or in the cache directory if that is read-only or must stay as it is."""
+
+    def __init__(self, generation: Path, access: Access, leaves_no_trace: bool = False) -> None:
+        self._generation, self._access, self._leaves_no_trace = generation, access, leaves_no_trace
+        self._holds: set[Hold | None] = set()
+
+    def array(self, name: str, compute: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
+        name = ARRAYS.replace("*", name)
+        for folder in cache_folders(self._generation):
+            if (values := self._load(folder / name)) is not None:
+                return values
+        for folder in self._writable_folders():
+            with suppress(OSError), self._alone(folder / name, "index"):
+                if self._load(folder / name) is None:
+                    self._save(folder / name, compute())
+                if (values := self._load(folder / name)) is not None:
+                    return values
+        # With no disk to write to, a private copy still serves the right records.
+        return np.concatenate([np.empty(0, np.int64), *compute()])
+
+    def passes(self, file: files.Mapped, check: Callable[[], bool]) -> bool:
+        """What `check` says of the file, unless this very copy has passed it before, and has not changed since."""
+        if file.pages.size < _WORTH_A_MARK or not file.is_unchanged():
+            return check()
+        mark = _mark_of(file.path, file.stamp)
+        if any(os.path.exists(folder / mark) for folder in cache_folders(self._generation)):
+            return True
+        for folder in self._writable_folders():
+            with suppress(OSError), self._alone(folder / mark, "check"):
+                if not ((folder / mark).exists() or check()):
+                    return False
+                self._touch(folder / mark)
+                return True
+        return check()
+
+    def trust(self, paths: Iterable[Path]) -> None:
+        """Mark files whose checksums were computed from these very copies."""
         with suppress(OSError):
-            if is_writable(folder):
-                # Never bring back a generation that has been removed.
-                folder.mkdir(parents=folder.parent != generation, exist_ok=True)
-                yield folder
+            large = [path for path in paths if path.stat().st_size >= _WORTH_A_MARK]
+            if large and (folder := next(self._writable_folders(), None)):
+                for path in large:
+                    self._touch(folder / _mark_of(path, files.stamp_of([path.stat()])))
+
+    def _writable_folders(self) -> Iterator[Path]:
+        own, derived = cache_folders(self._generation)
+        with suppress(OSError):
+            if not self._leaves_no_trace and is_writable(own):
+                own.mkdir(exist_ok=True)  # without parents: never bring back a generation that has been removed
+                self._access.limit(own)
+                yield own
+        with suppress(OSError):
+            if is_writable(derived):
+                make_cache(DERIVED)
+                derived.mkdir(exist_ok=True)
+                PRIVATE.limit(derived)
+                yield derived
+
+    @contextmanager
+    def _alone(self, path: Path, verb: str) -> Iterator[None]:
+        lock = path.with_name(f".{path.name}.lock")
+        with exclusive(lock, f"{verb} {self._generation.parent}"):
+            yield
+            lock.unlink(missing_ok=True)  # those who wait for it look for the result next
+
+    def _touch(self, path: Path) -> None:
+        path.touch()
+        self._access.limit(path)
+
+    def _load(self, path: Path) -> np.ndarray | None:
+        with suppress(OSError):
+            file = files.Mapped(path)
+            if self.passes(file, lambda: _is_whole(file)):
+                if path.parent.parent != self._generation:  # else the generation's own hold covers it
+                    self._holds.add(hold(path))
+                return np.frombuffer(file.pages[: file.pages.size - _TRAILER], np.int64)
+        return None
+
+    def _save(self, path: Path, pieces: Iterable[np.ndarray]) -> None:
+        digest, count = xxhash.xxh3_64(), 0
+        with scratch_in(path.parent) as scratch:
+            with open(scratch / path.name, "wb") as file:
+                for piece in pieces:
+                    data = np.ascontiguousarray(piece, np.int64).data
+                    file.write(data)
+                    digest.update(data)
+                    count += len(piece)
+                file.write(digest.digest() + np.int64(count).tobytes())
+            self._access.limit(scratch / path.name)
+            files.install(scratch / path.name, path)
 
 
 def cached(store: Store, name: str, compute: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
     """The int64 array that `compute` yields in pieces."""
-    name += _SUFFIX
-    for folder in cache_folders(store.folder):
-        if (values := _load(folder / name)) is not None:
-            return values
-    for folder in writable_cache_folders(store):
-        with suppress(OSError), exclusive(folder / f".{name}.lock", f"index {store.path}"):
-            if _load(folder / name) is None:
-                _save(folder / name, compute())
-            if (values := _load(folder / name)) is not None:
-                return values
-    # With no disk to write to, a private copy still serves the right records.
-    return np.concatenate([np.empty(0, np.int64), *compute()])
+    return store.cache.array(name, compute)
 
 
 def damaged_arrays(generation: Path) -> Iterator[Path]:
     for folder in cache_folders(generation):
-        for path in folder.glob("*" + _SUFFIX):
-            values = _load(path)
-            if values is None or xxhash.xxh3_64_digest(values.data) != path.read_bytes()[-16:-8]:
-                yield path
+        yield from (path for path in folder.glob(ARRAYS) if not _is_whole(files.Mapped(path)))
 
 
-def _load(path: Path) -> np.ndarray | None:
-    try:
-        values = np.frombuffer(files.map_file(path), np.int64)
-    except (OSError, ValueError):
-        return None
-    whole = len(values) >= _TRAILER and values[-1] == len(values) - _TRAILER
-    return values[:-_TRAILER] if whole else None
+def forget_checks(generation: Path) -> None:
+    for folder in cache_folders(generation):
+        with suppress(OSError):
+            for mark in folder.glob(_MARKS):
+                mark.unlink()
 
 
-def _save(path: Path, pieces: Iterable[np.ndarray]) -> None:
-    digest, count = xxhash.xxh3_64(), 0
-    with scratch_in(path.parent) as scratch:
-        with open(scratch / path.name, "wb") as file:
-            for piece in pieces:
-                data = np.ascontiguousarray(piece, np.int64).data
-                file.write(data)
-                digest.update(data)
-                count += len(piece)
-            file.write(digest.digest() + np.int64(count).tobytes())
-        files.install(scratch / path.name, path)
+def _mark_of(path: Path, stamp: str) -> str:
+    # A file that was never synced may pass from memory, and be lost in a crash that its mark survives.
+    return _MARKS.replace("*", f"{path.name}-{stamp}{boot_id() if is_unasked(path) else ''}")
+
+
+def _is_whole(array: files.Mapped) -> bool:
+    size = array.pages.size - _TRAILER
+    if size < 0:
+        return False
+    trailer = array.hashed(xxhash.xxh3_64(), size).digest() + np.int64(size // 8).tobytes()
+    return array.pages[size:].to_pybytes() == trailer

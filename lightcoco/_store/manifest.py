@@ -115,7 +115,7 @@ class Manifest(msgspec.Struct):
     version: int
     generation: str
     contents_checksum: str
-    previous: Optional[str]
+    previous: Optional[str]  # only earlier releases set it, and they need the key
     source: Origin
     warnings: List[Finding]
 
@@ -160,8 +160,8 @@ def read_contents(generation: Path) -> Contents:
         contents, description = _read(path, Contents)
     except FileNotFoundError:
         raise StoreError(
-            f"{generation}: this generation is gone. The store was deleted, copied in part, or converted twice since "
-            "this job opened it. Restart the job, or run `lightcoco convert --force` on the source."
+            f"{generation}: this generation is gone. The store was deleted, copied in part, or converted again while "
+            "no job used it. Open it again by its name, or run `lightcoco convert --force` on the source."
         ) from None
     for file in contents.files():
         if not _FILE.fullmatch(file.name):
@@ -184,6 +184,6 @@ def _read(path: Path, kind: type[T]) -> tuple[T, bytes]:
             )
         return msgspec.convert(fields, kind), text
     except PermissionError as error:
-        raise StoreError(f"{path}: {error.strerror}. Ask its owner to run `chmod -R g+rX` on the store.") from None
+        raise StoreError(f"{path}: {error.strerror}. Ask its owner for access.") from None
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise damaged(path, f"not a lightcoco description ({error})") from None

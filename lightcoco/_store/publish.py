@@ -12,13 +12,15 @@ import xxhash
 from msgspec.structs import replace
 
 from lightcoco._base import files
+from lightcoco._base.access import PUBLIC, Access
 from lightcoco._base.errors import StoreError
 from lightcoco._base.findings import Finding
 from lightcoco._base.locks import exclusive
 from lightcoco._base.outputs import Outputs
-from lightcoco._base.paths import is_writable
+from lightcoco._base.paths import is_in_cache, make_cache
 from lightcoco._base.scratch import SCRATCH, clear_abandoned
 from lightcoco._store import cache
+from lightcoco._store.lifetime import clear_debris, current_generation, generations
 from lightcoco._store.manifest import (
     CONTENTS,
     FORMAT,
@@ -30,26 +32,30 @@ from lightcoco._store.manifest import (
     encode,
     generation_name,
     is_store,
-    read_manifest,
 )
 
 _LOCK = ".lock"
 
 
 @contextmanager
-def claim(store: Path, purpose: str) -> Iterator[None]:
+def claim(store: Path, purpose: str, access: Access = PUBLIC) -> Iterator[None]:
     """Make the store's folder and take its lock. A failure leaves no folder that was not there."""
     _refuse_foreign(store)
+    if is_in_cache(store):
+        make_cache()
     store.mkdir(parents=True, exist_ok=True)
-    is_new = not (_generations(store) or (store / MANIFEST).exists())
+    is_new = not (generations(store) or (store / MANIFEST).exists())
     try:
         with exclusive(store / _LOCK, purpose):
             store.mkdir(exist_ok=True)  # the holder before may have failed, and removed it
+            for path in (store, *store.glob(_LOCK)):
+                access.limit(path)
             try:
                 yield
             except Exception:
                 if is_new and not (clear_abandoned(store) or (store / MANIFEST).exists()):
-                    _remove_generations(store, _generations(store))
+                    for folder in generations(store):
+                        shutil.rmtree(folder, ignore_errors=True)
                 raise
             clear_debris(store)
     except BaseException:
@@ -76,46 +82,20 @@ def publish(staged: Path, contents: Contents, origin: Origin, warnings: list[Fin
 def install(staged: Path, contents: Contents, manifest: Manifest, store: Path, outputs: Outputs) -> Path:
     """As `publish`, for a generation that is described already, such as a copy of another store's."""
     generation = store / manifest.generation
-    previous = next((name for name in kept_generations(store) if name != generation.name), None)
     generation.mkdir(exist_ok=True)
-    if previous:  # a store that was made private stays so
+    if previous := current_generation(store):  # a store that was made private stays so
         with suppress(OSError):
-            generation.chmod((store / previous).stat().st_mode | 0o700)
+            generation.chmod(previous.stat().st_mode | 0o700)
+    outputs.access.limit(generation)
     for array in cache.damaged_arrays(generation):
         array.unlink(missing_ok=True)
     for name in [*(file.name for file in contents.files()), CONTENTS]:
         files.install(staged / name, generation / name)
+        outputs.access.limit(generation / name)
     files.sync(generation)
     with outputs.open(store / MANIFEST) as file:
-        file.write(encode(replace(manifest, previous=previous)))
+        file.write(encode(replace(manifest, previous=None)))
     return generation
-
-
-def clear_debris(store: Path) -> None:
-    """Remove what dead converters left, and all generations but the current and the previous one."""
-    if not is_writable(store):
-        return
-    generations = _generations(store)
-    # A live converter may be about to publish one of them.
-    if not clear_abandoned(store) and (kept := kept_generations(store)):
-        _remove_generations(store, generations - set(kept))
-
-
-def _generations(store: Path) -> set[str]:
-    return {path.name for path in store.glob("g-*") if GENERATION.fullmatch(path.name)}
-
-
-def _remove_generations(store: Path, names: set[str]) -> None:
-    for name in names:
-        shutil.rmtree(store / name, ignore_errors=True)
-
-
-def kept_generations(store: Path) -> list[str]:
-    try:
-        manifest = read_manifest(store)
-    except StoreError:
-        return []
-    return [name for name in (manifest.generation, manifest.previous) if name]
 
 
 def _refuse_foreign(store: Path) -> None:

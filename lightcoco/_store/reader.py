@@ -4,18 +4,35 @@ from __future__ import annotations
 
 import json
 from bisect import bisect_right
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
 
 from lightcoco._base.access import Access
+from lightcoco._base.errors import StoreError
 from lightcoco._base.findings import EXAMPLES, Tally
 from lightcoco._base.lazy import cached_property
+from lightcoco._base.paths import STORE_SUFFIX, is_in_cache, make_unasked_folder
+from lightcoco._base.scratch import scratch_in
 from lightcoco._store.batch import Columns, MappedFile
 from lightcoco._store.block import Block, Record
+from lightcoco._store.cache import Cache
 from lightcoco._store.ids import INT64, identity
-from lightcoco._store.manifest import FIELD_NAMES, TABLES, Contents, Table, damaged, read_contents, read_manifest
+from lightcoco._store.lifetime import Hold, current_generation, hold
+from lightcoco._store.manifest import (
+    CONTENTS,
+    FIELD_NAMES,
+    TABLES,
+    Contents,
+    Table,
+    damaged,
+    encode,
+    generation_name,
+    read_contents,
+    read_manifest,
+)
 from lightcoco._store.payloads import Choice
 from lightcoco._store.traits import Trait
 
@@ -29,19 +46,28 @@ class Store:
     """Records and annotations are addressed by row: their place in the store, counted across blocks.
 
     A position, by contrast, is a place in the source file's array.
-    A store pickles as its generation's folder.
+    A store pickles as its generation's folder. The generation stays on disk while this object lives.
     """
 
-    def __init__(self, folder: Path, contents: Contents, leaves_no_trace: bool = False) -> None:
-        self.folder, self.contents, self.leaves_no_trace = folder, contents, leaves_no_trace
-        self.access = Access.of([folder.parent, folder])  # pass it to the `Outputs` that are made from this store
+    _hold: Hold | None = None
+
+    def __init__(
+        self, folder: Path, contents: Contents, leaves_no_trace: bool = False, is_staged: bool = False
+    ) -> None:
+        self.folder, self.contents, self._leaves_no_trace = folder, contents, leaves_no_trace
+        # For the `Outputs` that are made from it. An entry of the cache directory may be more private than its source.
+        self.access = Access.of([folder] if is_in_cache(folder) else [folder.parent, folder])
+        self.cache = Cache(folder, self.access, leaves_no_trace)
+        self._files = {
+            file.name: MappedFile(folder, file, None if is_staged else self.cache) for file in contents.files()
+        }
         self.images = contents.images or _NO_TABLE
         self.annotations = contents.annotations or _NO_TABLE
-        self.skeleton = MappedFile(folder, contents.skeleton)
+        self.skeleton = self._files[contents.skeleton.name]
         self.blocks: list[Block] = []
         self.record_count = annotation_count = 0
         for shard in contents.shards:
-            records, annotations = MappedFile(folder, shard.records), MappedFile(folder, shard.annotations)
+            records, annotations = self._files[shard.records.name], self._files[shard.annotations.name]
             for index, counts in enumerate(zip(shard.record_counts, shard.annotation_counts)):
                 self.blocks.append(
                     Block(
@@ -59,29 +85,64 @@ class Store:
     @classmethod
     def open(cls, path: Path) -> Store:
         """The current generation of the store at `path`."""
-        path = path.absolute()
-        return cls.open_generation(path / read_manifest(path).generation)
+        folder = path.absolute() / read_manifest(path.absolute()).generation
+        try:
+            return cls.open_generation(folder)
+        except StoreError:
+            if current_generation(folder.parent) in (folder, None):
+                raise
+        return cls.open(path)  # it was converted again just now
 
     @classmethod
     def open_generation(cls, folder: Path, leaves_no_trace: bool = False) -> Store:
-        return cls(folder, read_contents(folder), leaves_no_trace)
+        held = hold(folder / CONTENTS)
+        store = cls(folder, read_contents(folder), leaves_no_trace)
+        store._hold = held
+        return store
 
     @classmethod
     def open_later(cls, folder: str, leaves_no_trace: bool = False) -> Store:
         """Map the store on first use. A DataLoader reports an error there; one in unpickling kills its worker."""
         store = object.__new__(cls)
-        store.folder, store.leaves_no_trace = Path(folder), leaves_no_trace
+        store.folder, store._leaves_no_trace, store._hold = Path(folder), leaves_no_trace, hold(Path(folder, CONTENTS))
         return store
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if "contents" not in vars(self) and not name.startswith("__"):
-                vars(self).update(vars(Store.open_generation(self.folder, self.leaves_no_trace)))
+                vars(self).update(vars(Store.open_generation(self.folder, self._leaves_no_trace)))
             return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store.open_later, (str(self.folder), self.leaves_no_trace)
+        if self._hold:
+            self._hold.until_exit()  # the pickle may be for a worker that starts after this object has gone
+        folder = self.folder
+        if "contents" in vars(self) and not all(file.path.exists() for file in self._files.values()):
+            with suppress(OSError):
+                folder = self._restored()
+        return Store.open_later, (str(folder), self._leaves_no_trace)
+
+    def _restored(self) -> Path:
+        """A copy of the files that this process still maps, for its workers after the store was deleted."""
+        name = generation_name(description := encode(self.contents))
+        folder = make_unasked_folder() / f"restored-{name[2:]}{STORE_SUFFIX}" / name
+        if not folder.exists():
+            folder.parent.mkdir(exist_ok=True)
+            with scratch_in(folder.parent) as scratch, suppress(OSError):  # another rank may be quicker
+                for file_name, file in self._files.items():
+                    (scratch / file_name).write_bytes(file.unchecked.pages)
+                    file.release()
+                (scratch / CONTENTS).write_bytes(description)
+                scratch.rename(folder)
+        if held := hold(folder / CONTENTS):
+            held.until_exit()
+        return folder if held else self.folder
+
+    def check(self) -> None:
+        """Check all files against their checksums now, and not each on its first use."""
+        for file in self._files.values():
+            _ = file.mapping
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Store:
         return self

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightcoco._base import files
 from lightcoco._base.errors import StoreError
-from lightcoco._store.cache import damaged_arrays
+from lightcoco._store.cache import damaged_arrays, forget_checks
 from lightcoco._store.manifest import CONTENTS, damaged, read_contents, read_manifest
 
 
@@ -21,8 +21,11 @@ def verify_store(store: Path) -> int:
         for name, checksum in expected.items()
         if not (folder / name).exists() or files.checksum(folder / name) != checksum
     ]
+    arrays = ", ".join(map(str, damaged_arrays(folder)))
+    if faults or arrays:
+        forget_checks(folder)  # a failing disk changes a file that has passed, and leaves its times as they are
     if faults:
         raise damaged(store, "; ".join(faults))
-    if arrays := ", ".join(map(str, damaged_arrays(folder))):
-        raise StoreError(f"{store}: damaged cache: {arrays}. Delete it; it is computed again when needed.")
+    if arrays:
+        raise StoreError(f"{store}: damaged cache: {arrays}. It is computed again when it is next needed.")
     return len(expected)

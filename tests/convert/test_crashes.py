@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -35,11 +36,16 @@ def digest(content):
     return hashlib.sha256("".join(map(json.dumps, content["annotations"])).encode()).hexdigest()
 
 
+def as_it_is(store):
+    """The records of a store, which by its own name would follow its source."""
+    return list(LightCocoDataset(shutil.copytree(store, store.with_suffix(".snapshot")), format="coco"))
+
+
 def assert_next_run_cleans_up(path, content):
     store = lightcoco.convert(path)
     assert_exports_equal(store, content)
     lightcoco.verify(store)
-    assert not list(store.glob(".staging-*")) and len(list(store.glob("g-*"))) <= 2
+    assert not list(store.glob(".staging-*")) and len(list(store.glob("g-*"))) == 1
 
 
 @pytest.mark.parametrize("locks", ["working", "blind", "refused"])
@@ -72,8 +78,8 @@ def test_a_kill_before_any_change_to_the_file_system(tmp_path, older):
             break
         assert process.returncode == -signal.SIGKILL, stderr
         try:
-            records = list(LightCocoDataset(path.with_suffix(".lightcoco"), format="coco"))
-        except StoreError:
+            records = as_it_is(path.with_suffix(".lightcoco"))
+        except (StoreError, FileNotFoundError):
             outcomes.add("nothing")
         else:
             outcomes.add({repr(joined(OLD)): "old", repr(joined(NEW)): "new"}[repr(records)])
@@ -89,7 +95,7 @@ def test_a_waiter_carries_on_when_the_converter_is_stopped(tmp_path, how, stage)
     assert process.stdout.readline() == "paused\n"
     (waiter,) = converters(path, "working")
     assert f"waiting for another process to convert {path}" in waiter.stderr.readline()
-    assert list(LightCocoDataset(store, format="coco")) == joined(OLD)
+    assert as_it_is(store) == joined(OLD)
     for number in (how, signal.SIGCONT):
         process.send_signal(number)
     assert process.communicate(timeout=60) and process.returncode != 0
@@ -103,7 +109,7 @@ def test_a_write_that_fails_keeps_the_older_store(tmp_path, limit):
     (process,) = converters(write(path, NEW), "full", limit)
     assert f"StoreError: {path}: cannot write {store}: File too large" in process.communicate(timeout=60)[1]
     assert not list(store.glob(".staging-*"))
-    assert_exports_equal(store, OLD)
+    assert as_it_is(store) == joined(OLD)
     assert_next_run_cleans_up(path, NEW)
 
 

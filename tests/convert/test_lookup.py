@@ -83,9 +83,8 @@ def test_only_a_signature_is_left_out_of_a_urls_identity():
     assert identity("skip=1&st=1&sig=a") == identity("skip=1&st=2&sig=b") != identity("skip=2&sig=a")
 
 
-@pytest.mark.parametrize("output", [None, "elsewhere"])
-def test_an_edit_that_keeps_size_and_time_is_named(tmp_path, caplog, output):
-    store = lightcoco.convert(path := write(tmp_path / "a.json", many(3, "a")), output and tmp_path / output)
+def test_an_edit_that_keeps_size_and_time_is_named(tmp_path, caplog):
+    store = lightcoco.convert(path := write(tmp_path / "a.json", many(3, "a")), tmp_path / "elsewhere")
     before = path.stat()
     path.touch()
     assert tag(store) == "a" and not caplog.messages

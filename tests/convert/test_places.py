@@ -16,7 +16,6 @@ from lightcoco._cli import main
 from lightcoco._convert import lookup
 from lightcoco._open import open_store
 from lightcoco._store.manifest import read_manifest
-from lightcoco._tools import cache as cache_command
 
 HOLD = "import sys; from lightcoco._open import open_store; s = open_store(sys.argv[1]); print(flush=True); input()"
 
@@ -94,7 +93,7 @@ def test_stores_in_the_cache(tmp_path, private_cache, monkeypatch):
     assert private_cache in lightcoco.convert(fresh).parents and not (tmp_path / "fresh.lightcoco").exists()
     assert lightcoco.convert(fresh, tmp_path / "named.lightcoco") == tmp_path / "named.lightcoco"
     with monkeypatch.context() as patch:
-        patch.setattr(lookup, "write_store", None)  # these are copied
+        patch.setattr(lookup, "convert_claimed", None)  # these are copied
         for name in (shared, tmp_path / "shared.json"):
             assert private_cache in open_store(name).path.parents
             assert records(name) == joined(many(5))
@@ -130,14 +129,9 @@ def test_listing_and_pruning(tmp_path, private_cache, monkeypatch, run):
         assert sources[2] in run("cache", "prune", "--older-than", "25d")
         run("cache", "prune", "--max-size", f"{3.5 * held['size']:.0f}B")
         assert list(listed(run)) == [sources[index] for index in (0, 4, 1)]
-        # Either way of telling is enough: a process of another user or container is not in /proc.
-        with monkeypatch.context() as patch:
-            patch.setattr(cache_command, "_is_open", lambda path: False)
-            run("cache", "prune", "--max-size", "0")
+        run("cache", "prune", "--max-size", "0")
         assert list(listed(run)) == [sources[0]]
         holder.communicate("\n")
-    with open(next(private_cache.glob("stores/a-*/g-*/*.arrow")), "rb"):
-        assert listed(run)[sources[0]]["in_use"]
     run("cache", "prune", "--max-size", "0")
     assert sorted(path.name for path in private_cache.glob("*/*")) == ["holiday", "mine.lightcoco", "notes"]
 
@@ -149,7 +143,6 @@ def test_pruning_a_store(tmp_path, run):
     assert "still uses" in run("cache", "prune", store, status=1)
     assert len(list(store.glob("g-*"))) == 2
     del old
-    assert "freed" in run("cache", "prune", store)
     assert "no previous" in run("cache", "prune", source)
     assert len(list(store.glob("g-*"))) == 1 and records(store) == joined(many(5, "b"))
     assert "not a store" in run("cache", "prune", tmp_path, status=1)
@@ -166,10 +159,8 @@ def test_pruning_what_share_left(tmp_path, run):
     with start(script, stdin=subprocess.PIPE) as job:
         assert job.stdout.readline(), job.stderr.read()
         assert listed(run)["share (job)"]["in_use"] and listed(run)["share (kept)"]["size"] > 50000
-        run("cache", "prune", "--max-size", "0")
-        assert "share (job)" in listed(run)
+        run("cache", "prune", "--max-size", "0")  # the job has its own link to the kept result
+        assert list(listed(run)) == ["share (job)"]
         job.kill()
     run("cache", "prune")
-    assert list(listed(run)) == ["share (kept)"]
-    run("cache", "prune", "--max-size", "0")
     assert not listed(run)

@@ -11,6 +11,7 @@ import random
 import struct
 import subprocess
 import termios
+import threading
 import zipfile
 from pathlib import Path
 
@@ -314,7 +315,7 @@ def test_a_store_on_s3(s3, prefix, tmp_path, monkeypatch):
         lightcoco.convert(write(source, many(5, tag)), url)
         monkeypatch.setenv("LIGHTCOCO_CACHE", str(reader))
         assert records(url) == joined(many(5, tag))
-        assert len(generations(s3, url)) == len(list(reader.glob("stores/*/g-*"))) == 2
+        assert len(generations(s3, url)) == 1 and len(list(reader.glob("stores/*/g-*"))) == 2
     next(reader.glob(f"stores/*/{json.loads(s3.cat(url + '/manifest.json'))['generation']}/*.arrow")).unlink()
     assert records(url) == joined(many(5, "c"))
 
@@ -410,11 +411,19 @@ def test_combined_objects_go_by_their_urls_and_are_protected(tmp_path, private_c
 @pytest.mark.parametrize(
     ("url", "public"),
     [
-        *((f"ftp://me:{password}@h/a.json", "ftp://h/a.json") for password in ("a/b", "/b", "a?b", "a#b", "a/b@c")),
-        ("https://me:pw@h/a.json?mail=a@b&sig=c", "https://h/a.json"),
+        ("ftp://me@mail:p@w@h/a.json", "ftp://h/a.json"),
+        ("https://h/a.json?mail=a@b&sig=c", "https://h/a.json"),
         ("https://h:80/a.json#token=b", "https://h:80/a.json"),
-        *((url, url) for url in ("hf://datasets/a/b@main/c.json", "http://[::1]:80/a@b", "s3://b/run#1/n=1/a.json")),
-        ("http://h:80/a@b.json", "http://h:80/a@b.json"),
+        *(
+            (url, url)
+            for url in (
+                "hf://datasets/a/b@main/c.json",
+                "http://[::1]:80/a@b",
+                "http://h/a.zip::a@b",
+                "s3://b/run#1/n=1/a.json",
+            )
+        ),
+        ("http://h:80/a%40b.json", "http://h:80/a%40b.json"),
     ],
 )
 def test_what_counts_as_a_secret(url, public):
@@ -433,3 +442,51 @@ def test_usage_errors_and_advice_with_a_signed_url(web, private_cache, capsys):
         printed = "".join(capsys.readouterr())
         assert "hunter2" not in printed and "LightCocoDataset(the_same_url," in printed
     assert not list(private_cache.rglob("*hunter2*"))
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.lightcoco"])
+def test_a_urls_store_that_is_opened_by_its_path_follows_the_url(web, private_cache, tmp_path, caplog, name):
+    lightcoco.convert(source := settle(write(web.folder / "a.json", many(5))))
+    store = LightCocoDataset(f"{web.url}/{name}").path
+    snapshot = lightcoco.convert(f"{web.url}/a.json", tmp_path / "snapshot")
+    lightcoco.convert(settle(write(source, many(5, "b")), 50))
+    assert records(store) == joined(many(5, "b")) and records(snapshot) == joined(many(5)) and not caplog.messages
+    assert {entry.stat().st_mode & 0o077 for entry in private_cache.glob("*/*")} == {0}
+    web.reply = lambda method, path: (503, {})
+    assert records(store) == joined(many(5, "b")) and "cannot be asked" in caplog.text
+    assert "Trying again" not in caplog.text
+
+
+def test_a_server_that_is_silent_does_not_hold_up_a_store_for_long(web, monkeypatch, caplog):
+    settle(write(web.folder / "a.json", many(5)))
+    store, done = lightcoco.convert(f"{web.url}/a.json"), threading.Event()
+    monkeypatch.setattr("lightcoco._convert.places.remote._ANSWER_SECONDS", 0.1)
+    web.reply = lambda method, path: done.wait(20) and None
+    assert records(store) == joined(many(5)) and "cannot be asked" in caplog.text
+    done.set()
+
+
+@pytest.mark.parametrize("joint", [" ", "/", "?", "#", "::", "@h/", "/ ", "\n", "[", "\\", "\N{FULLWIDTH SOLIDUS}"])
+@pytest.mark.parametrize("start", ["hunter", "4471"])
+def test_a_password_that_cannot_be_told_from_the_rest_is_refused_unseen(
+    web, tmp_path, private_cache, capsys, start, joint
+):
+    source = write(tmp_path / "a.json", many(5))
+    base = web.url.replace("//", f"//me:{start}{joint}hunter@")
+    for arguments in [
+        ["convert", f"{base}/a.json"],
+        ["convert", f"{base}/a.json", source, "--combine", "-o", tmp_path / "all"],
+        ["convert", source, "-o", f"{base}/a.lightcoco"],
+        ["export", source, "-o", f"{base}/a.json"],
+        ["verify", f"{base}/a.lightcoco"],
+        ["info", f"{base}/a.zip::a.json"],
+        ["info", Path(f"{base}/a.json")],
+        ["info", f"simplecache::{base}/a.json"],
+    ]:
+        assert main(list(map(str, arguments))) == 1
+        printed = "".join(capsys.readouterr())
+        assert "Percent-encode" in printed and "hunter" not in printed and start not in printed
+    with pytest.raises(SystemExit):
+        main(["info", "a.json", f"{base}/a.json"])
+    assert "hunter" not in "".join([*capsys.readouterr(), without_secrets(base)])
+    assert not web.requests and not list(private_cache.iterdir())

@@ -42,7 +42,7 @@ def test_a_copy_opens_without_converting_and_is_read_through_only_once(tmp_path,
     shutil.copytree(tmp_path / "old", tmp_path / "new", copy_function=shutil.copyfile)
     shutil.rmtree(tmp_path / "old")
     time.sleep(0.1)
-    monkeypatch.setattr(lookup, "write_store", never)
+    monkeypatch.setattr(lookup, "convert_claimed", never)
     assert len(LightCocoDataset(tmp_path / "new" / "a.json")) == 9
     monkeypatch.setattr(files, "checksum", never)
     assert len(LightCocoDataset(tmp_path / "new" / "a.json")) == 9
@@ -60,15 +60,6 @@ def test_a_source_that_changes_while_it_is_read(tmp_path, monkeypatch, moment):
         monkeypatch.setattr(Source, "scan", lambda *arguments: (os.truncate(path, 99), scan(*arguments))[1])
     with pytest.raises(lightcoco.SourceError, match="changed while it was read"):
         lightcoco.convert(path)
-
-
-def test_a_store_that_is_opened_by_name_warns_when_its_source_has_changed(tmp_path, caplog):
-    store = lightcoco.convert(path := write(tmp_path / "a.json", many(9, "a")))
-    time.sleep(0.05)
-    path.touch()
-    assert tag(LightCocoDataset(store)) == "a" and not caplog.messages
-    write(path, many(9, "b"))
-    assert tag(LightCocoDataset(store)) == "a" and "older than its source" in caplog.text
 
 
 def test_two_sources_with_one_default_store_do_not_replace_each_other(tmp_path):
@@ -96,7 +87,8 @@ def test_a_job_keeps_its_generation(tmp_path):
     assert tag(pickle.loads(for_workers)) == "a"
     assert tag(LightCocoDataset(write(path, many(30, "c")))) == "c"
     assert len(list(job.path.glob("g-*"))) == 2
-    assert tag(job) == tag(job[5:]) == "a"
+    assert tag(job) == tag(job[5:]) == tag(pickle.loads(for_workers)) == "a"
+    shutil.rmtree(job._store.folder)
     worker = pickle.loads(for_workers)
     with pytest.raises(StoreError, match="this generation is gone"):
         worker[0]

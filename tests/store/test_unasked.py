@@ -1,12 +1,16 @@
 """Stores that nobody asked for leave no trace beside their source, and only so much in the cache directory."""
 
+import os
 import pickle
+import time
 
 import pytest
 from helpers import many, write
 
 import lightcoco
+from lightcoco._base import files
 from lightcoco._open import open_unasked
+from lightcoco._store import cache
 from lightcoco._store.orders import file_order
 
 
@@ -32,3 +36,45 @@ def test_a_changed_or_missing_file_is_not_served_from_its_old_store(tmp_path):
     path.unlink()
     with pytest.raises(lightcoco.SourceError, match="no such file"):
         open_unasked(path)
+
+
+def test_the_least_recently_used_go_but_none_that_is_in_use(tmp_path, monkeypatch):
+    def use(name):
+        return open_unasked(write(tmp_path / name, many(9))).path
+
+    held = open_unasked(write(tmp_path / "h", many(9)))
+    stores = [held.path, *map(use, "abc")]
+    for age, store in enumerate(reversed(stores), 1):
+        os.utime(store, (time.time() - age,) * 2)
+    open_unasked(tmp_path / "a")
+    monkeypatch.setenv("LIGHTCOCO_STORES", "cache")
+    asked_for = lightcoco.convert(write(tmp_path / "asked.json", many(9)))
+    monkeypatch.setenv("LIGHTCOCO_UNASKED_GB", str(4.5 * files.size_of(held.path) / 1e9))
+    stores.append(use("d"))
+    assert [store.exists() for store in stores] == [True, True, False, True, True]
+    monkeypatch.setenv("LIGHTCOCO_UNASKED_GB", "0")
+    stores.append(use("e"))
+    assert [store.exists() for store in stores] == [True, False, False, False, False, True] and asked_for.exists()
+    monkeypatch.setenv("LIGHTCOCO_UNASKED_GB", "much")
+    with pytest.raises(lightcoco.LightCocoError, match="LIGHTCOCO_UNASKED_GB"):
+        use("f")
+
+
+@pytest.mark.parametrize("is_beside", [False, True])
+@pytest.mark.parametrize("pattern", ["manifest.json", "g-*/contents.json", "g-*/records-*", "g-*/skeleton.json"])
+def test_a_damaged_store_is_made_again(tmp_path, pattern, is_beside):
+    path = write(tmp_path / "a.json", many(9))
+    (file,) = (lightcoco.convert(path) if is_beside else open_unasked(path).path).glob(pattern)
+    file.write_bytes(zeros := bytes(file.stat().st_size))
+    lightcoco.verify(open_unasked(path).path)
+    assert (file.read_bytes() == zeros) == is_beside
+
+
+def test_nothing_is_synced_and_so_a_restart_has_all_checked_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", None)
+    monkeypatch.setattr(cache, "_WORTH_A_MARK", 0)
+    monkeypatch.setattr(files, "stamp_of", lambda *arguments: "unchanged")
+    (file,) = open_unasked(path := write(tmp_path / "a.json", many(9))).folder.glob("records-*")
+    file.write_bytes(bytes(file.stat().st_size))
+    monkeypatch.setattr(cache, "boot_id", lambda: "another")
+    lightcoco.verify(open_unasked(path).path)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Callable, Mapping, TypeVar, cast
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.paths import DOWNLOADS, user_cache
+from lightcoco._base.paths import DOWNLOADS, make_cache
 from lightcoco._base.scratch import scratch_in
 from lightcoco._base.urls import is_url, without_file_scheme
 from lightcoco._convert.places.remote import Remote, progress
@@ -76,8 +76,7 @@ class _Outbox(ExitStack):
         remote = Remote(parent, LightCocoError)
         folder = next((path for path, each in self.folders.items() if each.identity == remote.identity), None)
         if folder is None:
-            (user_cache() / DOWNLOADS).mkdir(parents=True, exist_ok=True)
-            folder = self.enter_context(scratch_in(user_cache() / DOWNLOADS))
+            folder = self.enter_context(scratch_in(make_cache(DOWNLOADS)))
             self.folders[folder] = remote
         return folder / name
 

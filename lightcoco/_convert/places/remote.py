@@ -10,7 +10,7 @@ import re
 import string
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from urllib.parse import quote, unquote
 from lightcoco._base.errors import LightCocoError, SourceError
 from lightcoco._base.extras import require
 from lightcoco._base.lazy import cached_property
-from lightcoco._base.urls import scrub_log, scrubbed, without_secrets
+from lightcoco._base.urls import refuse_unsafe, scrub_log, scrubbed, without_secrets
 
 logger = logging.getLogger("lightcoco")
 
@@ -36,6 +36,7 @@ _IS_SIGNED = re.compile(r"(^|&)(sig|[\w-]*Signature)=", re.IGNORECASE)
 # The keys under which fsspec's file systems say which version of an object they hold.
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "generation", "blob_id", "mtime", "last_modified")
 _SILENCE_SECONDS = 120
+_ANSWER_SECONDS = 5
 _PART_BYTES = 8 << 20
 _RETRY_SECONDS = (1, 2, 4)  # the wait before each further attempt
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -51,6 +52,7 @@ class Version(NamedTuple):
 
 class Remote:
     def __init__(self, url: str, error: type[LightCocoError] = SourceError) -> None:
+        refuse_unsafe(url, error)
         self._error, self.name = error, without_secrets(url)
         self.is_http = url.startswith(("http://", "https://"))
         self._url = re.sub("#[^@]*$", "", url) if self.is_http else url  # a fragment is not for the server
@@ -74,6 +76,13 @@ class Remote:
             raise self._error(f"{self.name}: this is a folder. If it is a store, end the URL in a slash.")
         marks = [str(details[key]) for key in _VERSION_KEYS if details.get(key)]
         return Version(details.get("size"), " ".join(marks) if _has_settled(details.get("Last-Modified")) else "")
+
+    def answers(self) -> bool:
+        """Whether the object is there. It asks once and briefly, since this machine may be offline."""
+        with suppress(LightCocoError), self._calling("read") as (system, path):
+            system.info(path, **({"timeout": _ANSWER_SECONDS} if system.async_impl else {}))
+            return True
+        return False
 
     def get(self, target: Path, advance: Advance) -> None:
         def download(system: Any, path: str) -> None:

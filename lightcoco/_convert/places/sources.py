@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Iterable
 
 from lightcoco._base import files
+from lightcoco._base.access import PRIVATE
 from lightcoco._base.errors import SourceError
 from lightcoco._base.locks import exclusive
 from lightcoco._base.outputs import replacing
@@ -26,13 +27,15 @@ from lightcoco._base.paths import (
     STORES,
     PathLike,
     cache_entry,
+    make_cache,
     user_cache,
 )
 from lightcoco._base.scratch import scratch_in
-from lightcoco._base.urls import is_url, refuse_mangled, without_file_scheme
+from lightcoco._base.urls import is_url, refuse_mangled, refuse_unsafe, without_file_scheme
 from lightcoco._convert.places.remote import Remote, Version, progress
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, SOURCE_SUFFIXES, Source
+from lightcoco._store.lifetime import hold
 
 
 def local_source(name: PathLike) -> Source:
@@ -42,6 +45,7 @@ def local_source(name: PathLike) -> Source:
     if not is_url(name):
         refuse_mangled(name, SourceError)
         return Source(name)
+    refuse_unsafe(name, SourceError)
     url, _, member = str(name).partition(MEMBER_SEPARATOR)
     remote, suffix = Remote(url), (MEMBER_SEPARATOR + member) * bool(member)
     return _Copy(_download(remote), member, remote.name + suffix, remote.identity + suffix)
@@ -89,6 +93,7 @@ class _Copy(Source):
     def __init__(self, path: Path, member: str, name: str, identity: str) -> None:
         super().__init__(path)
         self.member, self.name, self._identity = member, name, identity
+        self._hold = hold(path)
 
     @property
     def absolute_name(self) -> str:
@@ -104,9 +109,8 @@ class _Copy(Source):
 def _standard_input() -> Source:
     if sys.stdin.isatty():
         raise SourceError("-: standard input is a terminal. Pipe the JSON in, or name a file.")
-    (user_cache() / DOWNLOADS).mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        path = stack.enter_context(scratch_in(user_cache() / DOWNLOADS)) / "stdin.json"
+        path = stack.enter_context(scratch_in(make_cache(DOWNLOADS))) / "stdin.json"
         with open(path, "wb") as file:
             shutil.copyfileobj(sys.stdin.buffer, file)
         source = _Copy(path, "", "standard input", files.checksum(path))
@@ -126,7 +130,9 @@ def _download(remote: Remote) -> Path:
             raise SourceError(f"{error} An earlier download, which may be out of date, is {path}") from None
         raise
     if not _is_fresh(path, version, asked):
-        folder.mkdir(parents=True, exist_ok=True)
+        make_cache(DOWNLOADS)
+        folder.mkdir(exist_ok=True)
+        PRIVATE.limit(folder)  # nothing tells who else may read the object
         with exclusive(folder / ".lock", f"download {remote.name}"):
             if not _is_fresh(path, version, asked):
                 _fetch(remote, path)

@@ -14,11 +14,12 @@ from typing import Any, Union
 
 from msgspec.structs import replace
 
+from lightcoco._base.access import PRIVATE, PUBLIC, Access
 from lightcoco._base.errors import StoreError
 from lightcoco._base.outputs import Outputs, replacing
 from lightcoco._base.paths import ORIGIN_NOTE, STORE_SUFFIX, STORES, cache_entry
 from lightcoco._base.scratch import scratch_in
-from lightcoco._base.urls import is_url, without_file_scheme, without_secrets
+from lightcoco._base.urls import is_url, refuse_unsafe, without_file_scheme, without_secrets
 from lightcoco._convert.places.remote import Advance, Remote, progress
 from lightcoco._store import publish
 from lightcoco._store.manifest import CONTENTS, GENERATION, MANIFEST, Manifest, encode, read_contents, read_manifest
@@ -30,9 +31,10 @@ Place = Union[Path, Remote]
 
 def remote_store(name: Any) -> Remote | None:
     """The store that `name` is the URL of, if it is one."""
-    if is_url(without_file_scheme(name)) and without_secrets(name).endswith((STORE_SUFFIX, "/")):
-        return Remote(str(name), StoreError)
-    return None
+    if not is_url(without_file_scheme(name)):
+        return None
+    refuse_unsafe(name, StoreError)
+    return Remote(str(name), StoreError) if without_secrets(name).endswith((STORE_SUFFIX, "/")) else None
 
 
 def copy_of(place: Place) -> Path:
@@ -50,14 +52,20 @@ def fetch_store(place: Place, target: Path, force: bool = False) -> Path:
     """Make `target` a verified copy of the store as it is now. Of all processes that ask at once, one copies."""
     manifest = _manifest_at(place)
     if force or not _holds(target, manifest):
-        with publish.claim(target, f"copy {_name(place)}"):
-            if force or not _holds(target, manifest):
-                _copy(place, manifest, target)
+        way = PRIVATE if isinstance(place, Remote) else Access.of_way_to([place / MANIFEST])
+        try:
+            with publish.claim(target, f"copy {_name(place)}", way):
+                if force or not _holds(target, manifest):
+                    _copy(place, manifest, target)
+        except StoreError:
+            if _manifest_at(place) == manifest:
+                raise
+            return fetch_store(place, target, force)  # it was replaced while it was copied
     return target
 
 
 def upload_store(store: Store, remote: Remote, force: bool = False) -> bool:
-    """Returns whether there was anything to do. As on a disk, the generation that is replaced stays."""
+    """Returns whether there was anything to do. The generation that is replaced goes: jobs read their own copies."""
     old, there = check_destination(remote), set(remote.files())
     manifest, folder = read_manifest(store.path), store.folder
     if manifest.generation != folder.name:
@@ -70,15 +78,14 @@ def upload_store(store: Store, remote: Remote, force: bool = False) -> bool:
     with progress(f"Uploading {remote.file_name}", sum((folder / name).stat().st_size for name in names)) as advance:
         for name in names:
             (remote / folder.name / name).put(folder / name, advance)
-    previous = old and (old.previous if is_same else old.generation)
     with tempfile.NamedTemporaryFile() as file:
-        file.write(encode(replace(manifest, previous=previous or None)))
+        file.write(encode(replace(manifest, previous=None)))
         file.flush()
         (remote / MANIFEST).put(Path(file.name), _ignore)
     # Only what the old manifest named: any other generation may be another process's upload.
-    outdated = old.previous if old and old.previous not in (previous, folder.name) else None
-    if outdated and GENERATION.fullmatch(outdated) and any(file.startswith(outdated) for file in there):
-        (remote / outdated).remove()
+    for outdated in (old.generation, old.previous or "") if old else ():
+        if outdated != folder.name and GENERATION.fullmatch(outdated) and any(f.startswith(outdated) for f in there):
+            (remote / outdated).remove()
     return True
 
 
@@ -95,8 +102,17 @@ def check_destination(remote: Remote) -> Manifest | None:
 
 def note_origin(copy: Path, place: Place) -> None:
     """For `lightcoco cache`, which would otherwise name a file on whichever machine made the store."""
-    with replacing(copy / ORIGIN_NOTE) as file:
+    with replacing(copy / ORIGIN_NOTE, Access.of([copy])) as file:
         file.write(json.dumps({"source": _name(place)}).encode())
+
+
+def origin_name(entry: Path) -> str | None:
+    """What an entry of the cache directory is a copy of, or else was converted from."""
+    with suppress(OSError, ValueError):
+        return json.loads((entry / ORIGIN_NOTE).read_bytes())["source"]
+    with suppress(StoreError, OSError):
+        return read_manifest(entry).source.path
+    return None
 
 
 def _holds(target: Path, manifest: Manifest) -> bool:
@@ -130,7 +146,8 @@ def _copy(place: Place, manifest: Manifest, target: Path) -> None:
             verify_store(scratch)
         except StoreError as error:
             raise StoreError(str(error).replace(str(scratch), _name(place))) from None
-        with Outputs() as outputs:
+        access = PUBLIC if isinstance(place, Remote) else Access.of([place, place / staged.name])
+        with Outputs(access) as outputs:
             publish.install(staged, read_contents(staged), manifest, target, outputs)
     note_origin(target, place)
 

@@ -14,7 +14,7 @@ import zipfile
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Callable, Iterable, Iterator
+from typing import Any, BinaryIO, Callable, Iterator
 
 import xxhash
 import zstandard
@@ -22,7 +22,7 @@ import zstandard
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError, StoreError, shown
 from lightcoco._base.findings import Finding
-from lightcoco._base.paths import STORE_SUFFIX, STORES, absolute, user_cache
+from lightcoco._base.paths import STORE_SUFFIX, STORES, absolute, usable_entry, user_cache
 from lightcoco._convert import limits, shapes
 from lightcoco._convert.job import Job
 from lightcoco._convert.scan.document import Document
@@ -58,7 +58,7 @@ class Source:
 
     def cached_store(self) -> Path:
         digest = xxhash.xxh3_64_hexdigest(os.fsencode(self.absolute_name))
-        return user_cache() / STORES / f"{self.default_store().stem}-{digest}{STORE_SUFFIX}"
+        return usable_entry(user_cache() / STORES / f"{self.default_store().stem}-{digest}{STORE_SUFFIX}")
 
     def names_a_store(self) -> bool:
         return self.path.is_dir() or self.path.suffix == STORE_SUFFIX
@@ -87,7 +87,7 @@ class Source:
         It covers the time of the last change, which cannot be set back. A second write within the same tick of the
         clock would leave that time as it is, so this first waits for the tick to pass.
         """
-        stamp = stamp_of(map(os.stat, self.files()), self.member)
+        stamp = files.stamp_of(map(os.stat, self.files()), self.member)
         changed = max(os.stat(file).st_ctime_ns for file in self.files())
         tick = 0.02 if changed % 10**9 else 2.0  # some file systems count whole seconds, or pairs of them
         if -tick < (age := time.time() - changed / 1e9) < tick:
@@ -222,13 +222,6 @@ class _ZstdReader(io.RawIOBase):
                 self._frame = self._decompressor.decompressobj()
             self._unpacked = io.BytesIO(self._frame.decompress(packed))
         return size
-
-
-def stamp_of(stats: Iterable[os.stat_result], prefix: str = "") -> str:
-    digest = xxhash.xxh3_64(os.fsencode(prefix))
-    for stat in stats:
-        digest.update(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino};".encode())
-    return digest.hexdigest()
 
 
 def require_space(folder: Path, json_size: int) -> None:

@@ -1,0 +1,71 @@
+"""Stores for code that did not ask for one. Nothing is written beside the source, and only so much is kept."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from lightcoco._base import files, holds
+from lightcoco._base.access import PRIVATE
+from lightcoco._base.errors import LightCocoError, StoreError
+from lightcoco._base.paths import STORE_SUFFIX, is_unasked, keeps_stores_in_cache, make_unasked_folder, unasked_folder
+from lightcoco._base.scratch import clear_abandoned
+from lightcoco._convert import lookup
+from lightcoco._convert.convert import convert_claimed, explaining_failures
+from lightcoco._convert.job import ConvertOptions
+from lightcoco._convert.sources.file import Source
+from lightcoco._store import lifetime, publish
+from lightcoco._store.reader import Store
+
+_LIMIT = "LIGHTCOCO_UNASKED_GB"
+_DEFAULT_GB = "10"
+_LONGEST_JOB_SECONDS = 30 * 86400  # all that there is to go by where other hosts' holds cannot be seen
+
+
+def unasked_store(source: Source) -> Store:
+    """A current store whose files have all passed their checksums. One that is damaged is made again."""
+    source.require()
+    limit, own = _limit(), unasked_folder() / Source(source.path.resolve()).cached_store().name
+    asked_for = [source.cached_store()] if keeps_stores_in_cache() else [source.default_store(), source.cached_store()]
+    for place in (*asked_for, own):
+        if store := _if_usable(source, place):
+            return store
+    with explaining_failures(source, own):
+        make_unasked_folder()
+        with publish.claim(own, f"convert {source.name}", PRIVATE):
+            store = _if_usable(source, own) or convert_claimed(source, own, ConvertOptions(), PRIVATE, named=False)
+    with suppress(OSError):
+        _evict(limit)
+    return store
+
+
+def _if_usable(source: Source, place: Path) -> Store | None:
+    with suppress(StoreError, OSError):
+        store = lookup.open_if_current(source, place, leaves_no_trace=not is_unasked(place))
+        if store and not source.is_misread(store):
+            store.check()
+            return store
+    return None
+
+
+def _limit() -> float:
+    text = os.environ.get(_LIMIT) or _DEFAULT_GB
+    try:
+        return float(text) * 1e9
+    except ValueError:
+        raise LightCocoError(f"{_LIMIT} is {text!r}. Set it to a number of gigabytes, or unset it.") from None
+
+
+def _evict(limit: float) -> None:
+    """Remove the least recently used stores that are not in use, until the rest fits."""
+    folder = unasked_folder()
+    clear_abandoned(folder)
+    stores = sorted((store.stat().st_mtime, files.size_of(store), store) for store in folder.glob(f"*{STORE_SUFFIX}"))
+    total = sum(size for _, size, _ in stores)
+    for last_use, size, store in stores:
+        if total > limit and size:  # an empty one is about to be written
+            can_tell = holds.sees_all_hosts(folder) or time.time() - last_use > _LONGEST_JOB_SECONDS
+            if can_tell and lifetime.remove_if_unused(store, lifetime.held_files(store)):
+                total -= size

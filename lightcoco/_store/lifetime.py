@@ -1,0 +1,92 @@
+"""How long a generation stays: while it is the current one, and while any process holds it."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from contextlib import suppress
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Callable, Iterable
+
+from lightcoco._base import holds
+from lightcoco._base.errors import StoreError
+from lightcoco._base.paths import is_writable
+from lightcoco._base.scratch import clear_abandoned, discard
+from lightcoco._store.manifest import CONTENTS, GENERATION, read_manifest
+
+_holds: weakref.WeakValueDictionary[tuple[Path, int], Hold] = weakref.WeakValueDictionary()
+_until_exit: set[Hold] = set()
+
+
+class Hold:
+    """Marks a file as in use, until this object is dropped or the process and its workers have ended."""
+
+    def __init__(self, path: Path) -> None:
+        Finalize(self, _release, (holds.take(path), path), exitpriority=-100)
+
+    def until_exit(self) -> None:
+        _until_exit.add(self)
+
+
+def hold(path: Path) -> Hold | None:
+    """None if the file cannot be opened, which its reader will report. A generation is held by its `CONTENTS`."""
+    with suppress(OSError):
+        key = path, path.stat().st_ino
+        return _holds.get(key) or _holds.setdefault(key, Hold(path))
+    return None
+
+
+def _release(release: Callable[[], object], path: Path) -> None:
+    release()
+    if path.name == CONTENTS and path.parent in previous_generations(path.parent.parent):
+        clear_debris(path.parent.parent)
+
+
+def generations(store: Path) -> list[Path]:
+    with suppress(OSError):
+        return [store / name for name in os.listdir(store) if GENERATION.fullmatch(name)]
+    return []
+
+
+def current_generation(store: Path) -> Path | None:
+    with suppress(StoreError, OSError):
+        return store / read_manifest(store).generation
+    return None
+
+
+def previous_generations(store: Path) -> list[Path]:
+    found, current = generations(store), current_generation(store)
+    return [folder for folder in found if current not in (None, folder)]
+
+
+def clear_debris(store: Path, trusts_holds: bool = False) -> None:
+    """Remove what dead converters left, and the previous generations that no process holds.
+
+    Holds do not show the jobs of an earlier release, nor those of other hosts on some file systems. What such jobs may
+    need stays, unless the user says that there are none.
+    """
+    with suppress(OSError, StoreError):
+        if not is_writable(store) or clear_abandoned(store):
+            return
+        for folder in previous_generations(store):
+            held_by = list(folder.glob(CONTENTS))  # without it, the generation was never published
+            can_tell = holds.sees_all_hosts(store) and folder.name != read_manifest(store).previous
+            if trusts_holds or can_tell or not held_by:
+                with holds.if_unused(held_by) as is_unused:
+                    # A converter may have begun meanwhile to publish this generation again.
+                    if is_unused and not clear_abandoned(store) and folder in previous_generations(store):
+                        discard(folder)
+
+
+def held_files(store: Path) -> Iterable[Path]:
+    return store.glob(f"g-*/{CONTENTS}")
+
+
+def remove_if_unused(folder: Path, held_by: Iterable[Path]) -> bool:
+    """Remove a folder of the cache directory, unless it is being written, or one of these files is held."""
+    with holds.if_unused(held_by) as is_unused, suppress(FileNotFoundError):
+        if is_unused and not clear_abandoned(folder):
+            discard(folder)
+            return True
+    return False
