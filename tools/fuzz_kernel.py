@@ -2,8 +2,9 @@
 
     bash tools/sanitized.sh -m tools.fuzz_kernel scanner --seconds 1200
     bash tools/sanitized.sh -m tools.fuzz_kernel unpacker --seconds 1200
+    bash tools/sanitized.sh -m tools.fuzz_kernel loader --seconds 1200
 
-`scanner` feeds it valid and damaged JSON, and `unpacker` valid and damaged packed records.
+`scanner` and `loader` feed it valid and damaged JSON, and `unpacker` valid and damaged packed records.
 """
 
 from __future__ import annotations
@@ -155,14 +156,56 @@ def _alike(ours: Any, theirs: Any) -> bool:
     return repr(ours) == repr(theirs)
 
 
+def _random_string(rng: random.Random) -> str:
+    escapes = [
+        "\\n",
+        "\\\\",
+        '\\"',
+        "\\/",
+        "\\ud83d",
+        "\\uDE00",
+        f"\\u{rng.randrange(1 << rng.choice([7, 11, 16])):04x}",
+    ]
+    return '"' + "".join(rng.choices([*escapes, "a", "letters ", "é", "猫", "😀", "\x7f"], k=rng.randrange(9))) + '"'
+
+
+def check_loader(rng: random.Random) -> bool:
+    """Whether the text was valid. The kernel may give up only on what is invalid or very deep."""
+    writer, style = Writer(rng), rng.random()
+    text = rng.choice(
+        [
+            writer.document,
+            lambda: writer.value().encode(),
+            lambda: b"[" + rng.choice([random_records, _short_numbers])(rng),
+            lambda: writer.joined("[]", [writer.number(style) for _ in range(70)]).encode(),
+            lambda: writer.joined("{}", [f"{_random_string(rng)}:{_random_string(rng)}" for _ in range(9)]).encode(),
+        ]
+    )()
+    text = _damaged(rng, text, (*DAMAGE, b"00", b"N", b"t", b"+", b"\x0c")) if rng.random() < 0.3 else text
+    try:
+        source, expected = rng.choice([text, text.decode()]), (json.loads(text.decode()),)
+    except (ValueError, RecursionError):
+        source, expected = text, ()
+    size = rng.choice([1, 2, 3, 7, 64, 1000, len(source) + 1])
+    pieces = [source[at : at + size] for at in range(0, len(source), size)]
+    loaded = native.load_json(pieces, json.JSONDecoder().scan_once)
+    assert (b"[" * 200 in text and not loaded) or repr(loaded) == repr(expected), (size, text)
+    if rng.random() < 0.01:
+        native.forget_loaded()
+    return bool(loaded)
+
+
+CHECKS = {"scanner": check_scanner, "unpacker": check_unpacker, "loader": check_loader}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("target", choices=["scanner", "unpacker"])
+    parser.add_argument("target", choices=CHECKS)
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--seed", type=int, default=0, help="of the first round")
     options = parser.parse_args()
     assert native is not plain, "the kernel is not compiled"
-    check = check_scanner if options.target == "scanner" else check_unpacker
+    check = CHECKS[options.target]
     deadline, seed, valid = time.monotonic() + options.seconds, options.seed, 0
     while time.monotonic() < deadline:
         try:

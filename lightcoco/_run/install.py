@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 from lightcoco._base.patching import after_import
 from lightcoco._run import job, named
+from lightcoco._share import loading
 
 # A library's module, and ours that hooks it.
 _HOOKS = {
@@ -29,6 +30,7 @@ def install() -> None:
     job.logger.propagate = False
     atexit.register(job.say_what_is_unmet)
     _explain_errors()
+    loading.install(is_left=lambda file: job.is_leaving() or job.leaves_file(file))
     for library, hooks in _HOOKS.items():
         after_import(library, _installer(hooks))
     named.install()

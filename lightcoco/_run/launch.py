@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,11 +22,12 @@ from lightcoco._run import job
 from lightcoco._share.job import JOB_VARIABLE, token_for_command
 
 _NOTHING_SERVED = (
-    "nothing was served or shared on this machine, so no memory was saved. No dataset had a list or dict of 16 MiB or "
-    "more, or else the command ran a Python that lacks lightcoco, or replaced PYTHONPATH."
+    "nothing was served or shared on this machine. The job may have ended before it made a dataset or a DataLoader, "
+    "or run a Python that lacks lightcoco, or replaced PYTHONPATH."
 )
 _NOT_CALLED = "--share {} had no effect: nothing called it. For what the script itself defines, MODULE is __main__."
 _NOT_LEFT = "--leave {} had no effect: no dataset was built by a class, by a function or from a file of that name."
+_OPEN_FILES = 65536  # some programs close every descriptor up to the limit, and a hard limit may be a billion
 # Reading ends when the command, and all that inherited the pipe from it, have exited.
 _WATCHER = 'exec 3<&0; trap "" HUP INT TERM; { read -r _ <&3; cat "$1"/unmet/* >&2 2>/dev/null; rm -rf "$1"; } &'
 
@@ -50,7 +53,21 @@ def become(command: list[str], is_module: bool, options: job.RunOptions) -> NoRe
     }
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
+    _allow_more_open_files()
     os.execve(command[0], command, environment)
+
+
+def _allow_more_open_files() -> None:
+    """A DataLoader takes a descriptor for each tensor on its way, and the usual soft limit is 1,024.
+
+    That limit protects `select`, which takes no higher number. But a new descriptor gets the lowest free number, so
+    only a process that would have run out of them gets a higher one.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):  # macOS has a lower ceiling of its own
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _warn_of_script_names(targets: Sequence[str], command: list[str]) -> None:

@@ -1,6 +1,6 @@
 """What the processes of a node tell one another about their builds, and what is remembered of them for the next start.
 
-The board is one small JSON file under a lock:
+The board is one small JSON file under a lock. It is not in the cache directory, which may be remote, read-only or gone.
 
     builds   by pid, each process that is building or waits to
     jobs     by name, the pids of each job, and a record for each of its builders: its size, and what was moved
@@ -8,19 +8,24 @@ The board is one small JSON file under a lock:
 
 from __future__ import annotations
 
+import fcntl
 import json
+import logging
 import os
 import socket
+import stat
 import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, TextIO
 
 import psutil
 import xxhash
 
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.paths import user_cache
 from lightcoco._share import folders
 from lightcoco._share.heap import MIB
 from lightcoco._share.job import pid_namespace, this_job
@@ -30,10 +35,14 @@ Record = Dict[str, Any]
 SMALL_BUILD_BYTES = 16 * MIB  # a build of this size never has to wait
 _TOGETHER_SECONDS = 600  # within which the nodes of one job start
 _REMEMBERED_SECONDS = 90 * 86400
+_LOCK_SECONDS = 5.0  # a running process holds the lock for milliseconds
+# /tmp is local, and the same for all ranks. TMPDIR need be neither.
+_TEMPORARY = Path("/tmp" if os.access("/tmp", os.W_OK) else os.environ.get("TMPDIR", "/tmp"))
 
+logger = logging.getLogger("lightcoco")
 _lock = threading.RLock()  # the file's lock does not keep out this process's other threads
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-_leases: dict[tuple[int, str | None], folders.Lease] = {}  # by pid and cache directory
+_leases: dict[tuple[int, Path], folders.Lease] = {}  # by pid and cache directory
 measured_here: set[str] = set()  # the builders that this process has finished
 
 
@@ -49,39 +58,81 @@ class Board:
         self.job = self.jobs.setdefault(self.job_name, {"pids": [], "builders": {}})
         if os.getpid() not in self.job["pids"]:
             self.job["pids"].append(os.getpid())
-            for key, cost in _take_remembered().items():
-                self.record(key)["remembered"] = cost
-            folders.at_exit(_remember)
 
     def running_pids(self) -> list[int]:
         """The processes of this job that have begun any build."""
         return list(filter(_is_alive, self.job["pids"]))
 
-    def record(self, key: str, job_name: str | None = None) -> Record:
-        job = self.jobs.get(job_name or self.job_name, {"builders": {}})
-        return job["builders"].setdefault(key, {})
+    def record(self, key: str) -> Record:
+        return self.job["builders"].setdefault(key, {})
 
     def cost(self, key: str, job_name: str | None = None) -> tuple[int, float] | None:
         """The bytes and seconds that a builder is expected to take, if any process has measured it."""
-        record = self.record(key, job_name)
+        record = self.jobs.get(job_name or self.job_name, {"builders": {}})["builders"].get(key, {})
         known = [record[name] for name in ("measured", "remembered") if name in record]
         return (max(size for size, _ in known), max(seconds for _, seconds in known)) if known else None
 
 
 @contextmanager
 def open_board() -> Iterator[Board]:
-    """Raises an OSError or a LightCocoError if the cache directory cannot be used."""
+    """Raises an OSError or a LightCocoError if the temporary folder cannot be used."""
     with _lock:
-        key = (os.getpid(), os.environ.get("LIGHTCOCO_CACHE"))
-        if key not in _leases:
-            _leases[key] = folders.Lease(folders.node_folder() / f"board-{pid_namespace()}")
-        with _leases[key].locked("board.json") as file:
+        key = (os.getpid(), user_cache())
+        is_first = key not in _leases
+        if is_first or not _leases[key].folder.exists():
+            _leases[key] = folders.Lease(_folder())
+        with _locked(_leases[key].folder / "board.json") as file:
             file.seek(0)
             board = Board(_parsed(file.read()))
+            if is_first:
+                for builder, cost in _take_remembered().items():
+                    board.record(builder)["remembered"] = cost
+                folders.at_exit(_remember)
             yield board
             file.truncate(0)
             file.write(json.dumps({"builds": board.builds, "jobs": board.jobs}))
-            file.flush()
+
+
+def _folder() -> Path:
+    """One for the jobs that share a cache directory, and see one another's pids. Those of killed jobs are removed."""
+    top = _TEMPORARY / f"lightcoco-turns-{os.geteuid()}"
+    top.mkdir(mode=0o700, exist_ok=True)
+    status = top.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise LightCocoError(f"{top} must be a folder that you own, with mode 700. Remove it")
+    for each in top.iterdir():
+        folders.remove_if_unused(each)
+    return top / xxhash.xxh3_64_hexdigest(ascii([socket.gethostname(), pid_namespace(), user_cache()]).encode())
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[TextIO]:
+    """A holder that has been stopped is left with a file that nobody reads any more, and the others go on with a copy.
+
+    Unlike a `flock`, this lock is not inherited by a fork.
+    """
+    while True:
+        with open(path, "a+") as file:
+            is_locked = _lock_in_time(file)
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                continue
+            if is_locked:
+                yield file
+                return
+            logger.warning("lightcoco: a process that seems to be stopped holds %s. Turns go on without it", path)
+            copy = path.with_name(f"{os.getpid()}.json")
+            copy.write_bytes(path.read_bytes())
+            copy.replace(path)
+
+
+def _lock_in_time(file: TextIO) -> bool:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError, PermissionError):
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.002)
+    return False
 
 
 def _is_alive(pid: int) -> bool:
@@ -94,7 +145,7 @@ def _is_alive(pid: int) -> bool:
 
 def _parsed(text: str) -> Record:
     try:
-        return json.loads(text)
+        return json.JSONDecoder().decode(text)  # not `json.loads`, which a program may have patched
     except ValueError:  # it is new, or its writer was killed
         return {}
 
@@ -108,7 +159,7 @@ _COMMAND = ascii([os.getcwd(), sys.argv])
 
 def _take_remembered() -> Record:
     """The costs of this command's last run. They are marked as taken, so a job that is killed measures afresh."""
-    with suppress(OSError):
+    with suppress(OSError, LightCocoError):
         path = _sizes_file()
         remembered = _parsed(path.read_text())
         host, when = remembered.setdefault("taken", [socket.gethostname(), None])

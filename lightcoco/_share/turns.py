@@ -4,12 +4,14 @@ Turns are advice. Whenever there is a doubt, a process is let in, so the worst c
 lightcoco. Three rules keep a wait from becoming a hang:
 
 - A builder that calls a collective ends its turn there, since the other ranks have to join it.
-- A builder that has stalled holds nobody back. It is judged from outside, since it may hold the GIL.
+- A builder that has stalled may be waiting for another rank. It holds others back only if it has a load beside which
+  theirs would not fit, and then not for long. It is judged from outside, since it may hold the GIL.
 - A process that ends its turn waits for those of its job that were delayed, or its next collective might time out.
 """
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import os
@@ -22,12 +24,12 @@ import psutil
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._share import board as boards
-from lightcoco._share import heap, watching
+from lightcoco._share import heap, loading, room, watching
 from lightcoco._share.board import SMALL_BUILD_BYTES, Board, Record, open_board
 from lightcoco._share.heap import MIB
 
 _IDLE_SECONDS = 1.5  # without growing or computing
-_SPINNING_SECONDS = 120.0  # computing without growing, as in a loop that waits for another rank
+_PATIENCE_SECONDS = 120.0  # without growing. Slow storage looks the same as a wait for another rank
 _BUSY = 0.05  # of a core
 _ANNOUNCE_SECONDS = 5.0
 _TRIALS = 8  # small builds in a row, after which a builder takes no more turns
@@ -71,9 +73,32 @@ def turn(name: str) -> Iterator[Turn]:
     mine.finish()
 
 
+@contextmanager
+def turn_to_load(name: str, size: int) -> Iterator[None]:
+    """For a load of JSON, which may take `size` bytes.
+
+    It does not wait for the processes that it has delayed, since they may need the memory that it is about to drop.
+    """
+    mine = Turn(name, is_needed=not _current, size=size)
+    _current.append(mine)
+    try:
+        mine.wait_for_room()
+        yield
+    finally:
+        _current.remove(mine)
+        mine.abandon()
+
+
+@functools.lru_cache(maxsize=None)  # once a process
+def _warn_of_no_turns(reason: str) -> None:
+    effect = "ranks take no turns" if memory_limit is None else "ranks take no turns, and --memory has no effect"
+    logger.warning("lightcoco: %s: %s", effect, reason)
+
+
 class Turn:
-    def __init__(self, name: str, is_needed: bool) -> None:
-        self.name, self.key = name, next_key(name)
+    def __init__(self, name: str, is_needed: bool, size: int | None = None) -> None:
+        """Without a `size`, the first process that builds measures it."""
+        self.name, self.key, self._size = name, next_key(name), size
         self.watches = ExitStack()
         self._growth: heap.Growth | None = None  # since it began to build
         self.waited = 0.0
@@ -88,11 +113,10 @@ class Turn:
                 self._post(board, is_building=False)
 
     def wait(self) -> None:
+        self.wait_for_room()
         if self._is_needed:
-            with suppress(OSError, LightCocoError):
-                self._wait_for_room()
             self.watches.enter_context(watching.on_collective(self._let_others_in))
-        self.watches.enter_context(heap.quick_json())
+        self.watches.enter_context(loading.of_every_text())
         self.waited, self._started = time.monotonic() - self._started, time.monotonic()
         self._growth = heap.Growth()
 
@@ -107,46 +131,70 @@ class Turn:
             "is_building": is_building,
             "was_delayed": self._is_on_board or not is_building,
             "heap": heap.size(),
+            "size": self._size,
         }
         self._is_on_board = True
 
+    def wait_for_room(self) -> None:
+        try:
+            if self._is_needed:
+                self._wait_for_room()
+        except (OSError, LightCocoError) as error:
+            _warn_of_no_turns(str(error))
+
     def _wait_for_room(self) -> None:
-        ignored: set[str] = set()
+        stalled: set[str] = set()
         has_said = False
         for _ in pauses():
             with open_board() as board:
                 building = {pid: each for pid, each in board.builds.items() if each["is_building"] and pid != self._pid}
-                obstacle = self._obstacle(board, {pid: each for pid, each in building.items() if pid not in ignored})
+                obstacle = self._obstacle(board, self._that_count(building, stalled), stalled)
                 self._post(board, is_building=obstacle is None)
-                is_long = board.cost(self.key) is not None or time.monotonic() - self._started > _ANNOUNCE_SECONDS
+                is_long = self._cost(board) is not None or time.monotonic() - self._started > _ANNOUNCE_SECONDS
             if obstacle is None:
                 return
             if is_long and not has_said:
                 has_said = True
                 logger.warning("lightcoco: process %s waits to build %s: %s", self._pid, self.name, obstacle)
-            ignored = self._progress.stalled(building)
+            stalled = self._progress.stalled(building)
 
-    def _obstacle(self, board: Board, building: dict[str, Record]) -> str | None:
+    def _that_count(self, building: dict[str, Record], stalled: set[str]) -> dict[str, Record]:
+        """If one stalled builder is taken to wait for other ranks, so are all. A load of JSON never does."""
+        is_patient = self._progress.given_up.isdisjoint(building)
+        return {
+            pid: each
+            for pid, each in building.items()
+            if pid not in stalled or (is_patient and (each["size"] or _held_by(pid, each) > SMALL_BUILD_BYTES))
+        }
+
+    def _cost(self, board: Board) -> tuple[int, float] | None:
+        return (self._size, 0) if self._size else board.cost(self.key)
+
+    def _obstacle(self, board: Board, building: dict[str, Record], stalled: set[str]) -> str | None:
         """Why this process may not build beside these."""
-        cost = board.cost(self.key)
+        held = {pid: _held_by(pid, each) for pid, each in building.items()}
+        cost = self._cost(board)
         if cost is None:
+            builders = {pid: each for pid, each in building.items() if not each["size"]}
             related = [
-                pid for pid, each in building.items() if board.job_name == each["job"] or self.name == each["name"]
+                pid for pid, each in builders.items() if board.job_name == each["job"] or self.name == each["name"]
             ]
-            return f"its size is not known yet, so process {related[0]} builds alone" if related else None
+            if at_work := set(related) - stalled:
+                return f"its size is not known yet, so process {min(at_work)} builds alone"
+            cost = max((held[pid] for pid in related), default=0), 0
         size, seconds = cost
         if not building or size <= SMALL_BUILD_BYTES:
             return None
-        sizes = {pid: (board.cost(each["key"], each["job"]) or (0, 0))[0] for pid, each in building.items()}
-        to_come = sum(max(0, sizes[pid] - (heap.size(pid) - each["heap"])) for pid, each in building.items())
-        room = 0.9 * heap.free_memory() - to_come
-        if memory_limit is not None:
-            room = min(room, memory_limit - sum(sizes.values()))
-        if size <= room:
+        sizes = sum(
+            max(held[pid], each["size"] or (board.cost(each["key"], each["job"]) or (0, 0))[0])
+            for pid, each in building.items()
+        )
+        free = 0.9 * room.free_memory() - (sizes - sum(held.values()))
+        if size <= (free if memory_limit is None else min(free, memory_limit - sizes)):
             return None
         queued = len({self._pid, *(pid for pid, each in board.builds.items() if not each["is_building"])})
-        expected = seconds * math.ceil(queued / len(building))
-        return f"it takes {size // MIB:,} MiB, and only {len(building)} can run at once. Expect up to {expected:.0f} s"
+        expected = f". Expect up to {seconds * math.ceil(queued / len(building)):.0f} s" if seconds else ""
+        return f"it takes {size // MIB:,} MiB, and only {len(building)} can run at once{expected}"
 
     def _let_others_in(self) -> None:
         if self._is_on_board and self._pid == str(os.getpid()):
@@ -189,6 +237,10 @@ class Turn:
                 return
 
 
+def _held_by(pid: str, build: Record) -> int:
+    return max(0, heap.size(pid) - build["heap"])
+
+
 class _Progress:
     """Follows building processes from outside, each with its children, since a builder may use a pool."""
 
@@ -196,6 +248,9 @@ class _Progress:
         self._samples: dict[str, tuple[float, float, int]] = {}  # when, processor seconds, and the largest heap so far
         self._last_growth: dict[str, float] = {}
         self._stalled: set[str] = set()
+        self.given_up: set[str] = (
+            set()
+        )  # those of the stalled that will not go on by themselves, as far as one can tell
 
     def stalled(self, building: dict[str, Record]) -> set[str]:
         for pid in building:
@@ -208,6 +263,7 @@ class _Progress:
         try:
             process = psutil.Process(int(pid))
             tree = [process, *process.children(recursive=True)] if pid in self._samples else [process]
+            is_stopped = process.status() == psutil.STATUS_STOPPED
         except psutil.Error:
             return True
         for each in tree:
@@ -217,10 +273,11 @@ class _Progress:
                 is_reading |= each.status() == psutil.STATUS_DISK_SLEEP
         then, seconds_then, size_then = self._samples.get(pid, (now, seconds, -2 * MIB))
         self._samples[pid] = now, seconds, max(size, size_then)
-        if any(each.pid == os.getpid() for each in tree):  # the builder has started this process, and may wait for it
-            return True
-        if size > size_then + MIB:
+        if has_grown := size > size_then + MIB:
             self._last_growth[pid] = now
-            return False
-        is_working = is_reading or abs(seconds - seconds_then) > _BUSY * (now - then)
-        return not is_working or now - self._last_growth[pid] > _SPINNING_SECONDS
+        is_waiting = any(each.pid == os.getpid() for each in tree)  # for this process, which it has started
+        if is_stopped or is_waiting or now - self._last_growth[pid] > _PATIENCE_SECONDS:
+            self.given_up.add(pid)
+            return True
+        self.given_up.discard(pid)
+        return not (has_grown or is_reading or abs(seconds - seconds_then) > _BUSY * (now - then))

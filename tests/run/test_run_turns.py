@@ -6,8 +6,6 @@ import signal
 import pytest
 from helpers import ROOT, load, start
 
-from lightcoco._share import heap
-
 pytest.importorskip("torch")
 
 STEPS = itertools.count()
@@ -82,24 +80,3 @@ def test_long_turns_over_equal_data_name_the_share_that_builds_once(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(shorter)
     log = job(tmp_path, "plain", env={"PYTHONPATH": f"{ROOT}:{tmp_path}"})[1]
     assert log.count("--share __main__:Data would build it once") == 1
-
-
-@pytest.mark.parametrize(
-    ("membership", "files"),
-    [
-        (
-            "0::/job/step",
-            {
-                "job": ("memory.max", "900", "anon 500\nfile 300\nshmem 100"),
-                "job/step": ("memory.max", "max", "anon 1"),
-            },
-        ),
-        ("3:cpu:/\n4:memory:/job", {"memory/job": ("memory.limit_in_bytes", "900", "total_rss 600\ntotal_cache 300")}),
-    ],
-)
-def test_the_room_in_a_cgroup_counts_no_page_cache(tmp_path, membership, files):
-    for group, (name, limit, stat) in files.items():
-        (tmp_path / group).mkdir(parents=True)
-        (tmp_path / group / name).write_text(limit)
-        (tmp_path / group / "memory.stat").write_text(stat)
-    assert list(heap._room_in_cgroups(membership, tmp_path)) == [300]

@@ -1,0 +1,197 @@
+"""`json.load` and `json.loads` through the kernel, which gives the same lists and dicts in less memory and time.
+
+It reads a file in pieces, and makes equal strings and numbers one object. Lists and dicts are never shared. Its two
+functions have no twin in plain.py, since Python's own parser is what they must equal:
+
+    load_json(pieces, scan_once)   a tuple of the value, or an empty one if the text is invalid or unusual
+    forget_loaded()                empties the table of values that later texts could share
+
+`lightcoco run` imports this at start-up, so it imports more than the standard library only when it is needed.
+"""
+
+from __future__ import annotations
+
+import gc
+import io
+import json
+import os
+import stat
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Callable, Iterator
+
+from lightcoco._base.patching import divert, replaced
+
+if TYPE_CHECKING:
+    from lightcoco._base.paths import PathLike
+
+LARGE = 4 << 20  # bytes of a file, or letters of a text. Its load is about as large as the smallest that is moved
+PIECE = 1 << 16
+_HEAP_FOR_EACH_BYTE = 5  # of JSON, for turns. Annotations take 1.5 to 3, and short records of unique values take more
+_SCANNER_SETTINGS = {
+    "strict": True,
+    "object_hook": None,
+    "object_pairs_hook": None,
+    "parse_float": float,
+    "parse_int": int,
+}
+
+_json: Any = json  # for its private names
+
+
+def load(path: PathLike) -> Any:
+    """What `json.load(open(path, "rb"))` gives, in less memory and time. Equal strings and numbers are one object."""
+    with open(path, "rb") as file:
+        loaded = _load_file(file)
+        return loaded[0] if loaded else json.load(file)
+
+
+def install(is_left: Callable[[Any], bool]) -> None:
+    """From now on, large loads use the kernel, unless `is_left` says so of the file's name, or of None for a text.
+
+    Both functions stay the objects that they were. The hook for texts is below `json.loads` and its decoder, so any
+    option or patch of those works as it did.
+    """
+
+    def around(original: Any) -> Any:
+        diverted = json.load
+
+        def load(*arguments: Any, **named: Any) -> Any:
+            named = {**_changed_defaults(diverted), **named}
+            file: Any = arguments[0] if arguments else named.get("fp")
+            if len(arguments) + len(named) == 1 and _size_of(file) >= LARGE:
+                if is_left(file.name) and is_json_unpatched():
+                    return original(file, cls=json.JSONDecoder)  # a new decoder has no hook
+                if loaded := _load_file(file):
+                    return loaded[0]
+            return original(*arguments, **named)
+
+        return load
+
+    def load_text(pieces: Any, scan_once: Any) -> Any:
+        return () if is_left(None) else _kernel_function("load_json")(pieces, scan_once)
+
+    if is_json_unpatched():
+        divert(json.load, around)
+        decoder = _json._default_decoder
+        decoder.scan_once = partial(_scan, decoder.scan_once, load_text, LARGE)
+
+
+@contextmanager
+def of_every_text() -> Iterator[None]:
+    """Within the block, small texts use the kernel too, and share values with one another, as JSON Lines need."""
+
+    def around(scan_once: Any) -> Any:
+        pythons = _pythons_scanner()
+        return partial(_scan, pythons, _kernel_function("load_json"), 1) if pythons else scan_once
+
+    forget()
+    try:
+        with replaced(_json._default_decoder, "scan_once", around):
+            yield
+    finally:
+        forget()
+
+
+def forget() -> None:
+    """The few values that the table holds would keep most of a dropped load's memory from the system."""
+    _kernel_function("forget_loaded")()
+
+
+def _kernel_function(name: str) -> Any:
+    """Where nothing could be compiled, it gives up on every text."""
+    from lightcoco._kernel import backend
+
+    return getattr(backend, name, lambda *_: ())
+
+
+def is_json_unpatched() -> bool:
+    """Whether `json.load` gives what Python's own gives. lightcoco's hooks do not count as patches."""
+    decoder = _json._default_decoder
+    functions = [json.load, json.loads, json.detect_encoding]
+    methods = [getattr(getattr(decoder, name, None), "__func__", None) for name in ("decode", "raw_decode")]
+    return (
+        all(type(each) is FunctionType and each.__globals__ is vars(json) for each in functions)
+        and all(type(each) is FunctionType and each.__globals__ is vars(json.decoder) for each in methods)
+        and not _changed_defaults(json.load)
+        and _pythons_scanner() is not None
+    )
+
+
+def _changed_defaults(load: Any) -> dict[str, Any]:
+    """A program may set an option for all calls through `json.load.__kwdefaults__`."""
+    return {name: value for name, value in load.__kwdefaults__.items() if value and not name.startswith("_")}
+
+
+def _pythons_scanner() -> Any:
+    """The default decoder's scanner without our hooks. None unless it is Python's, with the default settings."""
+    scanner = getattr(_json._default_decoder, "scan_once", None)
+    while type(scanner) is partial and scanner.func is _scan:
+        scanner = scanner.args[0]
+    is_pythons = type(scanner) is _json.scanner.c_make_scanner
+    is_usual = is_pythons and all(getattr(scanner, name) is usual for name, usual in _SCANNER_SETTINGS.items())
+    return scanner if is_usual else None
+
+
+def _size_of(file: Any) -> int:
+    """Of an ordinary file from `open` that is at its start, and so can be read again. Otherwise 0."""
+    layers = [file]
+    if type(file) is io.TextIOWrapper:
+        layers.append(file.buffer)
+    if type(layers[-1]) in (io.BufferedReader, io.BufferedRandom):
+        layers.append(layers[-1].raw)
+    if type(layers[-1]) is not io.FileIO or any(callable(value) for each in layers for value in vars(each).values()):
+        return 0
+    try:
+        status = os.fstat(file.fileno())
+        # The buffer is asked first, since `tell` disturbs the decoder of a text file that has been read from.
+        is_at_start = stat.S_ISREG(status.st_mode) and getattr(file, "buffer", file).tell() == 0 and file.tell() == 0
+        return status.st_size if is_at_start and file.readable() else 0
+    except (OSError, ValueError):  # it is closed, or a loop over its lines has begun
+        return 0
+
+
+def _load_file(file: Any) -> tuple[Any, ...]:
+    """If this gives nothing, the file is as it was. The file itself decodes its text, and translates its newlines."""
+    size, loaded = _size_of(file), ()
+    if size >= LARGE and is_json_unpatched():
+        pieces = iter(partial(file.read, PIECE), "" if type(file) is io.TextIOWrapper else b"")
+        # A decoder's error would give a position in one piece.
+        with _large_load(f"the data of {file.name!r}", size), suppress(UnicodeError):
+            loaded = _kernel_function("load_json")(pieces, _pythons_scanner())
+        file.read() if loaded else file.seek(0)  # `read` leaves a text file's decoder as `json.load` does
+    return loaded
+
+
+def _scan(scan_once: Any, load_json: Any, least: int, text: str, start: int) -> tuple[Any, int]:
+    """As a decoder's `scan_once`, which gives a value and where it ends. Texts of `least` letters try the kernel."""
+    if start or type(text) is not str or len(text) < least:
+        return scan_once(text, start)
+    if len(text) < LARGE:
+        return _with_end(load_json((text,), scan_once), text) or scan_once(text, 0)
+    with _large_load("the data of a JSON text", len(text)):
+        pieces = (text[at : at + PIECE] for at in range(0, len(text), PIECE))
+        return _with_end(load_json(pieces, scan_once), text) or scan_once(text, 0)
+
+
+def _with_end(loaded: tuple[Any, ...], text: str) -> Any:
+    end = len(text)
+    while loaded and text[end - 1] in " \t\n\r":
+        end -= 1
+    return loaded and (loaded[0], end)
+
+
+@contextmanager
+def _large_load(name: str, size: int) -> Iterator[None]:
+    from lightcoco._share import heap, turns
+
+    with turns.turn_to_load(name, _HEAP_FOR_EACH_BYTE * size), heap.collector_paused():
+        try:
+            yield
+        finally:
+            forget()
+        # The collector would go through the new objects once for each generation. This puts them in the oldest.
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
