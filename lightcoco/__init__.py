@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lightcoco._base.errors import LightCocoError, RecordError, SourceError, StoreError
+from lightcoco._base.patching import after_import as _after_import
 from lightcoco._base.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -72,3 +73,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+# This cannot wait until LightCocoDataset is asked for: by then the catalog may be calling the function that asks.
+_after_import("detectron2.data", lambda _: import_module(f"{__name__}._detectron2.hooks").install())

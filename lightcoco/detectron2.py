@@ -1,36 +1,38 @@
 """detectron2's and DeepSolo's registration functions, serving from stores. Changing the import is the whole edit.
 
-Importing this module also teaches detectron2's loaders to filter lightcoco datasets: see docs/reference/detectron2.md.
+See docs/reference/detectron2.md.
 """
 
 from __future__ import annotations
 
-import os
-from typing import Any, Callable, Mapping
+from typing import Any, Mapping
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.datasets import lvis
 
 from lightcoco._base.paths import PathLike
-from lightcoco._detectron2 import hooks, loaders
+from lightcoco._detectron2.files import offer_to_evaluators
 from lightcoco._detectron2.lists import StoreList
-from lightcoco._records.detection import Detectron2Format
-from lightcoco._records.text import TEXT_FORMATS, TextFormat
-from lightcoco._run.pycocotools import serve_to_evaluators
+from lightcoco._detectron2.loaders import counterpart
+from lightcoco._detectron2.metadata import PANOPTIC
+from lightcoco._open import open_store
+from lightcoco._records.text import TEXT_FORMATS
 
 __all__ = ["register_coco_instances", "register_coco_panoptic", "register_lvis_instances", "register_text_instances"]
-
-hooks.install()
 
 
 def register_coco_instances(name: str, metadata: Mapping[str, Any], json_file: PathLike, image_root: PathLike) -> None:
     """Register a COCO file, or its store, for detection, segmentation and keypoints."""
-    format = Detectron2Format(os.fspath(image_root), ())
-    _register(name, lambda: loaders.instances(format, json_file, name), json_file, image_root, "coco", metadata)
+    # As on detectron2's main branch, a name may be registered again, if its metadata agrees.
+    if name not in DatasetCatalog:
+        _register(name, "coco", json_file, image_root=image_root)
+    MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type="coco", **metadata)
 
 
 def register_lvis_instances(name: str, metadata: Mapping[str, Any], json_file: PathLike, image_root: PathLike) -> None:
     """Register an LVIS file, or its store. As in detectron2, `name` must hold "v0.5", "v1" or "cocofied"."""
-    _register(name, lambda: loaders.lvis(json_file, image_root, name), json_file, image_root, "lvis", metadata)
+    _register(name, "lvis", json_file, image_root=image_root)
+    MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type="lvis", **metadata)
 
 
 def register_text_instances(
@@ -57,8 +59,8 @@ def register_text_instances(
             'format="deepsolo" needs voc_size_cfg and num_pts_cfg, and format="deepsolo++" needs num_pts_cfg. '
             'For AdelaiDet, pass format="adelaidet".'
         )
-    chosen = TextFormat(format, os.fspath(image_root), (), voc_size_cfg or 0, num_pts_cfg or 0, name)
-    _register(name, lambda: loaders.instances(chosen, json_file, name), json_file, image_root, "text", metadata)
+    _register(name, format, json_file, image_root=image_root, voc_size_cfg=voc_size_cfg, num_pts_cfg=num_pts_cfg)
+    MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type="text", **metadata)
 
 
 def register_coco_panoptic(
@@ -70,33 +72,21 @@ def register_coco_panoptic(
     instances_json: PathLike | None = None,
 ) -> None:
     """Register a panoptic file, or its store. `metadata` maps thing and stuff ids to contiguous ones."""
-    panoptic = {
-        "panoptic_root": panoptic_root,
-        "panoptic_json": panoptic_json,
-        "ignore_label": 255,
-        "label_divisor": 1000,
-    }
+    _register(name, "panoptic", panoptic_json, image_dir=image_root, gt_dir=panoptic_root, meta=metadata)
+    files = {"panoptic_root": panoptic_root, "panoptic_json": panoptic_json, "json_file": instances_json}
+    MetadataCatalog.get(name).set(image_root=image_root, **files, **{**PANOPTIC, **metadata})
+    if instances_json is not None:
+        offer_to_evaluators(instances_json)
 
-    loaders.fetch_with_lightcoco(os.fspath(panoptic_json), serve_to_evaluators)
+
+def _register(name: str, kind: str, json_file: PathLike, **arguments: Any) -> None:
+    """`arguments` are the others that the original loader takes."""
 
     def load() -> Any:
-        return loaders.panoptic(panoptic_json, image_root, panoptic_root, metadata)
+        given = {"json_file": json_file, "dataset_name": name, **arguments}
+        dataset, metadata = counterpart(kind, vars(lvis), given, open_store)  # that module has all that any kind needs
+        MetadataCatalog.get(name).set(**metadata)
+        return StoreList.over(dataset)
 
-    _register(name, load, instances_json, image_root, "coco_panoptic_seg", {**panoptic, **metadata})
-
-
-def _register(
-    name: str,
-    load: Callable[[], Any],
-    json_file: PathLike | None,
-    image_root: PathLike,
-    evaluator_type: str,
-    metadata: Mapping[str, Any],
-) -> None:
-    # As on detectron2's main branch, a COCO name may be registered again, if its metadata agrees.
-    if evaluator_type != "coco" or name not in DatasetCatalog:
-        DatasetCatalog.register(name, lambda: StoreList.over(load()))
-    MetadataCatalog.get(name).set(json_file=json_file, image_root=image_root, evaluator_type=evaluator_type, **metadata)
-    if json_file is not None:
-        serve_to_evaluators(os.fspath(json_file))
-        loaders.fetch_with_lightcoco(os.fspath(json_file), serve_to_evaluators)
+    DatasetCatalog.register(name, load)
+    offer_to_evaluators(json_file)

@@ -1,8 +1,8 @@
-"""detectron2's records, served from stores. Both `lightcoco.detectron2` and `lightcoco run` use this.
+"""detectron2's records, served from stores. `lightcoco.detectron2`, `lightcoco run` and LightCocoDataset all use this.
 
-loaders.py, lists.py      lazy counterparts of its loaders, and the list that they return
-hooks.py                  what is replaced in detectron2; training.py and sampling.py have the replacements
-known.py                  the versions of its functions that lightcoco has a counterpart of
+hooks.py                  what is replaced in detectron2; catalog.py, training.py and sampling.py have the replacements
+lists.py                  the list that a catalog gives
+metadata.py, files.py     what a dataset tells the catalog about itself, and how evaluators then read its file
+loaders.py, known.py      lazy counterparts of detectron2's loaders, and the versions of those that they equal
 takeover.py, trial.py     serving a dataset that a script has registered with one of those
-edits.py                  the warning for code that edits the records of a LightCocoDataset
 """

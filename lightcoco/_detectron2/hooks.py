@@ -1,13 +1,15 @@
-"""What lightcoco replaces in detectron2, with or without `lightcoco run`. Given only lists, each calls the original.
+"""What lightcoco replaces in detectron2, once both are imported. Given only real lists, each calls the original.
 
+`DatasetCatalog` and `Metadata`
+    See catalog.py.
 `get_detection_dataset_dicts`
-    The original makes one list of all records, and given a torch Dataset it skips its filters, checks and proposals.
+    The original makes one list of all records.
 `RepeatFactorTrainingSampler.repeat_factors_from_category_frequency`
     The original decodes every record twice.
 `DatasetFromList`, by way of `_share.frameworks`
     The original pickles every record into each rank's memory.
 
-The first two are diverted, not rebound, because a LazyConfig may hold them from before this module was imported.
+The two functions are diverted, not rebound, because a LazyConfig may hold them from before this module was imported.
 """
 
 from __future__ import annotations
@@ -23,22 +25,21 @@ from detectron2.data.samplers import RepeatFactorTrainingSampler
 
 from lightcoco._base.patching import can_divert, divert, rebind
 from lightcoco._containers import SharedList
-from lightcoco._detectron2 import sampling, training
+from lightcoco._detectron2 import catalog, sampling, training
 from lightcoco._detectron2.known import counterpart_of
-from lightcoco._detectron2.lists import readable
-from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._detectron2.lists import parts_of, readable
 from lightcoco._share import frameworks
 
 
-@functools.lru_cache(maxsize=None)  # once a process
 def install() -> None:
+    catalog.install()
     frameworks.adapt_detectron2()
     join = build.get_detection_dataset_dicts
     if can_divert(join):
         divert(join, _joining_lazily)
     else:  # another library has wrapped it
         rebind("get_detection_dataset_dicts", join, functools.wraps(join)(_joining_lazily(join)))
-    factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
+    factors = getattr(RepeatFactorTrainingSampler, "repeat_factors_from_category_frequency", None)  # from 0.2 on
     if can_divert(factors):
         # Reading its source leaves small objects behind. Later they would lie among the records, and keep their memory.
         counterpart_of(factors)
@@ -48,7 +49,7 @@ def install() -> None:
 def _joining_lazily(original: Callable[..., Any]) -> Callable[..., Any]:
     def get_detection_dataset_dicts(*arguments: Any, **keywords: Any) -> Any:
         if counterpart_of(original) != "join":
-            with _catalog_giving(functools.partial(_as_list, DatasetCatalog.get)):
+            with _catalog_giving(functools.partial(_warning_of_stand_ins, DatasetCatalog.get)):
                 return original(*arguments, **keywords)
         options = dict(inspect.signature(original).bind(*arguments, **keywords).arguments)
         names = options.pop("names")
@@ -62,12 +63,11 @@ def _joining_lazily(original: Callable[..., Any]) -> Callable[..., Any]:
     return get_detection_dataset_dicts
 
 
-def _as_list(get: Callable[[str], Any], name: str) -> Any:
-    """For a version that lightcoco does not know, which then treats the records as it does any others."""
+def _warning_of_stand_ins(get: Callable[[str], Any], name: str) -> Any:
     dataset = get(name)
-    if isinstance(dataset, (LightCocoDataset, SharedList)):
+    if isinstance(dataset, SharedList):
         _warn_of_unknown_version()
-    return SharedList.over(dataset) if isinstance(dataset, LightCocoDataset) else dataset
+    return dataset
 
 
 @functools.lru_cache(maxsize=None)  # once a process
@@ -97,8 +97,8 @@ def _from_the_index(original: Callable[..., Any]) -> Callable[..., Any]:
         if counterpart_of(original) != "repeat factors":
             return original(*arguments, **keywords)
         records, *options = bound.args
-        parts = sampling.parts_of(records)
-        if any(isinstance(part, LightCocoDataset) and part._transform is None for part in parts):
+        parts = parts_of(records)
+        if any(part.twin is not None for part in parts):
             return sampling.repeat_factors(parts, *options)
         return original(readable(records), *options)
 

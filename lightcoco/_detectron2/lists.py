@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightcoco._containers import FreshList, SharedList
 from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._records.detection import FrameworkFormat
 from lightcoco._store.orders import as_array
 
 
@@ -38,16 +39,43 @@ class StoreList(SharedList):
         return origin[0], int(origin[1][0])
 
 
-def indexed(records: Any, guess: LightCocoDataset | None = None) -> LightCocoDataset | None:
-    """A dataset with just these records, whose index so describes them: the one that they come from, or `guess`."""
+class Part(NamedTuple):
+    records: Any  # a list, or a SharedList
+    twin: LightCocoDataset | None  # one with the same annotations, whose index can answer
+
+
+def joined(parts: list[Part]) -> SharedList:
+    records = SharedList.joined(part.records for part in parts)
+    records._joined_from = [(len(part.records), part.twin) for part in parts]
+    return records
+
+
+def parts_of(records: Any) -> list[Part]:
+    """The same records, in the pieces that they were joined from."""
     if isinstance(records, LightCocoDataset):
-        return records if records._transform is None else None
-    source, numbers = (isinstance(records, SharedList) and records.origin()) or (None, None)
-    if not isinstance(source, LightCocoDataset) or source._transform is not None:
+        records = SharedList.over(records)
+    if not isinstance(records, SharedList):
+        return [Part(records, None)]
+    # The script may have changed the list since it was joined, so these are only guesses.
+    guesses = getattr(records, "_joined_from", ())
+    if not guesses or sum(length for length, _ in guesses) != len(records):
+        return [Part(records, _twin(records, None))]
+    parts, start = [], 0
+    for length, guess in guesses:
+        piece = records.take(range(start, start + length))
+        parts.append(Part(piece, _twin(piece, guess)))
+        start += length
+    return parts
+
+
+def _twin(records: SharedList, guess: LightCocoDataset | None) -> LightCocoDataset | None:
+    """A dataset with just these records, whose index so describes them: the one that they come from, or `guess`."""
+    source, numbers = records.origin() or (None, None)
+    if not (isinstance(source, LightCocoDataset) and source._is_as_stored):
         return None
     guess = source if guess is None else guess
     is_same = guess._format is source._format and np.array_equal(as_array(source._rows)[numbers], as_array(guess._rows))
-    return guess if is_same else None
+    return guess if is_same and isinstance(source._format, FrameworkFormat) else None
 
 
 def readable(records: Any) -> Any:

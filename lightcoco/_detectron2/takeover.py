@@ -5,26 +5,20 @@ from __future__ import annotations
 import codecs
 import inspect
 import locale
-import os
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import Any, Callable, Mapping
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.fingerprint import is_unpatched
 from lightcoco._base.patching import can_divert, diverted, namespaces
-from lightcoco._coco.index import Index
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._detectron2.known import LOADER_NAMES, counterpart_of
+from lightcoco._detectron2.loaders import counterpart
 from lightcoco._detectron2.trial import only_call
-from lightcoco._open import open_store
+from lightcoco._open import open_unasked
 from lightcoco._records.dataset import LightCocoDataset
-from lightcoco._records.detection import Detectron2Format, contiguous_ids, sorted_categories
-from lightcoco._records.formats import Format
-from lightcoco._records.lvis import LvisFormat
-from lightcoco._records.panoptic import PanopticFormat
-from lightcoco._records.text import TextFormat
 from lightcoco._store.reader import Store
 
 # What a loader imports, from where, and where that is defined.
@@ -34,11 +28,6 @@ _LVIS = ("LVIS", "lvis", "lvis.lvis")
 
 class NoCounterpart(Exception):
     """Why the registered function has to run."""
-
-
-class _Served(NamedTuple):
-    records: LightCocoDataset
-    metadata: Mapping[str, Any]  # what the loader would set
 
 
 def from_store(
@@ -88,39 +77,23 @@ def _loaders() -> list[Any]:
     return list({each: None for each in found if can_divert(each)})
 
 
-def _counterpart(kind: str, project: Mapping[str, Any], bound: Mapping[str, Any]) -> _Served:
+def _counterpart(
+    kind: str, project: Mapping[str, Any], bound: Mapping[str, Any]
+) -> tuple[LightCocoDataset, Mapping[str, Any]]:
     """`project` is the loader's globals, and `bound` its arguments, by name."""
     if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
         raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
-    path = project["PathManager"].get_local_path(bound["json_file"])
     if kind == "panoptic":
-        return _panoptic(open_store(path), project["PathManager"], bound)
-    name, root, keys = bound["dataset_name"], os.fspath(bound["image_root"]), bound["extra_annotation_keys"] or []
-    if name is None:
+        return counterpart(kind, project, bound, open_unasked)
+    if bound["dataset_name"] is None:
         raise NoCounterpart("its loader is given no dataset_name, so it keeps the file's category ids")
+    keys = bound["extra_annotation_keys"] or []
     if type(keys) is not list or (keys and kind != "coco"):
         raise NoCounterpart("its loader is given extra_annotation_keys")
     _require_stock(*(_LVIS if kind == "lvis" else _COCO))
-    store = open_store(path)
-    _require_indexable(store, may_repeat_ids=kind != "lvis" and "minival" in path)
-    format: Format
-    if kind == "lvis":
-        metadata = project["get_lvis_instances_meta"](name)
-        format = LvisFormat(root, metadata.get("thing_dataset_id_to_contiguous_id"))
-    else:
-        names = [category["name"] for category in sorted_categories(store)]
-        metadata = {"thing_classes": names, "thing_dataset_id_to_contiguous_id": contiguous_ids(store)}
-        text = bound.get("voc_size_cfg", 0), bound.get("num_pts_cfg", 0), name
-        format = Detectron2Format(root, tuple(keys)) if kind == "coco" else TextFormat(kind, root, (), *text)
-    return _Served(LightCocoDataset._in_format(format, store), metadata)
-
-
-def _panoptic(store: Store, paths: Any, bound: Mapping[str, Any]) -> _Served:
-    format = PanopticFormat(os.fspath(bound["image_dir"]), os.fspath(bound["gt_dir"]), bound["meta"])
-    records = LightCocoDataset._in_format(format, store)
-    if not len(records) or not all(paths.isfile(records[0][key]) for key in ("file_name", "pan_seg_file_name")):
-        raise NoCounterpart("its first image is missing")
-    return _Served(records, {})
+    dataset, metadata = counterpart(kind, project, bound, open_unasked)
+    _require_loadable(dataset._store)
+    return dataset, metadata
 
 
 def _require_stock(name: str, imported: str, defined_in: str) -> None:
@@ -131,10 +104,11 @@ def _require_stock(name: str, imported: str, defined_in: str) -> None:
         raise NoCounterpart(f"{imported}.{name} has been replaced or patched")
 
 
-def _require_indexable(store: Store, may_repeat_ids: bool) -> None:
+def _require_loadable(store: Store) -> None:
+    """The formats serve some files that the loaders fail on."""
     require_object(store)
     require_ids(store, {"categories": store.categories})
-    if not (store.categories and store.images.count):
-        raise NoCounterpart("its file has no categories or no images")
-    if not (may_repeat_ids or Index(store).ids_are_unique):
-        raise NoCounterpart("its file repeats annotation ids")
+    if not (store.categories and store.images.count and store.annotations.count):
+        raise NoCounterpart("its file has no categories, no images or no annotations")
+    if not all("name" in category for category in store.categories):
+        raise NoCounterpart("its file has a category without a name")

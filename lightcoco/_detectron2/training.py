@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections import abc
 from contextlib import suppress
 from itertools import compress, zip_longest
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 from detectron2.data import DatasetFromList, MetadataCatalog, build
 from torch.utils.data import ConcatDataset, Dataset
 
 from lightcoco._containers import SharedList
-from lightcoco._detectron2.edits import warning_of_edits
-from lightcoco._detectron2.lists import indexed, readable
-from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._detectron2.lists import Part, joined, parts_of, readable
 from lightcoco._records.selection import Filter
 from lightcoco._records.statistics import class_counts, image_ids
 from lightcoco._store.orders import as_array
@@ -24,33 +21,13 @@ logger = logging.getLogger(build.__name__)  # these lines belong in the training
 
 _ANNOTATIONS_AT_ONCE = 1 << 16
 
-
-class Joined(ConcatDataset):
-    """Several datasets, a LightCocoDataset among them, as one.
-
-    `datasets` are read. `parts` hold the same records, perhaps without proposals, for repeat factors.
-    """
-
-    def __init__(self, parts: list[Any], datasets: list[Any]) -> None:
-        super().__init__(datasets)
-        self.parts = parts
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(map(super().__getitem__, range(len(self))[index]))
-        return super().__getitem__(index)
-
-    def __iter__(self) -> Iterator[Any]:
-        return warning_of_edits(map(self.__getitem__, range(len(self))))
-
-
-abc.Sequence.register(Joined)
+Joined = ConcatDataset  # its name in pickles from earlier releases
 
 
 class WithProposals(Dataset):
     def __init__(self, dataset: Any, ids: Iterator[Any], proposal_file: str) -> None:
         stubs = build.load_proposals_into_dataset([{"image_id": image_id} for image_id in ids], proposal_file)
-        self._dataset, self._proposals = dataset, _packed(stubs)
+        self._dataset, self._proposals = dataset, DatasetFromList(stubs, copy=False)
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -59,15 +36,9 @@ class WithProposals(Dataset):
         return {**self._dataset[index], **self._proposals[index]}
 
 
-class _Part(NamedTuple):
-    records: Any  # a list, or a SharedList
-    twin: LightCocoDataset | None  # one with the same annotations, whose index can answer
-
-
 def should_join(datasets: list[Any]) -> bool:
     """detectron2 does not filter a torch Dataset, nor the lists that follow one."""
-    is_foreign = [isinstance(each, Dataset) and not isinstance(each, LightCocoDataset) for each in datasets]
-    return any(isinstance(each, (LightCocoDataset, SharedList)) for each in datasets) and not is_foreign[0]
+    return any(isinstance(each, SharedList) for each in datasets) and not isinstance(datasets[0], Dataset)
 
 
 def join(
@@ -78,13 +49,14 @@ def join(
     proposal_files: Sequence[str] | None = None,
     check_consistency: bool = True,
 ) -> Any:
-    """`get_detection_dataset_dicts`, for any mix of lightcoco datasets, stand-ins and lists. It fails as that does."""
+    """`get_detection_dataset_dicts`, for any mix of stand-ins and lists. It fails as that does."""
     for name, dataset in zip(names, datasets):
         if not len(dataset):
             raise AssertionError(f"Dataset '{name}' is empty!")
     if proposal_files is not None and len(proposal_files) != len(names):
         raise AssertionError(f"{len(names)} datasets have {len(proposal_files)} proposal files.")
-    parts = [_part(dataset, file) for dataset, file in zip_longest(datasets, proposal_files or ())]
+    parts = [part for dataset, file in zip_longest(datasets, proposal_files or ()) for part in _parts(dataset, file)]
+    parts = [part for part in parts if part.records]
     if "annotations" in parts[0].records[0]:
         if filter_empty or min_keypoints > 0:
             wanted = Filter(False, bool(filter_empty), max(min_keypoints, 0))
@@ -96,37 +68,32 @@ def join(
                 class_names = MetadataCatalog.get(names[0]).thing_classes
                 build.check_metadata_consistency("thing_classes", names)
                 build.print_instances_class_histogram(_histogram_records(parts), class_names)
-    parts = [part for part in parts if part.records]
-    if not parts:
+    if not any(part.records for part in parts):
         raise AssertionError(f"No valid data found in {','.join(names)}.")
-    if any(isinstance(dataset, LightCocoDataset) for dataset in datasets):  # its records are fresh at each read
-        fresh = [_packed(part.records) if part.twin is None or proposal_files else part.twin for part in parts]
-        return Joined([each if part.twin is None else part.twin for part, each in zip(parts, fresh)], fresh)
-    joined = SharedList.joined(part.records for part in parts)
-    joined._joined_from = [(len(part.records), part.twin) for part in parts]
-    return joined
+    return joined(parts)
 
 
-def _part(dataset: Any, proposal_file: str | None) -> _Part:
-    if not isinstance(dataset, (LightCocoDataset, SharedList)):
+def _parts(dataset: Any, proposal_file: str | None) -> list[Part]:
+    if not isinstance(dataset, SharedList):
         records = dataset if proposal_file is None else build.load_proposals_into_dataset(dataset, proposal_file)
-        return _Part(list(records), None)
-    twin = indexed(dataset)
-    if proposal_file is not None:
-        dataset = readable(dataset)
-        ids = (record["image_id"] for record in dataset) if twin is None else image_ids(twin)
-        dataset = WithProposals(dataset, ids, proposal_file)
-    return _Part(dataset if isinstance(dataset, SharedList) else SharedList.over(dataset), twin)
+        return [Part(list(records), None)]
+    return [part if proposal_file is None else _with_proposals(part, proposal_file) for part in parts_of(dataset)]
 
 
-def _filtered(part: _Part, wanted: Filter) -> _Part:
+def _with_proposals(part: Part, file: str) -> Part:
+    records = readable(part.records)
+    ids = (record["image_id"] for record in records) if part.twin is None else image_ids(part.twin)
+    return Part(SharedList.over(WithProposals(records, ids, file)), part.twin)
+
+
+def _filtered(part: Part, wanted: Filter) -> Part:
     if part.twin is None:
         passes = [_passes(record, wanted) for record in readable(part.records)]
         if isinstance(part.records, SharedList):
-            return _Part(part.records.take(np.flatnonzero(passes)), None)
-        return _Part(list(compress(part.records, passes)), None)
+            return Part(part.records.take(np.flatnonzero(passes)), None)
+        return Part(list(compress(part.records, passes)), None)
     twin = part.twin._then(wanted)
-    return _Part(part.records.take(np.flatnonzero(np.isin(as_array(part.twin._rows), as_array(twin._rows)))), twin)
+    return Part(part.records.take(np.flatnonzero(np.isin(as_array(part.twin._rows), as_array(twin._rows)))), twin)
 
 
 def _passes(record: Any, wanted: Filter) -> bool:
@@ -137,7 +104,7 @@ def _passes(record: Any, wanted: Filter) -> bool:
     return not wanted.min_keypoints or sum(visible) >= wanted.min_keypoints
 
 
-def _histogram_records(parts: list[_Part]) -> Iterator[dict[str, Any]]:
+def _histogram_records(parts: list[Part]) -> Iterator[dict[str, Any]]:
     """Records with the same histogram, so that detectron2 prints and checks it in its own way."""
     for part in parts:
         if part.twin is None:
@@ -146,8 +113,3 @@ def _histogram_records(parts: list[_Part]) -> Iterator[dict[str, Any]]:
         for category, count in class_counts(part.twin).items():
             for done in range(0, count, _ANNOTATIONS_AT_ONCE):
                 yield {"annotations": [{"category_id": category}] * min(count - done, _ANNOTATIONS_AT_ONCE)}
-
-
-def _packed(records: Any) -> Any:
-    """As detectron2's loaders wrap any list."""
-    return DatasetFromList(records, copy=False)

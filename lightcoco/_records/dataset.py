@@ -17,8 +17,11 @@ from lightcoco._base.lazy import cached_property
 from lightcoco._base.paths import PathLike
 from lightcoco._open import open_store
 from lightcoco._records.base import Dataset
-from lightcoco._records.detection import Detectron2Format, FrameworkFormat, OneClassFormat, sorted_categories
+from lightcoco._records.detection import Detectron2Format, FrameworkFormat, OneClassFormat, class_names, contiguous_ids
 from lightcoco._records.formats import Builder, CocoFormat, Format, ItemFormat, Locator, has_items
+from lightcoco._records.lvis import LvisFormat
+from lightcoco._records.padding import voc_size_of
+from lightcoco._records.panoptic import PanopticFormat
 from lightcoco._records.selection import Filter, Step, select, then
 from lightcoco._records.text import TEXT_FORMATS, TextFormat
 from lightcoco._store.manifest import damaged
@@ -26,6 +29,7 @@ from lightcoco._store.reader import Store
 
 logger = logging.getLogger("lightcoco")
 
+_FORMATS = ("detectron2", "coco", "lvis", "panoptic", *TEXT_FORMATS)
 _MAPPED = ("_rows", "_locate", "_build")
 _ARRAYS = {"boxes": "bbox", "category_ids": "category_id", "areas": "area", "iscrowd": "iscrowd"}
 
@@ -33,52 +37,74 @@ _ARRAYS = {"boxes": "bbox", "category_ids": "category_id", "areas": "area", "isc
 class LightCocoDataset(Dataset):
     """A COCO-style file as a lazy sequence of records, read from pages that all processes share.
 
+    In detectron2's DatasetCatalog it is a list, as a loader's result is, and it fills in the dataset's metadata.
+
     Args:
         path: A store, or an annotation file, which is converted on first use and again when it has changed.
         image_root: Joined to each `file_name`, except in the "coco" format.
-        format: "detectron2", "coco", "deepsolo", "deepsolo++" or "adelaidet".
+        format: "detectron2", "coco", "lvis", "panoptic", "deepsolo", "deepsolo++" or "adelaidet". By default
+            "detectron2", except for a panoptic file or one of LVIS v1.
         extra_annotation_keys: The custom keys to keep. By default all in "detectron2" and none in the text formats.
         extra_image_keys: The custom keys of images to keep, such as "caption". By default none.
         filter_empty: Leave out images that have no annotation other than crowds.
         min_keypoints: Leave out images with fewer visible keypoints.
         transform: Applied to each record.
-        voc_size: For "deepsolo", the config's VOC_SIZE. A `rec` of only this value is blank.
+        voc_size: For "deepsolo", the config's VOC_SIZE. A `rec` of only this is blank. By default the file's padding.
         num_points: For both DeepSolo formats, the config's NUM_POINTS.
-        dataset_name: Both DeepSolo formats keep images without text only if this holds "test" or "val".
+        dataset_name: Both DeepSolo formats keep images without text only if this holds "test" or "val". By
+            default its name in detectron2's catalog.
+        panoptic_root: For "panoptic", the folder of the PNG files. By default the file's path without its suffix.
     """
+
+    _source: str | None = None  # the name that it was given. A pickle leaves that out, since a URL may hold a password
 
     def __init__(
         self,
         path: PathLike,
         image_root: PathLike = "",
         *,
-        format: str = "detectron2",
+        format: str | None = None,
         extra_annotation_keys: Sequence[str] | None = None,
         extra_image_keys: Sequence[str] | None = None,
         filter_empty: bool = False,
         min_keypoints: int = 0,
         transform: Callable[[Any], Any] | None = None,
-        voc_size: int = 37,
+        voc_size: int | None = None,
         num_points: int = 25,
-        dataset_name: str = "",
+        dataset_name: str | None = None,
+        panoptic_root: PathLike | None = None,
     ) -> None:
         keys, image_keys = (
             _keys("extra_annotation_keys", extra_annotation_keys),
             _keys("extra_image_keys", extra_image_keys),
         )
-        if format not in ("detectron2", "coco", *TEXT_FORMATS):
-            raise ValueError(f"format is one of detectron2, coco, {', '.join(TEXT_FORMATS)}; not {format!r}")
+        if format not in (None, *_FORMATS):
+            raise ValueError(f"format is one of {', '.join(_FORMATS)}; not {format!r}")
         if format == "coco" and (keys, image_keys) != (None, None):
             raise ValueError('format="coco" keeps every key, so it takes no extra_annotation_keys or extra_image_keys')
+        self._source = os.fspath(path)
         store, root = open_store(path), os.fspath(image_root)
         wanted = Filter(False, bool(filter_empty), max(min_keypoints, 0))
         chosen: Format
         if format in TEXT_FORMATS:
+            if voc_size is None:
+                voc_size = voc_size_of(store) if format == "deepsolo" else 0
             chosen = TextFormat(format, root, keys, voc_size, num_points, dataset_name)
+            if dataset_name is None and not store.annotations.count:
+                chosen.use_name("test")  # which is all that such a file can be for
         elif has_items(store) and (root, keys, image_keys, wanted) == ("", None, None, Filter()):
             chosen = ItemFormat()
         elif format == "coco":
             chosen = CocoFormat()
+        elif format == "lvis" or (format is None and LvisFormat.suits(store)):
+            if keys or image_keys:
+                raise ValueError("the lvis format keeps no extra_annotation_keys or extra_image_keys")
+            chosen = LvisFormat(os.path.join(root, ""), contiguous_ids(store))
+        elif format == "panoptic" or (format is None and PanopticFormat.suits(store)):
+            if keys or image_keys or wanted != Filter():
+                raise ValueError("the panoptic format keeps no extra keys, and has no filters")
+            masks = os.path.splitext(path)[0] if panoptic_root is None else os.fspath(panoptic_root)
+            chosen = PanopticFormat(root, masks, PanopticFormat.class_metadata(store))
         else:
             chosen = (OneClassFormat if OneClassFormat.suits(store) else Detectron2Format)(root, keys)
         if isinstance(chosen, FrameworkFormat):
@@ -131,7 +157,7 @@ class LightCocoDataset(Dataset):
         return self._format.builder(self._store)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _MAPPED}
+        return {name: value for name, value in vars(self).items() if name not in (*_MAPPED, "_source")}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -164,9 +190,7 @@ class LightCocoDataset(Dataset):
     @property
     def class_names(self) -> list[str]:
         """The name of each contiguous class: detectron2's `thing_classes`."""
-        if isinstance(self._format, OneClassFormat):
-            return ["object"]
-        return [category.get("name", str(category["id"])) for category in sorted_categories(self._store)]
+        return self._format.class_metadata(self._store).get("thing_classes") or class_names(self._store)
 
     def arrays(self, index: int) -> dict[str, np.ndarray]:
         """An image's stored `boxes`, source `category_ids`, `areas` and `iscrowd`, as read-only arrays.
@@ -174,7 +198,7 @@ class LightCocoDataset(Dataset):
         All its annotations are there, also those that the format drops. A missing box or area is NaN, and a category
         id that is missing or not an integer is -1.
         """
-        if self._store.is_results:  # each item is one annotation
+        if self._store.is_results or isinstance(self._format, PanopticFormat):  # each record is one annotation
             block, row = self._locate(self._row(index))
             span = slice(row, row + 1)
         else:
@@ -186,6 +210,11 @@ class LightCocoDataset(Dataset):
             arrays[name] = block.annotations[column][span].copy()
             arrays[name].setflags(write=False)
         return arrays
+
+    @property
+    def _is_as_stored(self) -> bool:
+        """Whether records are as the format builds them."""
+        return self._transform is None and type(self).__getitem__ is LightCocoDataset.__getitem__
 
     def _row(self, index: Any) -> int:
         try:
@@ -199,6 +228,18 @@ class LightCocoDataset(Dataset):
         vars(narrowed).update(vars(self), _steps=then(self._steps, step))
         vars(narrowed).pop("_rows", None)
         return narrowed
+
+    def _with_format(self, format: Format) -> LightCocoDataset:
+        """The same dataset, with other options of its format. Only an unsliced one may change `drops_empty_images`."""
+        if vars(format) == vars(self._format):
+            return self
+        format.check(self._store)
+        changed = object.__new__(type(self))
+        vars(changed).update({name: value for name, value in vars(self).items() if name not in _MAPPED}, _format=format)
+        if format.drops_empty_images != self._format.drops_empty_images:
+            wanted = next((step for step in self._steps if isinstance(step, Filter)), Filter())
+            changed._steps = then((), wanted._replace(any_annotation=format.drops_empty_images))
+        return changed
 
 
 def _keys(argument: str, keys: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from importlib.util import find_spec
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 from pycocotools import mask
@@ -15,6 +15,8 @@ from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._store.views import images_by_id
+
+THING_IDS = "thing_dataset_id_to_contiguous_id"
 
 _ELSE = ', or use format="coco"'
 _FIX_POLYGONS = (
@@ -60,6 +62,10 @@ def contiguous_ids(store: Store) -> dict[Any, int]:
     return {category["id"]: index for index, category in enumerate(sorted_categories(store))}
 
 
+def class_names(store: Store) -> list[str]:
+    return [category.get("name", str(category["id"])) for category in sorted_categories(store)]
+
+
 def usable_polygons(polygons: list[Any]) -> list[Any]:
     return [polygon for polygon in polygons if len(polygon) % 2 == 0 and len(polygon) >= 6]
 
@@ -68,6 +74,8 @@ class FrameworkFormat(Format):
     """What detectron2 and its descendants share: images sorted by id, the last of each, and contiguous classes."""
 
     image_keys: tuple[str, ...] = ()  # custom ones to keep
+    class_ids: Mapping[Any, int] | None = None  # in place of the contiguous ones
+    evaluator_type = "coco"
 
     def __init__(self, image_root: str, extra_keys: Sequence[str] | None) -> None:
         self.image_root, self.extra_keys = image_root, extra_keys
@@ -75,11 +83,14 @@ class FrameworkFormat(Format):
     def images(self, store: Store) -> Sequence[int]:
         return images_by_id(store)
 
+    def class_metadata(self, store: Store) -> dict[str, Any]:
+        return {"thing_classes": class_names(store), THING_IDS: contiguous_ids(store)}
+
     def served(self, block: Block) -> np.ndarray:
         return ~traits.NO_USABLE_POLYGON(block)
 
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
-        contiguous = contiguous_ids(store)
+        contiguous = self.class_ids or contiguous_ids(store)
         table = np.full(len(store.categories) + 1, -1)
         for index in usable_categories(store.categories):
             table[index] = contiguous[store.categories[index]["id"]]
@@ -122,7 +133,7 @@ class Detectron2Format(FrameworkFormat):
     )
 
     def builder(self, store: Store) -> Builder:
-        classes, mode, frame = contiguous_ids(store), xywh_mode(), self.frame()
+        classes, mode, frame = self.class_ids or contiguous_ids(store), xywh_mode(), self.frame()
         keys = None if self.extra_keys is None else (*_STANDARD_KEYS, *self.extra_keys)
         keeps_blank_segmentation = keys is not None and "segmentation" in keys
 
@@ -156,6 +167,9 @@ class OneClassFormat(Detectron2Format):
     def suits(store: Store) -> bool:
         fields = store.annotations.fields
         return not store.categories and "category_id" not in fields and ("bbox" in fields or "segmentation" in fields)
+
+    def class_metadata(self, store: Store) -> dict[str, Any]:
+        return {"thing_classes": ["object"]}
 
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         return lambda block: np.zeros(block.annotations.count, np.int64)

@@ -43,7 +43,7 @@ class Format:
         raise NotImplementedError
 
     def selection_key(self) -> Any:
-        """Everything that `served`, `crowds`, `keypoints` and `classes` depend on. It names cached views."""
+        """Everything that `served`, `crowds` and `keypoints` depend on. It names cached views."""
         return self.name
 
     def served(self, block: Block) -> np.ndarray:
@@ -59,6 +59,10 @@ class Format:
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         """A function from a block to the `category_id` that each of its annotations has in a record."""
         return lambda block: block.annotations["category_id"]
+
+    def class_metadata(self, store: Store) -> dict[str, Any]:
+        """The file's classes, as detectron2's metadata has them."""
+        return {}
 
     def check(self, store: Store) -> None:
         """Raise now for every record that would fail in the middle of an epoch."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable, Mapping
+from typing import Callable, Mapping
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from lightcoco._store.reader import Store
 class LvisFormat(FrameworkFormat):
     """Classes are ids less one, unless `class_ids` maps them."""
 
-    name = "lvis"
+    name = evaluator_type = "lvis"
     refusals = (
         *IMAGE_REFUSALS,
         Refusal(projects.IMAGE_WITHOUT_COCO_URL, "LVIS takes file names from coco_url: add it"),
@@ -33,8 +33,10 @@ class LvisFormat(FrameworkFormat):
         super().__init__(image_root, ())
         self.class_ids = class_ids
 
-    def selection_key(self) -> Any:
-        return self.name, self.class_ids
+    @staticmethod
+    def suits(store: Store) -> bool:
+        """From version 1 on, its images have no file_name."""
+        return "neg_category_ids" in store.images.fields and "file_name" not in store.images.fields
 
     def served(self, block: Block) -> np.ndarray:
         return np.ones(block.annotations.count, bool)
@@ -49,7 +51,7 @@ class LvisFormat(FrameworkFormat):
         if self.class_ids is not None:
             classes = self.classes(store)
             if tally := store.tally("annotations", "category_id", lambda block: classes(block) < 0):
-                raise RecordError(f"{store.path}: {tally} is not a COCO category.")
+                raise RecordError(f"{store.path}: {tally} is not among the categories.")
 
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         def classes(block: Block) -> np.ndarray:

@@ -8,12 +8,15 @@ from typing import Any, Iterator, Mapping, Sequence
 import numpy as np
 
 from lightcoco._base.errors import RecordError
+from lightcoco._records.detection import THING_IDS
 from lightcoco._records.formats import Builder, Format, Locator
 from lightcoco._store.block import Block, Record
 from lightcoco._store.cache import cached
 from lightcoco._store.orders import file_order
-from lightcoco._store.reader import Store
+from lightcoco._store.reader import Store, usable_categories
 from lightcoco._store.views import view_name
+
+STUFF_IDS = "stuff_dataset_id_to_contiguous_id"
 
 
 class PanopticFormat(Format):
@@ -21,8 +24,22 @@ class PanopticFormat(Format):
 
     def __init__(self, image_root: str, panoptic_root: str, metadata: Mapping[str, Any]) -> None:
         self.image_root, self.panoptic_root = image_root, panoptic_root
-        self.things = dict(metadata.get("thing_dataset_id_to_contiguous_id", {}))
-        self.stuff = dict(metadata.get("stuff_dataset_id_to_contiguous_id", {}))
+        self.things = dict(metadata.get(THING_IDS, {}))
+        self.stuff = dict(metadata.get(STUFF_IDS, {}))
+
+    @staticmethod
+    def suits(store: Store) -> bool:
+        return "segments_info" in store.annotations.fields and "category_id" not in store.annotations.fields
+
+    @staticmethod
+    def class_metadata(store: Store) -> dict[str, Any]:
+        """As for detectron2's own COCO, things and stuff are numbered together, in file order."""
+        categories = [store.categories[index] for index in usable_categories(store.categories)]
+        names = [category.get("name", str(category["id"])) for category in categories]
+        found: dict[str, Any] = {"thing_classes": names, "stuff_classes": list(names), THING_IDS: {}, STUFF_IDS: {}}
+        for index, category in enumerate(categories):
+            found[THING_IDS if category.get("isthing") else STUFF_IDS][category["id"]] = index
+        return found
 
     def images(self, store: Store) -> Sequence[int]:
         return file_order(store, "annotations")

@@ -33,7 +33,8 @@ def class_counts(dataset: LightCocoDataset) -> dict[int, int]:
         for _, classes, crowds in served_classes(dataset):
             yield np.stack(np.unique(classes[~crowds], return_counts=True), axis=1).ravel()
 
-    name = view_name(dataset._format.name, dataset._format.selection_key(), dataset._steps)
+    format = dataset._format
+    name = view_name(format.name, format.selection_key(), getattr(format, "class_ids", None), dataset._steps)
     totals: dict[int, int] = {}
     for category, amount in cached(dataset._store, f"classes-{name}", count).reshape(-1, 2).tolist():
         totals[category] = totals.get(category, 0) + amount
@@ -42,6 +43,4 @@ def class_counts(dataset: LightCocoDataset) -> dict[int, int]:
 
 def image_ids(dataset: LightCocoDataset) -> Iterator[Any]:
     store = dataset._store
-    if dataset._format.name == "panoptic":
-        return (record["image_id"] for record in dataset)
     return (Block.image_id(*store.locate(row)) for row in dataset._rows)

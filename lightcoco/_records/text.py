@@ -31,6 +31,9 @@ _LANGUAGE = Refusal(projects.BAD_LANGUAGE, f"Use one of {', '.join(projects.LANG
 
 
 class TextFormat(FrameworkFormat):
+    evaluator_type = "text"
+    is_named = True  # if not, the catalog names it
+
     def __init__(
         self,
         name: str,
@@ -38,12 +41,16 @@ class TextFormat(FrameworkFormat):
         extra_keys: Sequence[str] | None,
         voc_size: int,
         num_points: int,
-        dataset_name: str,
+        dataset_name: str | None,
     ) -> None:
         super().__init__(image_root, extra_keys)
         self.name, self.num_points = name, num_points
         self.blank = {"deepsolo": voc_size, "deepsolo++": 0}.get(name)  # a `rec` of only this has no text
-        self.drops_empty_images = name != "adelaidet" and "test" not in dataset_name and "val" not in dataset_name
+        self.is_named = dataset_name is not None
+        self.use_name(dataset_name or "")
+
+    def use_name(self, name: str) -> None:
+        self.drops_empty_images = self.name != "adelaidet" and "test" not in name and "val" not in name
 
     @property
     def refusals(self) -> tuple[Refusal, ...]:  # type: ignore[override]
@@ -60,7 +67,7 @@ class TextFormat(FrameworkFormat):
         return super().keypoints(block) * ("keypoints" in (self.extra_keys or ()))
 
     def builder(self, store: Store) -> Builder:
-        classes, mode, frame = contiguous_ids(store), xywh_mode(), self.frame()
+        classes, mode, frame = self.class_ids or contiguous_ids(store), xywh_mode(), self.frame()
         is_adelaidet, has_language, blank = self.name == "adelaidet", self.name == "deepsolo++", self.blank
         keys = ("iscrowd", *(("bbox", "rec") if is_adelaidet else ()), "category_id", *(self.extra_keys or ()))
         sampler = CurveSampler(self.num_points)

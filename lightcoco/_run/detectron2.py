@@ -9,6 +9,7 @@ from typing import Any, Callable
 from lightcoco._base.patching import keep_old_name
 from lightcoco._detectron2.lists import StoreList
 from lightcoco._detectron2.takeover import NoCounterpart, from_store
+from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._run import builders, job
 from lightcoco._share.once.api import is_building_for_all
 
@@ -16,13 +17,14 @@ _loading: list[str] = []
 
 
 def install(module: ModuleType) -> None:
-    from lightcoco._detectron2 import hooks  # it imports detectron2, which an old pickle of a StoreList does not need
+    from lightcoco._detectron2.catalog import (
+        listed,
+    )  # it imports detectron2, which an old pickle of a StoreList does not need
 
     def files_of(name: str) -> list[Any]:
         metadata = vars(module.MetadataCatalog.data[name]) if name in module.MetadataCatalog.data else {}
         return [metadata.get("json_file"), metadata.get("panoptic_json")]
 
-    hooks.install()
     job.files_of_dataset.append(files_of)
     original = type(module.DatasetCatalog).get
 
@@ -34,7 +36,7 @@ def install(module: ModuleType) -> None:
             return original(catalog, name)
         _loading.append(name)
         try:
-            return _load(name, registered, job.leaves(name) or any(map(job.leaves_file, files_of(name))))
+            return listed(name, _load(name, registered, job.leaves(name) or any(map(job.leaves_file, files_of(name)))))
         finally:
             _loading.pop()
 
@@ -65,6 +67,8 @@ def _load(name: str, registered: Callable[[], Any], is_left: bool) -> Any:
             box.append(builders.call_shared(functools.partial(_named_as(function, registered)), repr(name), True))
         else:
             box.append(registered())
+    if isinstance(box[0], LightCocoDataset):
+        job.met(job.SERVED)
     return box.pop()
 
 

@@ -57,7 +57,7 @@ def test_real_files_that_detectron2_cannot_load_are_refused(name, corpus_file):
     with pytest.raises((AssertionError, KeyError, TypeError, ValueError)):
         load_coco_json(str(path), "root", fresh())
     with pytest.raises(RecordError, match=REFUSED[name]):
-        LightCocoDataset(path, "root")
+        LightCocoDataset(path, "root", format="detectron2")
 
 
 @pytest.mark.parametrize("keys", [[], ["area", "tag"], ["segmentation", "id", "image_id"]])
@@ -82,10 +82,12 @@ def test_odd_records(tmp_path, keys, root):
     assert dataset.class_names == MetadataCatalog.get(name).thing_classes
 
 
-def test_registering_the_class_directly(tmp_path):
-    path, name = write_scenes(tmp_path), fresh()
-    DatasetCatalog.register(name, lambda: LightCocoDataset(path))
-    assert_same(list(DatasetCatalog.get(name)), load_coco_json(str(path), "", fresh(), ["num_keypoints"]))
+def test_repeated_annotation_ids_are_refused_as_detectron2_does(tmp_path):
+    path = write(tmp_path / "a.json", document([image(1), image(2)], [annotation(1, 1), annotation(1, 2)]))
+    for module, error in ((original, AssertionError), (ours, RecordError)):
+        module.register_coco_instances(name := fresh(), {}, str(path), "")
+        with pytest.raises(error, match="not unique"):
+            DatasetCatalog.get(name)
 
 
 def test_register_coco_instances(tmp_path):

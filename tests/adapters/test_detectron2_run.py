@@ -21,6 +21,10 @@ def test_training_on_two_ranks_gives_the_same_losses_and_scores(tmp_path):
     for rank, report in enumerate(expected):
         assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["StoreList", "_Indexed"]})
     assert result.stderr.count("serving 'scenes' from") == 1 and "nothing was served" not in result.stderr
+    assert not list(tmp_path.glob("*.lightcoco"))
+    python(SCRIPTS / "train_tiny.py", tmp_path, "line")
+    for rank, report in enumerate(expected):
+        assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["StoreList", "_Indexed"]})
 
 
 def scene(count, step=1):

@@ -93,7 +93,7 @@ def batches(registrars, files, options):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-@pytest.mark.parametrize("kinds", ["lazy lazy", "lazy list", "list lazy", "class lazy"])
+@pytest.mark.parametrize("kinds", ["lazy lazy", "class list", "list lazy", "class"])
 def test_the_first_50_batches_are_identical(files, kinds, option):
     registrars = [
         {"lazy": register_lazy, "list": register_list, "class": register_class}[kind] for kind in kinds.split()
@@ -112,7 +112,7 @@ def test_the_test_loader(files, option):
 
 
 def register_class(name, metadata, path, root, **options):
-    DatasetCatalog.register(name, lambda: LightCocoDataset(path, root, extra_annotation_keys=[], **options))
+    DatasetCatalog.register(name, lambda: LightCocoDataset(path, root, **options))
     MetadataCatalog.get(name).set(**metadata)
 
 
@@ -151,20 +151,26 @@ def test_filters_and_repeat_factors_see_a_transform(files):
     assert_same(factors(direct, 0.9).numpy(), factors(list(direct), 0.9).numpy())
 
 
-def test_a_lazy_config_that_was_loaded_first_is_filtered(files):
+def test_a_late_import_is_refused_once_and_reaches_a_lazy_config(files):
     expected = get_detection_dataset_dicts(register([register_list], files))
-    script = (
-        "import pickle, sys\n"
-        "from detectron2.config import LazyCall, instantiate\n"
-        "from detectron2.data import get_detection_dataset_dicts as join\n"
-        "config = LazyCall(join)(names='a')\n"
-        "from lightcoco.detectron2 import register_coco_instances\n"
-        "register_coco_instances('a', {}, sys.argv[1], '')\n"
-        "records = instantiate(config)\n"
-        "print(type(records).__name__, [record['image_id'] for record in records])\n"
-    )
+    script = """
+import sys
+from detectron2.config import LazyCall, instantiate
+from detectron2.data import DatasetCatalog, get_detection_dataset_dicts
+config = LazyCall(get_detection_dataset_dicts)(names="a")
+def load():
+    from lightcoco import LightCocoDataset
+    return LightCocoDataset(sys.argv[1])
+DatasetCatalog.register("a", load)
+try:
+    instantiate(config)
+except ImportError as error:
+    print("top of the file" in str(error))
+records = instantiate(config)
+print(type(records).__name__, [record["image_id"] for record in records])
+"""
     ids = [record["image_id"] for record in expected]
-    assert len(ids) < 24 and python("-c", script, files[0]).stdout == f"SharedList {ids}\n"
+    assert len(ids) < 24 and python("-c", script, files[0]).stdout == f"True\nSharedList {ids}\n"
 
 
 def test_a_dataset_that_the_first_release_pickled_still_loads(files):
@@ -205,7 +211,7 @@ def test_the_class_histogram(files, caplog, monkeypatch):
     assert tables[1] == tables[0]
 
 
-@pytest.mark.parametrize("registrar", [register_list, register_lazy])
+@pytest.mark.parametrize("registrar", [register_list, register_lazy, register_class])
 def test_datasets_with_other_classes_are_refused(files, tmp_path, registrar):
     content = load(files[1])
     content["categories"][0]["name"] = "another"
@@ -214,22 +220,15 @@ def test_datasets_with_other_classes_are_refused(files, tmp_path, registrar):
         get_detection_dataset_dicts(names)
 
 
-def test_the_changed_imports_lists_keep_edits(files):
-    names = register([register_lazy], files)
+@pytest.mark.parametrize("registrar", [register_lazy, register_class])
+def test_the_catalogs_lists_keep_edits(files, registrar):
+    names = register([registrar], files)
     for records in (DatasetCatalog.get(names[0]), get_detection_dataset_dicts(names)):
         assert len(random.sample(records, 3)) == 3 and records[1:3] == list(records)[1:3]
         for record in records:
             record["source"] = 1
         random.shuffle(records)
         assert [record["source"] for record in records] == [1] * len(records)
-
-
-def test_a_loop_that_edits_the_class_is_warned(files, caplog):
-    records = get_detection_dataset_dicts(register([register_class], files))
-    assert len(list(records)) and not caplog.messages
-    for record in records:
-        record["source"] = 1
-    assert ["does not keep the edits" in message for message in caplog.messages] == [True]
 
 
 def evaluate(name):
@@ -244,11 +243,12 @@ def evaluate(name):
     return evaluator.evaluate()
 
 
+@pytest.mark.parametrize("registrar", [register_lazy, register_class])
 @pytest.mark.parametrize("registered", ["json", "store"])
-def test_the_evaluator_needs_only_the_store(tmp_path, registered):
+def test_the_evaluator_needs_only_the_store(tmp_path, registered, registrar):
     path = write_scenes(tmp_path)
     expected = evaluate(*register([register_list], [path]))
     assert 0 < expected["bbox"]["AP"] < 100
     store = convert_in_pieces(path)
     path.unlink()
-    assert_same(evaluate(*register([register_lazy], [path if registered == "json" else store])), expected)
+    assert_same(evaluate(*register([registrar], [path if registered == "json" else store])), expected)

@@ -104,3 +104,28 @@ def test_a_bad_curve_is_reported_at_construction(tmp_path, format, curve):
         del words[1]["bezier_pts"]
     with pytest.raises(RecordError, match=r"annotations\[1\].bezier_pts .*\(id 2\) \(1 in all\).*16 numbers"):
         LightCocoDataset(write(tmp_path / "a.json", document([image(1)], words)), format=format)
+
+
+@pytest.mark.parametrize("padding", [37, 96, 5462])
+def test_without_voc_size_the_files_padding_is_blank(tmp_path, padding):
+    recs = [[5, padding, padding], [padding] * 3, [30, 30, 30], [7, padding, padding]]
+    path = write(tmp_path / "a.json", document(map(image, range(4)), [word(n, n, rec=recs[n]) for n in range(4)]))
+    assert [each["image_id"] for each in LightCocoDataset(path, format="deepsolo")] == [0, 2, 3]
+    assert [each["image_id"] for each in LightCocoDataset(path, format="deepsolo", voc_size=30)] == [0, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("recs", "is_asked"),
+    [
+        ([[1, 11, 11], [4, 2], [96]], True),  # no padding
+        ([[1, 37, 37], [2, 37, 37], [96, 96, 96]], True),  # two paddings
+        ([[1, 11, 11], [4, 2], [3, 96]], False),  # no word can be blank
+    ],
+)
+def test_voc_size_is_asked_for_only_where_it_matters(tmp_path, recs, is_asked):
+    path = write(tmp_path / "a.json", document(map(image, range(3)), [word(n, n, rec=recs[n]) for n in range(3)]))
+    if is_asked:
+        with pytest.raises(RecordError, match=r"only the code 96.*voc_size"):
+            LightCocoDataset(path, format="deepsolo")
+    else:
+        assert len(LightCocoDataset(path, format="deepsolo")) == 3

@@ -1,6 +1,7 @@
 """Recognising a loader, and serving its records from a store. None of this needs detectron2."""
 
 import functools
+import gzip
 import importlib.util
 import os
 import random
@@ -9,7 +10,7 @@ import pytest
 import text_project
 from helpers import annotation, assert_same, document, image, write
 
-from lightcoco import LightCocoDataset
+from lightcoco import LightCocoDataset, convert
 from lightcoco._base.fingerprint import fingerprint
 from lightcoco._detectron2 import known
 from lightcoco._detectron2.takeover import NoCounterpart, from_store
@@ -92,6 +93,21 @@ def test_text_records_are_the_loaders_to_the_last_bit(loader, points):
         [word["boundary"].tobytes() for each in side for word in each["annotations"]] for side in (actual, expected)
     ]
     assert bits[0] == bits[1] and METADATA("ours") == METADATA("theirs")
+
+
+@pytest.mark.parametrize("change", ["deleted", "store", "gzip", "mark"])
+def test_a_file_that_the_loader_fails_on_is_left_to_it(loader, tmp_path, change):
+    path = tmp_path / "text.json"
+    store, content = convert(path), path.read_bytes()
+    path.unlink()
+    if change in ("gzip", "mark"):
+        path.write_bytes(gzip.compress(content) if change == "gzip" else b"\xef\xbb\xbf" + content)
+        convert(path)
+    registered = functools.partial(text_project.load_text_json, str(store if change == "store" else path), "", "name")
+    with pytest.raises((OSError, ValueError)):
+        registered()
+    with pytest.raises(NoCounterpart):
+        from_store(registered, list)
 
 
 USES = [len, list, bool, repr, lambda d: d[0], lambda d: d.sort, lambda d: [] + d, lambda d: isinstance(d, list)]  # noqa: RUF005

@@ -1,8 +1,11 @@
-"""An ordinary detectron2 training script. It knows nothing of lightcoco."""
+"""An ordinary detectron2 training script. It knows nothing of lightcoco, unless its run is named "line"."""
 
 import json
 import sys
 from pathlib import Path
+
+if sys.argv[2] == "line":
+    import lightcoco  # before detectron2, and the class is first asked for inside the catalog
 
 import torch
 from detectron2.config import get_cfg
@@ -15,7 +18,10 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
 
 FOLDER = Path(sys.argv[1])
-register_coco_instances("scenes", {}, str(FOLDER / "scenes.json"), str(FOLDER))
+if sys.argv[2] == "line":
+    DatasetCatalog.register("scenes", lambda: lightcoco.LightCocoDataset(FOLDER / "scenes.json", FOLDER))
+else:
+    register_coco_instances("scenes", {}, str(FOLDER / "scenes.json"), str(FOLDER))
 
 
 def tiny_config():

@@ -1,0 +1,177 @@
+"""A LightCocoDataset in detectron2's catalogs: it leaves as a list, and fills in the metadata that is not set.
+
+detectron2 neither filters a torch Dataset nor gives it proposals, and its evaluators need the file and its class ids.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import traceback
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any, Callable
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.catalog import Metadata
+from torch.utils.data import ConcatDataset, Subset
+
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.fingerprint import codes_in
+from lightcoco._detectron2 import lists
+from lightcoco._detectron2.files import offer_to_evaluators
+from lightcoco._detectron2.metadata import FILES, KEYS, registered_as
+from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._records.detection import THING_IDS
+
+_filled: set[tuple[str, str]] = set()  # the name and the key of each value that came from a dataset
+_called: set[str] = set()  # the names whose function need not be called to learn their metadata
+
+
+def install() -> None:
+    catalog = type(DatasetCatalog)
+    if _is_running(catalog.get.__code__):
+        LightCocoDataset.__init__ = _refused_inside(catalog.get.__code__, LightCocoDataset.__init__)  # type: ignore[method-assign]
+    for owner, name, hook in [
+        (catalog, "get", _get),
+        (catalog, "__setitem__", _register),
+        (Metadata, "__getattr__", _read_missing),
+        (Metadata, "__setattr__", _set),
+    ]:
+        original = getattr(owner, name)
+        setattr(owner, name, functools.wraps(original)(hook(original)))
+
+
+def listed(name: str, result: Any) -> Any:
+    """What the catalog gives for a registered function's result."""
+    _called.add(name)
+    if not _holds_dataset(result):
+        return result
+    _forget(name)
+    metadata, described, class_lists = vars(MetadataCatalog.get(name)), [], set()
+
+    def as_list(part: Any) -> Any:
+        if not _holds_dataset(part):
+            return list(part)
+        if type(part) is ConcatDataset:
+            return lists.joined([piece for each in part.datasets for piece in lists.parts_of(as_list(each))])
+        if type(part) is Subset:
+            return as_list(part.dataset).take(part.indices)
+        dataset, found = registered_as(name, part, metadata)
+        described.append({key: value for key, value in found.items() if part is result or key not in FILES})
+        if dataset._is_as_stored:
+            class_lists.add(repr(found.get("thing_classes")))
+        return lists.StoreList.over(dataset)
+
+    records = as_list(result)
+    if len(class_lists) > 1 and not {"thing_classes", THING_IDS} & metadata.keys():
+        raise ValueError(
+            f"dataset {name!r} joins files with different categories, so a class would mean one thing in each. Join "
+            f"them with `lightcoco merge`, or set its {THING_IDS} to cover them all."
+        )
+    for key, value in described[0].items():
+        if key not in metadata and all(each.get(key) == value for each in described):
+            metadata[key] = value
+            _filled.add((name, key))
+            if key in FILES and value:
+                offer_to_evaluators(value)
+    return records
+
+
+def _holds_dataset(value: Any) -> bool:
+    if type(value) is ConcatDataset:
+        return any(map(_holds_dataset, value.datasets))
+    return _holds_dataset(value.dataset) if type(value) is Subset else isinstance(value, LightCocoDataset)
+
+
+def _forget(name: str) -> None:
+    for key in KEYS:
+        if (name, key) in _filled:
+            _filled.remove((name, key))
+            vars(MetadataCatalog.get(name)).pop(key, None)
+
+
+def _get(original: Callable[..., Any]) -> Callable[..., Any]:
+    def get(catalog: Any, name: str) -> Any:
+        _called.add(name)  # the function may read its own metadata
+        return listed(name, original(catalog, name))
+
+    return get
+
+
+def _register(original: Callable[..., None]) -> Callable[..., None]:
+    def register(catalog: Any, name: str, function: Any) -> None:
+        _called.discard(name)
+        _forget(name)
+        original(catalog, name, function)
+
+    return register
+
+
+def _read_missing(original: Callable[..., Any]) -> Callable[..., Any]:
+    """An evaluator may be made before its dataset has been loaded."""
+
+    def read(metadata: Any, key: str) -> Any:
+        name = metadata.name
+        if key in KEYS and name not in _called and _mentions_dataset(DatasetCatalog.data.get(name)):
+            try:
+                DatasetCatalog.get(name)
+            except (LightCocoError, OSError) as error:  # a Visualizer does without, on a machine that lacks the file
+                _called.discard(name)
+                raise AttributeError(f"dataset {name!r} has no {key}, since it cannot be opened: {error}") from error
+            return getattr(metadata, key)
+        return original(metadata, key)
+
+    return read
+
+
+def _set(original: Callable[..., None]) -> Callable[..., None]:
+    """The original reads the key first, and refuses to change a value."""
+
+    def assign(metadata: Any, key: str, value: Any) -> None:
+        if key in KEYS and (key not in vars(metadata) or (metadata.name, key) in _filled):
+            _filled.discard((metadata.name, key))
+            vars(metadata)[key] = value
+        else:
+            original(metadata, key, value)
+
+    return assign
+
+
+def _mentions_dataset(value: Any, depth: int = 3) -> bool:
+    """Whether calling this may give a LightCocoDataset. Other loaders are slow, so they are called only when asked.
+
+    A wrong guess costs one call, or leaves the metadata missing until the first `get`, as for any registered function.
+    """
+    if _holds_dataset(value) or (inspect.isclass(value) and issubclass(value, LightCocoDataset)):
+        return True
+    if isinstance(value, functools.partial):
+        return _mentions_dataset(value.func, depth)
+    function = value.__func__ if inspect.ismethod(value) else value
+    if type(function) is not FunctionType or not depth:
+        return False
+    names = {name for code in codes_in(function.__code__) for name in code.co_names}
+    reached = [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is still empty
+            reached.append(cell.cell_contents)
+    return "LightCocoDataset" in names or any(_mentions_dataset(each, depth - 1) for each in reached)
+
+
+def _is_running(get: CodeType) -> bool:
+    """Whether detectron2's own `get` is running, and not through the hook."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return any(frame.f_code is get and getattr(frame.f_back, "f_globals", None) is not globals() for frame in frames)
+
+
+def _refused_inside(get: CodeType, original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def __init__(*arguments: Any, **keywords: Any) -> None:
+        if _is_running(get):
+            raise ImportError(
+                "lightcoco was first imported inside a registered function, which is too late for detectron2 to filter "
+                "and evaluate this dataset. Import it at the top of the file."
+            )
+        original(*arguments, **keywords)
+
+    return __init__

@@ -1,0 +1,64 @@
+"""What a registered LightCocoDataset takes from its name and its metadata, and what it adds to that metadata."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from copy import copy
+from typing import Any, Mapping
+
+from detectron2.data.datasets.lvis import get_lvis_instances_meta
+
+from lightcoco._detectron2.loaders import repeats_ids
+from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._records.detection import THING_IDS, FrameworkFormat, OneClassFormat, contiguous_ids
+from lightcoco._records.lvis import LvisFormat
+from lightcoco._records.panoptic import STUFF_IDS, PanopticFormat
+from lightcoco._records.selection import Filter
+from lightcoco._records.text import TextFormat
+
+PANOPTIC = {"evaluator_type": "coco_panoptic_seg", "ignore_label": 255, "label_divisor": 1000}
+FILES = ("json_file", "panoptic_json")
+KEYS = (*FILES, *PANOPTIC, "image_root", "panoptic_root", "thing_classes", "stuff_classes", THING_IDS, STUFF_IDS)
+
+
+def registered_as(
+    name: str, dataset: LightCocoDataset, users: Mapping[str, Any]
+) -> tuple[LightCocoDataset, dict[str, Any]]:
+    """The dataset as it is under this name, and the metadata that describes it. `users` is what the user has set."""
+    format, store = copy(dataset._format), dataset._store
+    if not isinstance(format, (FrameworkFormat, PanopticFormat)):
+        return dataset, {}
+    # A transform may have made the classes that the user describes.
+    numbers = users if dataset._is_as_stored else {}
+    found = {"image_root": format.image_root, **format.class_metadata(store)}
+    if isinstance(format, PanopticFormat):
+        format.things, format.stuff = numbers.get(THING_IDS, format.things), numbers.get(STUFF_IDS, format.stuff)
+        found.update(PANOPTIC, panoptic_root=format.panoptic_root, json_file=None)
+    else:
+        if isinstance(format, LvisFormat):
+            with suppress(ValueError):  # unless the name is of a version of LVIS, the file names the classes
+                found = {"image_root": format.image_root, **get_lvis_instances_meta(name)}
+                format.class_ids = found.get(THING_IDS)
+        if isinstance(format, TextFormat) and not format.is_named and not _is_sliced(dataset):
+            format.use_name(name)
+        if THING_IDS in numbers and set(numbers[THING_IDS]) >= set(contiguous_ids(store)):
+            format.class_ids = numbers[THING_IDS]
+        found["evaluator_type"] = format.evaluator_type
+    if any(numbers.get(key, found.get(key)) != found.get(key) for key in (THING_IDS, STUFF_IDS)):
+        found = {key: value for key, value in found.items() if not key.endswith("_classes")}  # in the file's order
+    if _is_ground_truth(dataset):
+        found["panoptic_json" if isinstance(format, PanopticFormat) else "json_file"] = dataset._source or str(
+            store.path
+        )
+    return dataset._with_format(format), found
+
+
+def _is_sliced(dataset: LightCocoDataset) -> bool:
+    return not all(isinstance(step, Filter) for step in dataset._steps)
+
+
+def _is_ground_truth(dataset: LightCocoDataset) -> bool:
+    """Whether its file has just the objects of its records. If not, COCOEvaluator writes one from the records."""
+    is_whole = all(isinstance(step, Filter) and not step.min_keypoints for step in dataset._steps)
+    has_classes = not isinstance(dataset._format, OneClassFormat)
+    return is_whole and has_classes and dataset._is_as_stored and not repeats_ids(dataset._store)
