@@ -61,7 +61,7 @@ def listed(name: str, result: Any) -> Any:
         described.append({key: value for key, value in found.items() if part is result or key not in FILES})
         if dataset._is_as_stored:
             class_lists.add(repr(found.get("thing_classes")))
-        return lists.StoreList.over(dataset)
+        return lists.over(dataset, dataset._is_as_stored)  # a transform may be random
 
     records = as_list(result)
     if len(class_lists) > 1 and not {"thing_classes", THING_IDS} & metadata.keys():
@@ -79,9 +79,10 @@ def listed(name: str, result: Any) -> Any:
 
 
 def _holds_dataset(value: Any) -> bool:
+    """By types alone: `isinstance` would count as a use of the stand-in of trial.py."""
     if type(value) is ConcatDataset:
         return any(map(_holds_dataset, value.datasets))
-    return _holds_dataset(value.dataset) if type(value) is Subset else isinstance(value, LightCocoDataset)
+    return _holds_dataset(value.dataset) if type(value) is Subset else issubclass(type(value), LightCocoDataset)
 
 
 def _forget(name: str) -> None:

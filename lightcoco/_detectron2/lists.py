@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightcoco._containers import FreshList, SharedList
+from lightcoco._containers.slots import Slots
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import FrameworkFormat
 from lightcoco._store.orders import as_array
@@ -39,6 +40,24 @@ class StoreList(SharedList):
         return origin[0], int(origin[1][0])
 
 
+class _Holding(SharedList):
+    """Holds each record that is read. A FreshList of it makes the others anew at each read."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        self[index] = record = super().__getitem__(index)
+        return record
+
+
+def over(dataset: Any, is_repeatable: bool) -> SharedList:
+    """A list that keeps edits. It can let go of a record only if reading that again gives the same one."""
+    if is_repeatable:
+        return StoreList.over(dataset)
+    places = range(len(dataset))
+    return SharedList.of(Slots([_Holding.of(Slots([dataset], places))], places))
+
+
 class Part(NamedTuple):
     records: Any  # a list, or a SharedList
     twin: LightCocoDataset | None  # one with the same annotations, whose index can answer
@@ -53,7 +72,7 @@ def joined(parts: list[Part]) -> SharedList:
 def parts_of(records: Any) -> list[Part]:
     """The same records, in the pieces that they were joined from."""
     if isinstance(records, LightCocoDataset):
-        records = SharedList.over(records)
+        records = over(records, records._is_as_stored)
     if not isinstance(records, SharedList):
         return [Part(records, None)]
     # The script may have changed the list since it was joined, so these are only guesses.
@@ -71,7 +90,7 @@ def parts_of(records: Any) -> list[Part]:
 def _twin(records: SharedList, guess: LightCocoDataset | None) -> LightCocoDataset | None:
     """A dataset with just these records, whose index so describes them: the one that they come from, or `guess`."""
     source, numbers = records.origin() or (None, None)
-    if not (isinstance(source, LightCocoDataset) and source._is_as_stored):
+    if not isinstance(source, LightCocoDataset):
         return None
     guess = source if guess is None else guess
     is_same = guess._format is source._format and np.array_equal(as_array(source._rows)[numbers], as_array(guess._rows))

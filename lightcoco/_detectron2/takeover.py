@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import inspect
 import locale
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -84,16 +85,25 @@ def _counterpart(
     if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
         raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
     if kind == "panoptic":
-        return counterpart(kind, project, bound, open_unasked)
+        return counterpart(kind, project, bound, _open_plain)
     if bound["dataset_name"] is None:
         raise NoCounterpart("its loader is given no dataset_name, so it keeps the file's category ids")
     keys = bound["extra_annotation_keys"] or []
     if type(keys) is not list or (keys and kind != "coco"):
         raise NoCounterpart("its loader is given extra_annotation_keys")
     _require_stock(*(_LVIS if kind == "lvis" else _COCO))
-    dataset, metadata = counterpart(kind, project, bound, open_unasked)
+    dataset, metadata = counterpart(kind, project, bound, _open_plain)
     _require_loadable(dataset._store)
     return dataset, metadata
+
+
+def _open_plain(path: str) -> Store:
+    """A loader reads no store, no archive and no file with a byte-order mark. A pipe is left unread."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if file.read(1024).lstrip().startswith(b"{"):
+                return open_unasked(path)
+    raise NoCounterpart("its file is not a plain JSON file")
 
 
 def _require_stock(name: str, imported: str, defined_in: str) -> None:

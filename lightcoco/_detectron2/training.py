@@ -12,7 +12,7 @@ from detectron2.data import DatasetFromList, MetadataCatalog, build
 from torch.utils.data import ConcatDataset, Dataset
 
 from lightcoco._containers import SharedList
-from lightcoco._detectron2.lists import Part, joined, parts_of, readable
+from lightcoco._detectron2.lists import Part, joined, over, parts_of, readable
 from lightcoco._records.selection import Filter
 from lightcoco._records.statistics import class_counts, image_ids
 from lightcoco._store.orders import as_array
@@ -57,7 +57,7 @@ def join(
         raise AssertionError(f"{len(names)} datasets have {len(proposal_files)} proposal files.")
     parts = [part for dataset, file in zip_longest(datasets, proposal_files or ()) for part in _parts(dataset, file)]
     parts = [part for part in parts if part.records]
-    if "annotations" in parts[0].records[0]:
+    if "annotations" in _first(parts[0].records):
         if filter_empty or min_keypoints > 0:
             wanted = Filter(False, bool(filter_empty), max(min_keypoints, 0))
             parts = [_filtered(part, wanted) for part in parts]
@@ -73,6 +73,10 @@ def join(
     return joined(parts)
 
 
+def _first(records: Any) -> Any:
+    return (readable(records.take([0])) if isinstance(records, SharedList) else records)[0]
+
+
 def _parts(dataset: Any, proposal_file: str | None) -> list[Part]:
     if not isinstance(dataset, SharedList):
         records = dataset if proposal_file is None else build.load_proposals_into_dataset(dataset, proposal_file)
@@ -83,7 +87,7 @@ def _parts(dataset: Any, proposal_file: str | None) -> list[Part]:
 def _with_proposals(part: Part, file: str) -> Part:
     records = readable(part.records)
     ids = (record["image_id"] for record in records) if part.twin is None else image_ids(part.twin)
-    return Part(SharedList.over(WithProposals(records, ids, file)), part.twin)
+    return Part(over(WithProposals(records, ids, file), part.twin is not None), part.twin)
 
 
 def _filtered(part: Part, wanted: Filter) -> Part:

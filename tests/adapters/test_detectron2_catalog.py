@@ -1,6 +1,8 @@
 """A LightCocoDataset that is registered in detectron2's catalog, against detectron2's own registration."""
 
+import copy
 import functools
+import itertools
 import pickle
 import uuid
 
@@ -9,7 +11,7 @@ from helpers import annotation, assert_same, document, image, load, write
 
 pytest.importorskip("detectron2")
 import torch
-from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts
+from detectron2.data import DatasetCatalog, DatasetFromList, MetadataCatalog, get_detection_dataset_dicts
 from detectron2.data import datasets as original
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.evaluation import COCOEvaluator
@@ -114,7 +116,19 @@ def test_other_records_than_the_files_are_their_own_ground_truth(boxes, tmp_path
     assert MetadataCatalog.get(name).thing_classes == ["cat", "dog"]
 
 
-def test_so_are_those_of_a_file_that_repeats_ids(boxes, tmp_path):
+def test_a_transform_runs_at_each_read_of_the_loader_but_for_records_that_the_script_has_seen(boxes):
+    draws = itertools.count()
+    name = registered(lambda: LightCocoDataset(boxes, transform=lambda record: {**record, "draw": next(draws)}))
+    records = get_detection_dataset_dicts(name)
+    records[2]["annotations"].clear()
+    seen, twin = records[2]["draw"], copy.deepcopy(records)
+    twin[2]["draw"] = None
+    loaded = DatasetFromList(get_detection_dataset_dicts(name) + records, copy=False)
+    assert len(loaded) == 16 and loaded[0]["draw"] != loaded[0]["draw"]
+    assert loaded[10] == records[2] and (records[2]["draw"], records[2]["annotations"]) == (seen, [])
+
+
+def test_a_file_that_repeats_ids_is_not_the_ground_truth(boxes, tmp_path):
     content = load(boxes)
     write(boxes, {**content, "annotations": [{**each, "id": each["id"] % 3} for each in content["annotations"]]})
     assert average_precision(registered(lambda: LightCocoDataset(boxes)), tmp_path) == 100
