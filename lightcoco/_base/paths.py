@@ -43,7 +43,7 @@ def make_cache(kind: str = "") -> Path:
 
 
 def is_in_cache(path: Path) -> bool:
-    return user_cache() in path.parents
+    return _is_below(path, user_cache())
 
 
 def unasked_folder() -> Path:
@@ -58,7 +58,11 @@ def make_unasked_folder() -> Path:
 
 
 def is_unasked(path: Path) -> bool:
-    return unasked_folder() in path.parents
+    return _is_below(path, unasked_folder())
+
+
+def _is_below(path: Path, folder: Path) -> bool:
+    return str(path).startswith(os.path.join(folder, ""))
 
 
 def cache_entry(kind: str, label: str, identity: str, suffix: str = "") -> Path:

@@ -8,6 +8,7 @@ import sys
 from typing import Any, NoReturn, Sequence
 
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.memory import is_out_of_memory, memory_advice
 from lightcoco._base.urls import is_unsafe, scrubbed
 from lightcoco._base.version import __version__
 from lightcoco._cli import cache, convert, inspect, reshape, run, watch
@@ -47,6 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except (LightCocoError, OSError) as error:
         say_error(error)
+        return 1
+    except (MemoryError, RuntimeError, ImportError) as error:
+        if not is_out_of_memory(error):
+            raise
+        say_error(LightCocoError(memory_advice()))
         return 1
     except KeyboardInterrupt:
         print("lightcoco: interrupted", file=sys.stderr)

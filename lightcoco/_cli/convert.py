@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import lightcoco
 from lightcoco._base.errors import LightCocoError, RecordError
+from lightcoco._base.memory import fit_address_limit
 from lightcoco._base.paths import STANDARD_STREAM
 from lightcoco._base.urls import is_url, without_secrets
 from lightcoco._cli.options import add_command, positive_integer
@@ -48,6 +49,7 @@ def add_commands(commands: Any) -> None:
 def _tune_process() -> None:
     """Savings that change the whole process, so only a command may make them. Together they are a third of a start."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or numpy starts threads that spin, and are never used
+    fit_address_limit()
     gc.disable()  # imports make many objects, and no garbage
     try:
         import lightcoco._open  # noqa: F401

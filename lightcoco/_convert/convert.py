@@ -9,6 +9,7 @@ from typing import Iterator
 
 from lightcoco._base.access import Access
 from lightcoco._base.errors import SourceError, StoreError
+from lightcoco._base.memory import is_out_of_memory, memory_advice
 from lightcoco._base.outputs import Outputs
 from lightcoco._base.paths import is_unasked
 from lightcoco._base.scratch import scratch_in
@@ -32,13 +33,14 @@ def stage_store(source: Source, target: Path, options: ConvertOptions, outputs: 
 def convert_claimed(source: Source, target: Path, options: ConvertOptions, access: Access, named: bool) -> Store:
     """Convert as the only output."""
     with Outputs(access) as outputs:
-        store = write_store(source, target, options, outputs, named)
-    store.cache.trust(store.folder / file.name for file in store.contents.files())
-    return Store.open_generation(store.folder)  # the files' times have changed, with their scratch folder's removal
+        generation = write_store(source, target, options, outputs, named)
+    store = Store.open_generation(generation)
+    store.cache.trust(generation / file.name for file in store.contents.files())
+    return store
 
 
-def write_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, named: bool) -> Store:
-    """The caller holds the store's lock. `named` says whether the user chose `target`."""
+def write_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, named: bool) -> Path:
+    """Returns the generation. The caller holds the store's lock. `named` says whether the user chose `target`."""
     compression = usable_compression(options.compression or _compression_of(target))
     # A cluster's workers may run as another user. The store's own folder keeps out those who may not read.
     scratch, origin = outputs.enter_context(scratch_in(target, mode=0o777)), source.origin(named)
@@ -47,13 +49,12 @@ def write_store(source: Source, target: Path, options: ConvertOptions, outputs: 
     ) as job:
         # First pass: check the JSON, and spill its records as runs that are sorted by image.
         document, notes = source.scan(job)
-        checksum = source.start_checksum(job.executor)
         # Second pass: join each image to its annotations, a block at a time.
-        contents = write_shards(document, source.name, checksum, compression, job)
+        contents = write_shards(document, source, compression, job)
     staged = Store(scratch, contents, is_staged=True)
     source.check(staged)
     warnings = [] if is_unasked(target) else [*notes, *find_hazards(staged), *find_odd_values(staged)]
-    return Store.open_generation(publish.publish(scratch, contents, origin, warnings, outputs))
+    return publish.publish(scratch, contents, origin, warnings, outputs)
 
 
 def _compression_of(store: Path) -> str:
@@ -70,7 +71,11 @@ def explaining_failures(source: Source, target: Path) -> Iterator[None]:
         if sum(map(discard_if_unverified, source.files())):  # or each later attempt would fail on the same bytes
             raise SourceError(f"{error} The download may have been cut short, so it was removed. Try again.") from None
         raise
-    except OSError as error:
+    except (OSError, MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise StoreError(f"{source.name}: cannot convert it: {memory_advice()}") from None
+        if not isinstance(error, OSError):
+            raise
         reason = os.strerror(error.errno) if error.errno else error
         if error.filename is not None and os.fsdecode(error.filename) in source.files():
             raise SourceError(f"{os.fsdecode(error.filename)}: {reason}.") from None

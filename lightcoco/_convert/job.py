@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple
 
 from lightcoco import _kernel
+from lightcoco._base.memory import address_limit
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.shapes import Shape
 
 _INLINE_BYTES = 4 << 20  # less JSON than this is not worth a thread
+_ADDRESSES_FOR_THREADS = 1 << 30
 
 
 class ConvertOptions(NamedTuple):
@@ -102,7 +104,7 @@ def start_job(name: str, json_size: int, scratch: Path, compression: str, option
         executor: Executor
         if options.executor:
             executor, ahead = options.executor, 2 * (options.workers or 8)
-        elif json_size < _INLINE_BYTES and options.workers is None:
+        elif options.workers is None and (json_size < _INLINE_BYTES or address_limit() < _ADDRESSES_FOR_THREADS):
             executor, ahead = InlineExecutor(), 0
         else:
             workers = options.workers or _default_workers()

@@ -17,6 +17,7 @@ from lightcoco._convert.convert import convert_claimed, explaining_failures
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import lifetime, publish
+from lightcoco._store.manifest import read_manifest
 from lightcoco._store.reader import Store
 
 _LIMIT = "LIGHTCOCO_UNASKED_GB"
@@ -44,7 +45,7 @@ def unasked_store(source: Source) -> Store:
 def _if_usable(source: Source, place: Path) -> Store | None:
     with suppress(StoreError, OSError):
         store = lookup.open_if_current(source, place, leaves_no_trace=not is_unasked(place))
-        if store and not source.is_misread(store):
+        if store and not (source.is_misread(store) or read_manifest(place).source.combined):
             store.check()
             return store
     return None

@@ -10,7 +10,9 @@ import pyarrow as pa
 import xxhash
 
 from lightcoco._base import files
+from lightcoco._base.errors import StoreError
 from lightcoco._base.lazy import cached_property
+from lightcoco._base.memory import is_out_of_memory, memory_advice
 from lightcoco._store import compression
 from lightcoco._store.cache import Cache
 from lightcoco._store.columns import text_views, to_numpy
@@ -30,6 +32,8 @@ class MappedFile:
         try:
             self.unchecked = files.Mapped(self.path)
         except OSError as error:
+            if is_out_of_memory(error):
+                raise StoreError(f"{self.path}: cannot map it: {memory_advice()}") from None
             raise damaged(self.path, "the file is missing" if isinstance(error, FileNotFoundError) else error) from None
         if (size := self.unchecked.pages.size) != file.size:
             raise damaged(self.path, f"the file has {size:,} bytes in place of {file.size:,}")

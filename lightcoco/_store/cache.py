@@ -40,11 +40,14 @@ class Cache:
 
     def __init__(self, generation: Path, access: Access, leaves_no_trace: bool = False) -> None:
         self._generation, self._access, self._leaves_no_trace = generation, access, leaves_no_trace
+        self._folders = cache_folders(generation)
+        # A file that was never synced may pass from memory, and be lost in a crash that its mark survives.
+        self._marks_last_for = boot_id() if is_unasked(generation) else ""
         self._holds: set[Hold | None] = set()
 
     def array(self, name: str, compute: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
         name = ARRAYS.replace("*", name)
-        for folder in cache_folders(self._generation):
+        for folder in self._folders:
             if (values := self._load(folder / name)) is not None:
                 return values
         for folder in self._writable_folders():
@@ -60,8 +63,8 @@ class Cache:
         """What `check` says of the file, unless this very copy has passed it before, and has not changed since."""
         if file.pages.size < _WORTH_A_MARK or not file.is_unchanged():
             return check()
-        mark = _mark_of(file.path, file.stamp)
-        if any(os.path.exists(folder / mark) for folder in cache_folders(self._generation)):
+        mark = self._mark_of(file.path, file.stamp)
+        if any(os.path.exists(f"{folder}/{mark}") for folder in self._folders):
             return True
         for folder in self._writable_folders():
             with suppress(OSError), self._alone(folder / mark, "check"):
@@ -77,10 +80,10 @@ class Cache:
             large = [path for path in paths if path.stat().st_size >= _WORTH_A_MARK]
             if large and (folder := next(self._writable_folders(), None)):
                 for path in large:
-                    self._touch(folder / _mark_of(path, files.stamp_of([path.stat()])))
+                    self._touch(folder / self._mark_of(path, files.stamp_of([path.stat()])))
 
     def _writable_folders(self) -> Iterator[Path]:
-        own, derived = cache_folders(self._generation)
+        own, derived = self._folders
         with suppress(OSError):
             if not self._leaves_no_trace and is_writable(own):
                 own.mkdir(exist_ok=True)  # without parents: never bring back a generation that has been removed
@@ -99,6 +102,9 @@ class Cache:
         with exclusive(lock, f"{verb} {self._generation.parent}"):
             yield
             lock.unlink(missing_ok=True)  # those who wait for it look for the result next
+
+    def _mark_of(self, path: Path, stamp: str) -> str:
+        return _MARKS.replace("*", f"{path.name}-{stamp}{self._marks_last_for}")
 
     def _touch(self, path: Path) -> None:
         path.touch()
@@ -142,11 +148,6 @@ def forget_checks(generation: Path) -> None:
         with suppress(OSError):
             for mark in folder.glob(_MARKS):
                 mark.unlink()
-
-
-def _mark_of(path: Path, stamp: str) -> str:
-    # A file that was never synced may pass from memory, and be lost in a crash that its mark survives.
-    return _MARKS.replace("*", f"{path.name}-{stamp}{boot_id() if is_unasked(path) else ''}")
 
 
 def _is_whole(array: files.Mapped) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from concurrent.futures import Future
-from typing import Any, Callable
+from typing import Any
 
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError
@@ -15,11 +15,12 @@ from lightcoco._convert.group.plan import Crowded, common_dtypes, plan_shards
 from lightcoco._convert.job import Job, Threads
 from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.runs import Run
+from lightcoco._convert.sources.file import Source
 from lightcoco._store.manifest import FIELD_NAMES, SKELETON, VERSION, Contents, File, Table
 from lightcoco._store.writer import Encoding
 
 
-def write_shards(document: Document, name: str, checksum: Callable[[], str], compression: Any, job: Job) -> Contents:
+def write_shards(document: Document, source: Source, compression: Any, job: Job) -> Contents:
     """Group the document's runs into shards in the scratch folder, under their final names."""
     categories = json.loads(document.read_member("categories")) if "categories" in document.members else []
     categories = categories if isinstance(categories, list) else []
@@ -36,6 +37,7 @@ def write_shards(document: Document, name: str, checksum: Callable[[], str], com
     try:
         for plan in plan_shards(document.tables, job.sizes):
             tasks.append((plan.data_size, job.executor.submit(build_shard, plan, *shared, workers_sync)))
+        checksum = source.start_checksum(job.executor)  # last, so that it runs while the shards go to disk
         total = max(sum(size for size, _ in tasks), 1)
         for index, (size, task) in enumerate(tasks):
             written.append(task.result())
@@ -46,8 +48,9 @@ def write_shards(document: Document, name: str, checksum: Callable[[], str], com
             job.advance(job.json_size * size // total)
     except Crowded as crowded:
         raise SourceError(
-            f"{name}: the annotations of one image (id {crowded.args[0]}, or a string id with that hash) are larger "
-            f"than the limit of {limits.IMAGE_BYTES // limits.MIB} MiB. Check image_id, or split the image into tiles."
+            f"{source.name}: the annotations of one image (id {crowded.args[0]}, or a string id with that hash) are "
+            f"larger than the limit of {limits.IMAGE_BYTES // limits.MIB} MiB. Check image_id, or split the image "
+            "into tiles."
         ) from None
     finally:
         for _, task in tasks:

@@ -1,8 +1,10 @@
-"""One object behind a URL. This is the only module that calls fsspec."""
+"""One object behind a URL. This is the only module that calls fsspec.
+
+What only a URL needs is imported where it is used, since every conversion and every reader imports this module.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import errno
 import logging
 import random
@@ -11,7 +13,6 @@ import string
 import threading
 import time
 from contextlib import contextmanager, suppress
-from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, TypeVar
@@ -204,6 +205,8 @@ def _session_defaults() -> dict[str, Any]:
 
 
 def _is_transient(error: BaseException | None) -> bool:
+    import asyncio
+
     from aiohttp import ClientConnectionError, ClientPayloadError, ClientResponseError, ClientSSLError
 
     if isinstance(error, ClientResponseError):
@@ -232,6 +235,8 @@ def _callback(advance: Advance) -> Any:
 
 def _has_settled(http_date: str | None) -> bool:
     """HTTP's dates, and many servers' ETags, count whole seconds. A second write in that second would not show."""
+    from email.utils import parsedate_to_datetime
+
     try:
         return abs(time.time() - parsedate_to_datetime(http_date or "").timestamp()) > 2
     except (TypeError, ValueError):

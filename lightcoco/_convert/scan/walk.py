@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Iterable
 
@@ -49,8 +50,9 @@ def key_table(samples: Iterable[bytes]) -> tuple[str, ...]:
 
     They are chosen before the scan, so that they do not depend on the workers.
     """
-    counts = Counter(key.decode(errors="replace") for text in samples for key in _KEY.findall(text))
-    common = (key for key, count in counts.most_common() if count > 1 and len(key.encode()) <= 64)
+    counts = Counter(chain.from_iterable(map(_KEY.findall, samples)))
+    repeated = (key.decode(errors="replace") for key, count in counts.most_common() if count > 1)
+    common = (key for key in repeated if len(key.encode()) <= 64)
     return tuple(dict.fromkeys([*INDEXED_KEYS, *common]))[:SPELLED_KEY]
 
 

@@ -1,0 +1,46 @@
+"""Working under `ulimit -v`, which counts all addresses that a process reserves, whether or not they hold anything."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import math
+import os
+import resource
+import sys
+
+from lightcoco._base.errors import LightCocoError
+
+_LIBRARIES_BYTES = 230 << 20  # with less, numpy or Arrow may end the process while it is imported
+_M_ARENA_MAX = -8
+_SIGNS = ("can't start new thread", "failed to map segment", os.strerror(errno.ENOMEM))
+
+
+def address_limit() -> float:
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return math.inf if limit == resource.RLIM_INFINITY else limit
+
+
+def fit_address_limit() -> None:
+    """Have the allocators reserve only what is used. It changes the whole process, and must precede the imports."""
+    if address_limit() < _LIBRARIES_BYTES:
+        raise LightCocoError(f"numpy and Arrow alone need {_LIBRARIES_BYTES >> 20} MiB: {memory_advice()}")
+    if address_limit() < math.inf:
+        os.environ.update(
+            OPENBLAS_NUM_THREADS="1", ARROW_DEFAULT_MEMORY_POOL="system", JE_ARROW_MALLOC_CONF="background_thread:false"
+        )
+        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+            libc.mallopt(_M_ARENA_MAX, 1)  # glibc would reserve 64 MiB for each thread
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS)
+
+
+def memory_advice() -> str:
+    if address_limit() == math.inf:
+        return "the system has no more memory or threads to give. Free some, or pass --workers 1."
+    return (
+        f"`ulimit -v` allows only {int(address_limit()) >> 20:,} MiB of addresses, and it counts libraries and mapped "
+        "files too. Raise it by 400 MiB and the size of the JSON."
+    )
