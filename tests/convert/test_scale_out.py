@@ -70,7 +70,7 @@ def test_parts_of_one_dataset(tmp_path):
     ("second", "message"),
     [
         (json.dumps(document([image(1, file_name="other.jpg")], [])), "id 1 names two images.*merge"),
-        (json.dumps(document([], [], [{"id": 1, "name": "other"}])), r"b\.json: category 1 is 'other' here.*merge"),
+        (json.dumps(document([], [], [{"id": 1, "name": "other"}])), r"b\.json: .*id 1 has the name 'other'.*merge"),
         ('{"images": [{"id": 2},', r"b\.json: byte 22, in images\[1\]: the file ends early"),
         ('[{"epoch": 1}]', r"b\.json: not a COCO file"),
         ('{"name": 1}', r"b\.json: not a COCO file"),

@@ -1,4 +1,4 @@
-"""Many files as one source: parts of a dataset, or one file for each image as in SA-1B. Ids are never changed."""
+"""Many files as one source: parts of a dataset, or one file for each image as in SA-1B."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import uuid
 from collections import deque
 from concurrent.futures import Executor, Future
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
@@ -23,11 +24,11 @@ from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.runs import Run
 from lightcoco._convert.scan.walk import WINDOW_BYTES, WINDOWS, key_table, scan_document
 from lightcoco._convert.shapes import COCO, RESULTS
+from lightcoco._convert.sources import conflicts, numbering
 from lightcoco._convert.sources.file import SOURCE_SUFFIXES, Source, joined_checksum, require_space
 from lightcoco._convert.sources.members import JoinedMembers
 from lightcoco._kernel import dumps
-from lightcoco._store import traits
-from lightcoco._store.manifest import TABLES, Origin
+from lightcoco._store.manifest import TABLES, Origin, read_manifest
 from lightcoco._store.reader import Store
 
 _FILES_AT_ONCE = 2000
@@ -82,12 +83,11 @@ class Collection(Source):
         job = job._replace(keys=key_table(map(_head, spread)), shapes=(COCO, RESULTS))
         tables: dict[str, list[Run]] = {}
         members, dropped = JoinedMembers(), Tally()
-        class_names: dict[str, Any] = {}
+        known: dict[Any, Any] = {}
         for part in self._parts(job):
             for file, values in part.members:
                 file = self._urls.get(file, file)
-                _refuse_other_classes(file, values.get("categories"), class_names)
-                for key in members.add(values):
+                for key in members.add(conflicts.without_known_entries(file, values, known)):
                     dropped.add(dropped.count, f"{shown(key)} of {file}")
                 if members.size > limits.RECORD_BYTES or len(members.values) > limits.TOP_LEVEL_KEYS:
                     raise SourceError(f"{file}: the files' other top-level values are past the limits. Remove some.")
@@ -95,22 +95,26 @@ class Collection(Source):
                 tables.setdefault(table, []).extend(runs)
         header = _scan_value({**members.values, **{table: [] for table in tables}}, self.name, job.for_task())
         message = "top-level values differ from the first file's, which the store keeps. Move them into the records"
-        return header._replace(tables=tables), [dropped.finding("dropped-top-level-value", message)] if dropped else []
+        notes = [dropped.finding("dropped-top-level-value", message)] if dropped else []
+        self._is_renumbered = numbering.repeats_an_id(runs := tables.get("annotations", []), job.scratch)
+        if self._is_renumbered:  # or pycocotools would find another image's annotation under an id
+            firsts = list(accumulate((run.rows for run in runs), initial=1))
+            tasks = [job.executor.submit(_renumber, run, first, job.for_task()) for run, first in zip(runs, firsts)]
+            tables["annotations"] = [run for task in tasks for run in task.result()]
+            message = "annotations have new ids, in the order of the files, because some shared one"
+            notes.append(Finding("new-annotation-ids", firsts[-1] - 1, ["annotations[0].id = 1"], message))
+        return header._replace(tables=tables), notes
 
     def is_misread(self, store: Store) -> bool:
-        """Parts are always read as COCO files."""
-        return False
+        """Earlier releases kept annotation ids that repeat."""
+        return any(each.kind == "repeated-annotation-id" for each in read_manifest(store.path).warnings)
 
     def check(self, store: Store) -> None:
-        """Two files that use one id for different images would have their annotations mixed up."""
-        for block in store.scan() if store.may_have(traits.REPEATED_IMAGE) else ():
-            for row in np.flatnonzero(traits.REPEATED_IMAGE(block)).tolist():
-                first, second = block.image(row), block.image(row + 1)
-                if first != second:
-                    raise SourceError(
-                        f"{self.name}: id {shown(first['id'])} names two images, {shown(first.get('file_name'))} and "
-                        f"{shown(second.get('file_name'))}. Use `lightcoco merge`, which renumbers them."
-                    )
+        conflicts.refuse_shared_image_ids(self.name, store, self._is_renumbered)
+        if self._is_renumbered:
+            conflicts.refuse_tracks(self.name, store)
+        conflicts.refuse_shared_file_names(self.name, store)
+        conflicts.refuse_mixed_alphabets(self.name, store)
 
     def _parts(self, job: Job) -> Iterator[_Part]:
         pending: deque[tuple[int, Future[_Part]]] = deque()
@@ -163,18 +167,6 @@ def _expand(name: str) -> list[str]:
     if not found:
         raise SourceError(f"{name}: no .json file is there. To join JSON Lines, use cat.")
     return found
-
-
-def _refuse_other_classes(file: str, categories: Any, names: dict[str, Any]) -> None:
-    """`names` gathers the name that each category id has had so far."""
-    for category in categories if isinstance(categories, list) else ():
-        if isinstance(category, dict):
-            id, name = category.get("id"), category.get("name")
-            if (earlier := names.setdefault(repr(id), name)) != name:
-                raise SourceError(
-                    f"{file}: category {shown(id)} is {shown(name)} here and {shown(earlier)} in an earlier file. "
-                    "Use `lightcoco merge`, which matches categories by name."
-                )
 
 
 def _checksum(paths: list[str]) -> str:
@@ -249,6 +241,13 @@ def _as_document(text: bytes) -> dict[str, Any]:
         for annotation in content["annotations"]:
             annotation.setdefault("image_id", image["id"])
     return content
+
+
+def _renumber(run: Run, first_id: int, job: Job) -> list[Run]:
+    """A task: the runs that replace one."""
+    document = _scan_value({"annotations": numbering.numbered(run, first_id, job)}, run.path, job)
+    document.path.unlink()
+    return document.tables["annotations"]
 
 
 def _scan_value(content: dict[str, Any], name: str, job: Job) -> Document:

@@ -1,0 +1,96 @@
+"""What shows that the files given to `--combine` are not parts of one dataset."""
+
+from __future__ import annotations
+
+from typing import Any, Container
+
+import numpy as np
+
+from lightcoco._base.errors import SourceError, shown
+from lightcoco._store import traits
+from lightcoco._store.reader import Store, usable_categories
+
+VOC_SIZES = (37, 96)  # of the two alphabets that public scene-text files use
+
+# For each top-level list, the keys in which entries with one id must agree. None stands for all.
+_DEFINING = {"categories": ("name", "keypoints", "isthing"), "videos": None, "tracks": None}
+
+
+def without_known_entries(file: str, members: dict[str, Any], known: dict[Any, Any]) -> dict[str, Any]:
+    """A file's top-level values, less the entries whose id an earlier file has listed. `known` gathers those."""
+    members = dict(members)
+    for key, defining in _DEFINING.items():
+        entries = members.get(key)
+        if not isinstance(entries, list):
+            continue
+        listed = {index: entries[index] for index in usable_categories(entries)}
+        repeats = {index for index, entry in listed.items() if (key, entry["id"]) in known}
+        for entry in listed.values():
+            earlier = known.setdefault((key, entry["id"]), entry)
+            for name in defining or {**entry, **earlier}:
+                if entry.get(name) is not earlier.get(name) and entry.get(name) != earlier.get(name):
+                    raise SourceError(
+                        f"{file}: in {key}, id {shown(entry['id'])} has the {name} {shown(entry.get(name))} here and "
+                        f"{shown(earlier.get(name))} earlier. Use `lightcoco merge`, which gives out new ids."
+                    )
+        members[key] = [entry for index, entry in enumerate(entries) if index not in repeats]
+    return members
+
+
+def refuse_shared_image_ids(name: str, store: Store, is_renumbered: bool) -> None:
+    """Parts may repeat an image. But if they repeat annotation ids too, they were numbered apart or they overlap."""
+    for block in store.scan() if store.may_have(traits.REPEATED_IMAGE) else ():
+        for row in np.flatnonzero(traits.REPEATED_IMAGE(block)).tolist():
+            first, second = block.image(row), block.image(row + 1)
+            if first != second or is_renumbered:
+                raise SourceError(
+                    f"{name}: id {shown(first['id'])} names two images, {shown(first.get('file_name'))} and "
+                    f"{shown(second.get('file_name'))}. Use `lightcoco merge`, which renumbers them."
+                )
+
+
+def refuse_tracks(name: str, store: Store) -> None:
+    """For files that were numbered apart. Nothing tells whether their track 1 is one object."""
+    for field in {"track_id", "instance_id", "video_id"} & {*store.annotations.fields, *store.images.fields}:
+        raise SourceError(
+            f"{name}: the files repeat annotation ids, so one {field} may mean different things in them too. "
+            "Use `lightcoco merge`, which keeps videos and tracks apart."
+        )
+
+
+def refuse_shared_file_names(name: str, store: Store) -> None:
+    """One file has one size."""
+    pieces = [np.empty((0, 3), np.int64)]
+    for block in store.scan():
+        (rows,) = np.nonzero(block.is_image() & ~traits.IMAGE_WITHOUT_FILE_NAME(block) & (block.records["width"] > 0))
+        names = np.fromiter((hash(block.image(row)["file_name"]) for row in rows.tolist()), np.int64)
+        sizes = block.records["width"][rows].astype(np.int64) << 32 | block.records["height"][rows]
+        pieces.append(np.stack([names, sizes, block.records.start + rows], axis=1))
+    images = np.concatenate(pieces)
+    names, sizes, rows = images[np.argsort(images[:, 0])].T
+    for clash in rows[1:][(names[1:] == names[:-1]) & (sizes[1:] != sizes[:-1])].tolist():
+        block, row = store.locate(clash)
+        raise SourceError(
+            f"{name}: {shown(block.image(row)['file_name'])} is listed at two sizes, so it names two pictures. "
+            "Use `lightcoco merge` with a --prefix for each input."
+        )
+
+
+def refuse_mixed_alphabets(name: str, store: Store) -> None:
+    blocks = store.scan() if "rec" in store.annotations.fields else ()
+    annotations = (each for block in blocks for row in range(block.records.count) for each in block.annotations_of(row))
+    if {word_padding(each.get("rec"), VOC_SIZES) for each in annotations} >= set(VOC_SIZES):
+        raise SourceError(
+            f"{name}: some words are padded with 37 and others with 96, so their codes mean different characters. "
+            "Combine the files of one alphabet."
+        )
+
+
+def word_padding(rec: Any, candidates: Container[int]) -> int | None:
+    """The candidate that pads a word, if one does. No character has a greater code than the padding."""
+    if type(rec) is not list or len(rec) < 2 or type(rec[-1]) is not int or rec[-1] not in candidates:
+        return None
+    try:
+        return rec[-1] if rec[-1] == rec[-2] == max(rec) else None
+    except TypeError:
+        return None
