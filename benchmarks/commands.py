@@ -4,7 +4,8 @@
 
 The targets: under 400 MiB and faster than pycocotools, and `--help` in under 0.3 s of CPU time. In a scratch folder,
 `in.json` is a link to the file. The first command therefore includes its conversion, and the others read that store.
-Merging half of the file with itself renumbers every id of the second half. `edit` stands for `lightcoco.edit`.
+Merging half of the file with itself renumbers every id of the second half. In `damaged.lightcoco`, every annotation
+lacks `iscrowd` and has an area of 0. `edit` stands for `lightcoco.edit`.
 """
 
 from __future__ import annotations
@@ -31,6 +32,14 @@ def widen(record):
     return record
 lightcoco.edit(*sys.argv[1:], widen)
 """
+DAMAGE = """import lightcoco
+def damage(record):
+    for each in record["annotations"]:
+        del each["iscrowd"]
+        each["area"] = 0
+    return record
+lightcoco.edit("in.lightcoco", "damaged.lightcoco", damage)
+"""
 # {first} and {second} are the names of two categories. A file with only one has nothing to join, and renames it.
 COMMANDS = (
     "validate in.json",
@@ -47,7 +56,10 @@ COMMANDS = (
     "merge a.lightcoco a.lightcoco -o renumbered.json",
     "merge in.lightcoco results.lightcoco --same-images --min-score 0.5 -o pseudo.json",
 )
+# It checks every record twice and writes it twice, so the limit on time does not hold for it.
+REPAIR = "subset damaged.lightcoco --repair -o repaired.json"
 MORE = (
+    REPAIR,
     "validate in.lightcoco",
     "split in.lightcoco train.json=0.9 val.json=0.1",
     "merge a.lightcoco b.lightcoco -o merged.lightcoco",
@@ -87,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path, metavar="FILE", help="one in which validate finds no error")
     parser.add_argument("--json", type=Path, metavar="OUT", help="also save the figures here")
-    parser.add_argument("--all", action="store_true", help="also time the other kinds of input and output")
+    parser.add_argument("--all", action="store_true", help="also time a repair, and other inputs and outputs")
     options = parser.parse_args()
     source, results = options.file.resolve(strict=True), {}
     warm(source)
@@ -97,6 +109,8 @@ def main() -> None:
         Path(folder, "in.json").symlink_to(source)
         names: dict[str, Any] = {}
         for command in COMMANDS + MORE * options.all:
+            if command == REPAIR:
+                subprocess.run([sys.executable, "-c", DAMAGE], cwd=folder, check=True)
             results[command] = run_watched(arguments(command, names), cwd=folder)
             names = names or prepare(Path(folder))
             for output in Path(folder).glob("*.json"):
@@ -110,7 +124,7 @@ def main() -> None:
         Target("The highest peak PSS (MiB)", max(each["peak_mib"] for each in results.values()), 400),
         Target(
             "The slowest / pycocotools' load",
-            max(each["seconds"] for each in results.values()) / baseline["seconds"],
+            max(each["seconds"] for name, each in results.items() if name != REPAIR) / baseline["seconds"],
             1,
         ),
         Target("CPU seconds of --help", statistics.median(cpu_seconds([*LIGHTCOCO, "--help"]) for _ in range(5)), 0.3),

@@ -84,7 +84,7 @@ def _add_validate(commands: Any) -> None:
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument("--images", metavar="ROOT", help="also check that each image file is there, at its size")
     parser.add_argument(
-        "--voc-size", type=positive_integer, metavar="N", help="the greatest code in rec (default: its padding)"
+        "--voc-size", type=positive_integer, metavar="N", help="the config's VOC_SIZE (default: rec's padding)"
     )
     parser.add_argument("--ignore", action="append", default=[], metavar="KIND", help="leave out; may be repeated")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")

@@ -22,7 +22,7 @@ def add_commands(commands: Any) -> None:
         commands,
         "subset",
         run_subset,
-        "keep, remove or rename categories; keep some images; or drop invalid records",
+        "keep, remove or rename categories; keep some images; or repair a file",
         "lightcoco subset train.json --category cat --category dog --sample 500 -o pets.json",
     )
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
@@ -42,10 +42,14 @@ def add_commands(commands: Any) -> None:
         metavar="OLD=NEW",
         help="rename a category, or join it to the one named NEW; may be repeated",
     )
-    parser.add_argument("--drop-invalid", action="store_true", help="remove broken records, and renumber")
+    parser.add_argument("--repair", action="store_true", help="mend what has one meaning, losing no label")
+    parser.add_argument("--drop-invalid", action="store_true", help="mend errors, or else remove what is broken")
+    parser.add_argument(
+        "--drop", action="append", default=[], metavar="KIND", help="remove the records with a finding; may be repeated"
+    )
     parser.add_argument("--renumber", action="store_true", help="give new ids to annotations that share one")
     parser.add_argument(
-        "--ignore", action="append", default=[], metavar="KIND", help="a kind of error to leave in; may be repeated"
+        "--ignore", action="append", default=[], metavar="KIND", help="a finding to leave as it is; may be repeated"
     )
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
@@ -59,7 +63,10 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument("parts", nargs="+", type=_part, metavar="OUTPUT=FRACTION", help=_OUTPUT_HELP)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
-    parser.add_argument("--group-by", metavar="KEY", help="keep images with an equal value, such as video_id, together")
+    parser.add_argument(
+        "--group-by", metavar="KEY", help="keep images with an equal value together (default: videos and sequences)"
+    )
+    parser.add_argument("--ungrouped", action="store_true", help="let a video or a file be in several parts")
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
 
     parser = add_command(
@@ -71,6 +78,11 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
     parser.add_argument("-o", "--output", required=True, help=_OUTPUT_HELP)
+    parser.add_argument(
+        "--prefix", action="append", metavar="FOLDER", help="put before an input's file names; give one for each input"
+    )
+    parser.add_argument("--same-folder", action="store_true", help="a name in two inputs is one picture: list it again")
+    parser.add_argument("--same-videos", action="store_true", help="a video or track id means the same in every input")
     parser.add_argument(
         "--same-images", action="store_true", help="add the later inputs' annotations or results to the first's images"
     )
@@ -96,26 +108,41 @@ def run_subset(options: argparse.Namespace) -> None:
         seed=options.seed,
         exclude_categories=options.exclude_category,
         rename=options.rename and dict(options.rename),
+        repair=options.repair,
         drop_invalid=options.drop_invalid,
+        drop=options.drop,
         ignore=options.ignore,
         renumber=options.renumber,
     )
-    dropped = [f"  dropped: {kind} ({count:,})" for kind, count in report.get("dropped", {}).items()]
+    changes = [
+        f"  {change}: {kind} ({count:,})"
+        for change in ("repaired", "trimmed", "dropped")
+        for kind, count in report.get(change, {}).items()
+    ]
     renumbered = [f"  new ids for {count:,} {table}" for table, count in report.get("renumbered", {}).items() if count]
-    _print(report, [_written(report), *dropped, *renumbered], options)
+    _print(report, [_written(report), *changes, *renumbered], options)
 
 
 def run_split(options: argparse.Namespace) -> None:
     outputs = dict(options.parts)
     if len(outputs) < len(options.parts):
         raise LightCocoError("an output is named twice. Give each part its own name.")
-    reports = lightcoco.split(options.path, outputs, seed=options.seed, group_by=options.group_by)
-    _print(reports, list(map(_written, reports)), options)
+    reports = lightcoco.split(
+        options.path, outputs, seed=options.seed, group_by=options.group_by, ungrouped=options.ungrouped
+    )
+    groups = [f"  images with an equal {key} stay together" for key in reports[0].get("grouped_by", ())]
+    _print(reports, [*map(_written, reports), *groups], options)
 
 
 def run_merge(options: argparse.Namespace) -> None:
     report = lightcoco.merge(
-        options.paths, options.output, same_images=options.same_images, min_score=options.min_score
+        options.paths,
+        options.output,
+        prefixes=options.prefix,
+        same_folder=options.same_folder,
+        same_videos=options.same_videos,
+        same_images=options.same_images,
+        min_score=options.min_score,
     )
     changes = f"  new ids for {_counts(report['renumbered'])}: see {report['mapping']}"
     _print(report, [_written(report)] if "records" in report else [_written(report), changes], options)

@@ -71,7 +71,8 @@ def test_added_and_reordered_annotations_read_back_as_returned(tmp_path):
     content["images"].append(image(6))
 
     def function(record):
-        return {**record, "id": f"new{record['id']}", "annotations": [*record["annotations"][::-1], {"id": "added"}]}
+        added = {"id": f"added{record['id']}"}
+        return {**record, "id": f"new{record['id']}", "annotations": [*record["annotations"][::-1], added]}
 
     expected = list(map(function, joined(content)))
     for record in expected:
@@ -88,8 +89,8 @@ def test_images_that_repeat_an_id(tmp_path):
     content = document([image(1, n=1), image(1, n=2)], [annotation(1, 1)])
     result = edited(tmp_path, content, lambda record: record if record["n"] == 1 else None)
     assert result == document([image(1, n=1)], [annotation(1, 1)])
-    result = edited(tmp_path, content, lambda record: {**record, "id": record["n"]})
-    assert result["annotations"] == [annotation(1, 1), annotation(1, 2)]
+    result = edited(tmp_path, content, lambda r: {**r, "id": r["n"], "annotations": [annotation(r["n"], 1)]})
+    assert result["annotations"] == [annotation(1, 1), annotation(2, 2)]
     assert edited(tmp_path, content, lambda record: {**record, "id": 5})["annotations"] == [annotation(1, 5)]
     content["images"].append(image(1, n=2))
     with pytest.raises(RecordError, match="would pool"):

@@ -21,7 +21,7 @@ PETS = [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}]
 
 def merged(tmp_path, *contents, **options):
     paths = [convert_in_pieces(write(tmp_path / f"{n}.json", content)) for n, content in enumerate(contents)]
-    report = lightcoco.merge(paths, tmp_path / "out.json", **options)
+    report = lightcoco.merge(paths, tmp_path / "out.json", same_folder=True, **options)
     result = load(report["path"])
     assert report["annotations"] == len(result if isinstance(result, list) else result["annotations"])
     return result, load(report["mapping"])
@@ -103,7 +103,7 @@ def test_entries_of_other_lists_are_renumbered_with_what_refers_to_them(tmp_path
     assert mapping[1]["videos"] == mapping[1]["tracks"] == [[1, 2]]
 
 
-@pytest.mark.parametrize("key", ["videos", "tracks", "attributes", "scene_categories"])
+@pytest.mark.parametrize("key", ["attributes", "scene_categories"])
 def test_no_id_is_adopted_by_another_inputs_list(tmp_path, key):
     unlisted = {name: value for name, value in clip("b").items() if name != key}
     for inputs in ([clip("a"), unlisted], [{**unlisted, key: [{"id": 5}]}, clip("a")]):
@@ -138,8 +138,8 @@ def test_a_class_gains_only_keypoints_that_its_annotations_fit(tmp_path):
 
 def test_equal_entries_are_one(tmp_path):
     result, _ = merged(tmp_path, clip("a"), clip("b"), clip("a"), clip("b"))
-    assert [each["video_id"] for each in result["images"]] == [1, 2, 1, 2]
-    assert (len(result["videos"]), len(result["tracks"])) == (2, 2)
+    assert [each["license"] for each in result["images"]] == [1, 2, 1, 2]
+    assert (len(result["licenses"]), len(result["attributes"])) == (2, 2)
     assert [each["image_id"] for each in result["scene_annotations"]] == [each["id"] for each in result["images"]]
 
 
@@ -147,7 +147,10 @@ def test_warnings(tmp_path, caplog):
     merged(tmp_path, document([image(1)], [], cameras=[{"id": 1}]), document([image(2)], [], cameras=[{"id": 2}]))
     assert caplog.text == ""
     merged(tmp_path, *(document([image(n, file_name="a")], [], cameras=[{"id": 1, "n": n}]) for n in (1, 2)))
-    assert "entries of 'cameras' now share an id" in caplog.text and "use --same-images" in caplog.text
+    assert "entries of 'cameras' now share an id" in caplog.text
+    rigs = (document([image(n, camera_id=1)], [], cameras=[{"id": 1, "n": n}]) for n in (1, 2))
+    result, _ = merged(tmp_path, *rigs)
+    assert [each["camera_id"] for each in result["images"]] == [each["id"] for each in result["cameras"]] == [1, 2]
 
 
 @given(st.lists(st.lists(st.integers(-3, 9)), min_size=1, max_size=5))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import VALID_CORPUS, annotation, assert_same, cli, convert_in_pieces, document, image, load, write
+from helpers import annotation, assert_same, cli, convert_in_pieces, document, image, load, write
 
 import lightcoco
 from lightcoco import LightCocoError
@@ -115,15 +115,16 @@ def test_panoptic_files_follow_their_segments(tmp_path):
     assert lightcoco.show(tmp_path / "in.json", tmp_path / "a.png", categories="cat")["image_ids"] == ["a"]
 
     content["annotations"][1]["segments_info"][0]["bbox"][2] = -1
-    assert subset(tmp_path, content, drop_invalid=True)["annotations"] == content["annotations"][2:]
+    assert subset(tmp_path, content, drop_invalid=True) == panoptic(PETS, a=[1, 2, 1], b=[], c=[])
     found = {each["kind"]: each["count"] for each in lightcoco.validate(tmp_path / "in.json")["findings"]}
     assert found["bad-segment"] == 2
 
 
 def test_different_pictures_with_one_id_all_go(tmp_path):
-    content = document([image(1, file_name="other.jpg"), image(1), image(1), image(2)], [annotation(1, 1)])
+    images = [image(1, file_name="other.jpg"), image(1), image(1), image(2)]
+    content = document(images, [annotation(1, 1), annotation(2, 2)])
     report = lightcoco.subset(write(tmp_path / "in.json", content), tmp_path / "out.json", drop_invalid=True)
-    assert load(report["path"]) == document([image(2)], [])
+    assert load(report["path"]) == document([image(2)], [annotation(2, 2)])
     assert report["dropped"] == {"repeated-image-id": 3, "annotation-of-invalid-image": 1}
 
 
@@ -137,25 +138,16 @@ def test_drop_invalid(tmp_path):
         *sound[1:],
         annotation(3, 99),
         annotation(6, 1, category_id=9),
-        annotation(7, 1, category_id=2),
-        annotation(8, 1, segmentation=[[1, 1, 5, 1, 5, 5, 7]]),
     ]
     images = [image(3, old=True), image(2, width=0), image(3), image(1, width="64")]
-    source = write(tmp_path / "in.json", document(images, annotations, [{"id": 1, "name": "old"}, CAT, {"id": 2}]))
+    source = write(tmp_path / "in.json", document(images, annotations, [{**CAT, "old": True}, CAT, "dog"]))
     report = lightcoco.subset(convert_in_pieces(source), tmp_path / "out.json", drop_invalid=True)
     assert load(report["path"]) == document(images[2:], sound, [CAT])
     kinds = "orphan-annotation repeated-image-id repeated-annotation-id unknown-category repeated-category-id"
-    kinds += " bad-category bad-image-size box-negative odd-polygon"
-    kinds += " annotation-of-invalid-image annotation-of-invalid-category"
+    kinds += " bad-category bad-image-size box-negative annotation-of-invalid-image"
     assert report["dropped"] == dict.fromkeys(kinds.split(), 1)
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, sample=3)["images"] == 2
     assert lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True, ignore="bad-image-size")["images"] == 3
-
-
-def test_dropping_every_annotation_is_warned_of(tmp_path, caplog):
-    content = document([image(1)], [annotation(1, 1, bbox=["1", "2", "3", "4"])])
-    assert subset(tmp_path, content, drop_invalid=True)["annotations"] == []
-    assert "every annotation is dropped" in caplog.text
 
 
 def test_a_sound_category_outlasts_its_broken_repeat(tmp_path):
@@ -207,22 +199,6 @@ def test_records_are_not_dropped_for_the_faults_of_others(tmp_path, caplog):
     assert subset(tmp_path, content, drop_invalid=True) == content and "stays in the output" in caplog.text
     with pytest.raises(LightCocoError, match="cannot mend"):
         subset(tmp_path, document([image(1)], [annotation(1, 1)], []), drop_invalid=True)
-
-
-@pytest.mark.parametrize("name", VALID_CORPUS)
-def test_real_files_are_valid_afterwards(corpus_file, tmp_path, name):
-    source = corpus_file(name)
-    errors = {each["kind"] for each in lightcoco.validate(source)["findings"] if each["level"] == "error"}
-    if "missing-table" in errors:
-        with pytest.raises(LightCocoError, match="cannot mend"):
-            lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True)
-        return
-    report = lightcoco.subset(source, tmp_path / "out.json", drop_invalid=True)
-    assert report["dropped"].keys() - {"annotation-of-invalid-image"} == errors
-    if errors:
-        assert lightcoco.validate(report["path"])["errors"] == 0
-    else:
-        assert_same(load(report["path"]), load(source), key_order=True)
 
 
 def test_command_line(tmp_path):

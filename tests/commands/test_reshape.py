@@ -27,14 +27,16 @@ def unordered(content):
     """Equal for documents that differ only in the order of their images and annotations."""
     members = {"annotations": content} if isinstance(content, list) else content
     return {
-        key: sorted(map(canonical, value)) if key in ("images", "videos", "annotations") else canonical(value)
+        key: sorted(map(canonical, value))
+        if key in ("images", "videos", "annotations", "scene_annotations")
+        else canonical(value)
         for key, value in members.items()
     }
 
 
 def merged(tmp_path, *contents):
     paths = [write(tmp_path / f"{number}.json", content) for number, content in enumerate(contents)]
-    report = lightcoco.merge(paths, tmp_path / "out.json")
+    report = lightcoco.merge(paths, tmp_path / "out.json", same_folder=True)
     return load(report["path"]), load(report["mapping"])
 
 
@@ -94,7 +96,7 @@ def test_a_seed_gives_the_same_split_in_every_version(pets, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_split_keeps_groups_together(tmp_path, seed, caplog):
+def test_split_keeps_groups_together(tmp_path, seed):
     videos = [0, 1, "1", "b", [1, 2], 2.5, 7, 8]
     images = [*(image(n, video_id=videos[n % 8]) for n in range(32)), *map(image, range(32, 40))]
     content = document(images, [annotation(n + 1, n) for n in range(40)])
@@ -104,9 +106,6 @@ def test_split_keeps_groups_together(tmp_path, seed, caplog):
     groups = [{repr(each.get("video_id", -each["id"])) for each in part["images"]} for part in parts]
     assert sum(map(len, groups)) == len(set.union(*groups)) == 16 and len(groups[2]) == 1
     assert abs(len(parts[0]["images"]) - 28) <= 2 and sum(len(part["annotations"]) for part in parts) == 40
-    assert "--group-by video_id" not in caplog.text
-    lightcoco.split(source, outputs)
-    assert "--group-by video_id" in caplog.text
 
 
 def test_groups_that_cannot_be_split(pets, tmp_path):
@@ -125,16 +124,16 @@ def test_split_then_merge_loses_nothing(tmp_path_factory, image_ids, owners, see
     annotations = [annotation(n, owner, category_id=n % 5, **extra) for n, (owner, extra) in enumerate(owners)]
     content = document([image(each, n=n) for n, each in enumerate(image_ids)], annotations, PETS, odd=ODD)
     parts = {folder / "a.json": 0.5, folder / "b.lightcoco": 0.5}
-    lightcoco.split(convert_in_pieces(write(folder / "in.json", content), block=256), parts, seed=seed)
-    lightcoco.merge(parts, folder / "out.json")
+    lightcoco.split(convert_in_pieces(write(folder / "in.json", content), block=256), parts, seed=seed, ungrouped=True)
+    lightcoco.merge(parts, folder / "out.json", same_folder=True)
     assert unordered(load(folder / "out.json")) == unordered(content)
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)
 def test_split_then_merge_on_real_files(corpus_file, tmp_path, name):
     source, parts = corpus_file(name), {tmp_path / "a.json": 0.6, tmp_path / "b.json": 0.4}
-    lightcoco.split(source, parts)
-    lightcoco.merge(parts, tmp_path / "out.json")
+    lightcoco.split(source, parts, ungrouped=True)
+    lightcoco.merge(parts, tmp_path / "out.json", same_folder=True, same_videos=True)
     result, content = load(tmp_path / "out.json"), load(source)
     assert unordered(result) == unordered(content)
     try:
@@ -244,5 +243,5 @@ def test_command_line(pets, tmp_path):
     assert result.stdout == "Wrote few.json: 3 images, 6 annotations, 3 categories\n"
     result = cli("split", pets, "a.json=0.75", "b.lightcoco=0.25", "--json", cwd=tmp_path)
     assert [part["images"] for part in json.loads(result.stdout)] == [15, 5]
-    result = cli("merge", "a.json", "b.lightcoco", "few.json", "-o", "all.json", cwd=tmp_path)
+    result = cli("merge", "a.json", "b.lightcoco", "few.json", "--same-folder", "-o", "all.json", cwd=tmp_path)
     assert "new ids for 3 images, 6 annotations, 0 categories: see all.mapping.json" in result.stdout

@@ -32,7 +32,13 @@ def assert_linear(work, size):
 def test_many_inputs_with_lists(tmp_path):
     def part(number):
         entries = [{"id": n, "name": f"{number}-{n}"} for n in range(40)]
-        content = document([image(1, video_id=1)], [], entries, videos=entries, notes=[e["name"] for e in entries])
+        content = document(
+            [image(1, video_id=1, file_name=f"{number}.jpg")],
+            [],
+            entries,
+            videos=entries,
+            notes=[e["name"] for e in entries],
+        )
         return lightcoco.convert(write(tmp_path / f"{number}.json", content))
 
     stores = list(map(part, range(18)))

@@ -10,7 +10,7 @@ from pycocotools import mask
 
 import lightcoco
 from lightcoco._tools.validate.encodings import run_lengths
-from lightcoco._tools.validate.faults import ERRORS, HAZARDS, WARNINGS
+from lightcoco._tools.validate.faults import ERRORS, WARNINGS
 
 NAN, INF = float("nan"), float("inf")
 PERSON = {"id": 1, "name": "person", "keypoints": ["head", "foot"]}
@@ -45,6 +45,11 @@ def rle(height, width):
         ("unknown-category", "category_id", 9),
         ("missing-category", "category_id", ...),
         ("missing-area", "area", ...),
+        *(("zero-area", "area", area) for area in (0, -5.0)),
+        *(("missing-field", "iscrowd", value) for value in (..., None, "0")),
+        *(("missing-field", field, ...) for field in ("num_keypoints", "keypoints")),
+        ("category-types-differ", "category_id", "1"),
+        ("wrong-alphabet", "rec", [1, 2, 37, 37]),
         ("ignored-annotation", "ignore", 1),
         ("missing-box", "bbox", ...),
         *(("box-not-numbers", "bbox", box) for box in ([], None, [1, 2, 3], [1, 2, "3", 4], "abcd")),
@@ -76,7 +81,8 @@ def rle(height, width):
     ],
 )
 def test_one_fault_gives_one_finding(tmp_path, kind, field, value):
-    good = [annotation(n, 1, segmentation=rle(48, 64), keypoints=[1, 1, 2, 0, 0, 0], **WORD) for n in (1, 2, 3)]
+    pose = {"keypoints": [1, 1, 2, 0, 0, 0], "num_keypoints": 1}
+    good = [annotation(n, 1, segmentation=rle(48, 64), **pose, **WORD) for n in (1, 2, 3)]
     good[1] = without(good[1], field) if value is ... else {**good[1], field: value}
     found = findings(write(tmp_path / "a.json", document([image(1)], good, [PERSON])))
     assert list(found) == [kind]
@@ -163,7 +169,7 @@ def test_sizes_in_quotes_are_a_warning_and_still_count(tmp_path):
 def test_kinds_can_be_ignored(corpus_file):
     source = corpus_file("camera-traps.json", "shapes")
     assert counts(source, "error") == {"bad-image-size": 1}
-    assert counts(source, ignore=["bad-image-size", "missing-box", "missing-area", "orphan-annotation"]) == {}
+    assert counts(source, ignore=["bad-image-size", "missing-box", "missing-area", "missing-field"]) == {}
     assert "0 errors" in cli("validate", source, "--ignore", "bad-image-size").stdout
     with pytest.raises(lightcoco.LightCocoError, match="no kind of finding is called 'size'"):
         lightcoco.validate(source, ignore="size")
@@ -203,8 +209,8 @@ def test_command_line(tmp_path):
 
 def test_every_kind_is_documented_at_its_level():
     page = (ROOT / "docs/reference/tools.md").read_text(encoding="utf-8")
-    rows = [line.split("|") for line in page.splitlines() if line.startswith("| ")]
-    for column, kinds in ((2, [*ERRORS, *HAZARDS]), (3, WARNINGS)):
+    rows = [line.split("|") for line in page.splitlines() if line.startswith("| ") and line.count("|") == 4]
+    for column, kinds in ((2, ERRORS), (3, WARNINGS)):
         assert sorted(kind for row in rows for kind in row[column].split("`")[1::2]) == sorted(kinds)
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator
 
+from lightcoco._base.access import PUBLIC, Access
 from lightcoco._base.errors import printable
 from lightcoco._base.outputs import replacing
 
@@ -14,7 +15,7 @@ SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @contextmanager
-def figure(path: Path, size: tuple[float, float]) -> Iterator[Any]:
+def figure(path: Path, size: tuple[float, float], access: Access = PUBLIC) -> Iterator[Any]:
     """A figure that is saved on leaving. It avoids pyplot, so that no window opens and no backend is chosen."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -24,7 +25,7 @@ def figure(path: Path, size: tuple[float, float]) -> Iterator[Any]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawing = Figure(figsize=size, dpi=100, constrained_layout=True)
         yield drawing
-        with replacing(path) as file:
+        with replacing(path, access) as file:
             drawing.savefig(file, format=path.suffix[1:].lower())
 
 

@@ -8,6 +8,7 @@ from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
+from lightcoco._base.access import Access
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output
@@ -62,7 +63,7 @@ def info(path: PathLike, *, plot: PathLike | None = None, image_id: Any = None) 
     }
     if plot is not None:
         refuse_overwrite(Path(plot), path, store)
-        _plot(report, Path(plot))
+        _plot(report, Path(plot), store.access)
     return report
 
 
@@ -153,9 +154,9 @@ def _box_sizes(store: Store) -> dict[str, Any]:
     return {**sizes, "histogram": [[int(_SIDES[index]), int(bins[index])] for index in shown]}
 
 
-def _plot(report: dict[str, Any], path: Path) -> None:
+def _plot(report: dict[str, Any], path: Path, access: Access) -> None:
     categories = sorted(report["categories"], key=lambda category: -category["annotations"])[:_PLOTTED_CATEGORIES]
-    with figures.figure(path, (12, 6.5)) as figure:
+    with figures.figure(path, (12, 6.5), access) as figure:
         axes = figure.subplot_mosaic([["classes", "counts"], ["classes", "sizes"]])
         names = [figures.literal(figures.one_line(category["name"], 28)) for category in categories]
         axes["classes"].barh(range(len(names)), [category["annotations"] for category in categories])

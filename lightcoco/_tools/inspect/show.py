@@ -7,6 +7,7 @@ from typing import Any, Iterable
 
 import numpy as np
 
+from lightcoco._base.access import Access
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output, replacing
@@ -14,12 +15,12 @@ from lightcoco._base.paths import PathLike
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
+from lightcoco._records.padding import padding_of
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
 from lightcoco._tools.reshape.categories import category_of, containing_categories, ids_of, objects_of
 from lightcoco._tools.reshape.rewrite import records_with
 from lightcoco._tools.shapes import require_pictures
-from lightcoco._tools.validate.encodings import guess_voc_size
 from lightcoco._tools.validate.pictures import image_file, require_root
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
@@ -60,8 +61,9 @@ def show(
     require_pictures(store, "draw the records")
     wanted = None if categories is None else ids_of(store, categories)
     rows = _chosen(store, image_ids, sample, seed, wanted)
-    voc_size = guess_voc_size(store) if voc_size is None else voc_size
+    voc_size = padding_of(store) if voc_size is None else voc_size
     side, tiles, ids, unreadable = sheet.tile_side(len(rows)), [], [], []
+    access = store.access
     for block, row in map(store.locate, rows):
         image = block.image(row) if block.has_image(row) else {}
         annotations = [each for annotation in block.annotations_of(row) for each in objects_of(annotation)]
@@ -70,7 +72,9 @@ def show(
         if file and os.path.isfile(file) and target.exists() and target.samefile(file):
             raise LightCocoError(f"{target}: this is one of the dataset's images. Choose another output.")
         picture = sheet.load_picture(file, side) if file else None
-        if file and not picture:
+        if file and picture:
+            access &= Access.of([file])
+        elif file:
             unreadable.append(file)
         classes = [store.categories_by_id.get(category_of(each), {}) for each in annotations]
         tile = sheet.annotated(
@@ -79,7 +83,7 @@ def show(
         ids.append(block.image_id(row))
         tiles.append((tile, sheet.caption(ids[-1], image, images is not None and not picture)))
         block.release()
-    with replacing(target) as stream:
+    with replacing(target, access) as stream:
         sheet.contact_sheet(tiles, side).save(stream, _FORMATS[target.suffix.lower()], quality=90)
     return {"path": str(target), "image_ids": ids, "unreadable": unreadable}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import tempfile
@@ -21,10 +22,12 @@ from lightcoco._kernel import dumps
 from lightcoco._open import open_store
 from lightcoco._store.block import Block, Record
 from lightcoco._store.document import Members
+from lightcoco._store.hazards import repeated_annotation_keys
 from lightcoco._store.ids import identity
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
+from lightcoco._tools.reshape import references
 from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, block_slice, writing
 
 logger = logging.getLogger("lightcoco")
@@ -56,7 +59,7 @@ def edit(path: PathLike, output: PathLike, function: Callable[[Record], Record |
         for block, row in _in_file_order(store):
             edited.apply(function, block, row)
         edited.finish()
-        with writing() as writer:
+        with writing(store.access) as writer:
             report = edited.write(writer, target, "edit")
     if store.images.count and not report["images"]:
         logger.warning(
@@ -86,6 +89,14 @@ class _Edited(Rewrite):
         self._moved = np.zeros(store.record_count, bool)  # the records that were given a new id
         self._keys = store.marks(lambda block: block.id_keys("images")[0]).astype(np.int64)  # of the output's ids
         self._claims_id = store.marks(lambda block: block.id_keys("images")[1])
+        self._annotation_keys = array("q")  # of the output's ids
+        # The images' new ids are kept only if something besides `image_id` may refer to them.
+        self._links = [field for field in references.LINKS if field in store.images.fields]
+        referred = {self.table_keys[0]: True}
+        self._has_references = self._links or any(
+            references.mentions(store, key, referred) for key in store.member_keys
+        )
+        self._new_ids: dict[Any, Any] = {}
 
     def apply(self, function: Callable[[Record], Any], block: Block, row: int) -> None:
         record, originals, _ = block.read(row)
@@ -124,6 +135,10 @@ class _Edited(Rewrite):
             self._claims_id[index] = False  # an earlier image with this id has claimed it
         elif (has_copies or new_id != old_id) and not self.store.is_items and (pair := identity(new_id)):
             self._keys[index], self._moved[index], self._claims_id[index] = pair[0], True, True
+            if self._has_references and identity(old_id):
+                self._new_ids[old_id] = new_id
+        if not is_later or has_copies:
+            self._annotation_keys.extend(pair[0] for each in annotations if (pair := identity(each.get("id", []))))
         spill = self._spills["annotations"]
         if originals and not has_copies:
             self._counts[holder_index] = len(texts)
@@ -145,6 +160,19 @@ class _Edited(Rewrite):
             self.keep[table] = np.asarray(spill.lengths)[: len(self.keep[table])] > 0
         if self._moved.any():
             self._refuse_taken_ids()
+        self._refuse_new_repeats()
+        references.follow_in_members(self, {self.table_keys[0]: self._new_ids})
+
+    def _refuse_new_repeats(self) -> None:
+        keys = np.sort(np.asarray(self._annotation_keys))
+        repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
+        for old in repeated_annotation_keys(self.store) if len(repeated) else ():
+            repeated = np.setdiff1d(repeated, old)
+        if len(repeated):
+            raise RecordError(
+                f"{self.store.path}: the function gave one id to several annotations, and pycocotools would find only "
+                f"the last of them ({len(repeated):,} ids in all). Give each new annotation an id of its own."
+            )
 
     def _refuse_taken_ids(self) -> None:
         """A new id must not be that of another image in the output, nor one that an orphan refers to."""
@@ -162,7 +190,18 @@ class _Edited(Rewrite):
         return int(self._counts.sum()) + len(self._appended()) if table == "annotations" else super().count(table)
 
     def read(self, table: str, block: Block, rows: np.ndarray) -> list[bytes]:
-        return self._spills[table].get(block.table(table).start + rows)
+        texts = self._spills[table].get(block.table(table).start + rows)
+        if table == "images" and self._links and self._new_ids:
+            return list(map(self._relinked, texts, block.images_at(rows)))
+        return texts
+
+    def _relinked(self, text: bytes, original: Record) -> bytes:
+        """A link to another frame follows that frame's new id, unless the function has changed the link itself."""
+        image = json.loads(text)
+        for field in self._links:
+            if identity(old := original.get(field, [])) and image.get(field, []) == old:
+                image[field] = self._new_ids.get(old, old)
+        return dumps(image)
 
     def document(self) -> Members:
         members = super().document()

@@ -1,56 +1,49 @@
-"""Leaving out the records that are broken in themselves, by what `validate` calls errors."""
+"""Leaving out the records that `validate` finds fault with."""
 
 from __future__ import annotations
 
 import logging
-from typing import Any, Iterable
+from typing import Any, Collection
 
 import numpy as np
 
-from lightcoco._base.errors import LightCocoError, printable
+from lightcoco._base.errors import LightCocoError, printable, shown
 from lightcoco._convert.sources.members import canonical
 from lightcoco._store import traits
 from lightcoco._store.block import Block
-from lightcoco._store.hazards import needs_category
 from lightcoco._store.manifest import TABLES
-from lightcoco._store.reader import Selector, Store, usable_categories
+from lightcoco._store.reader import usable_categories
 from lightcoco._tools.reshape.categories import containing_categories
 from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
-from lightcoco._tools.validate.faults import WARNINGS
-from lightcoco._tools.validate.validate import examine
+from lightcoco._tools.validate.validate import Examination
 
 logger = logging.getLogger("lightcoco")
 
+# Faults of the file as a whole: no record is to blame.
+_UNMENDABLE = ("missing-table", "wrong-alphabet", "no-annotations", "unused-category", "keypoint-names")
 
-def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[Any]]:
-    """Returns how many records each kind of error removes, and the ids of the categories that are gone."""
+
+def drop(rewrite: Rewrite, found: Examination, kinds: Collection[str]) -> tuple[dict[str, int], set[Any]]:
+    """Returns how many records each of these kinds removes, and the ids of the categories that are gone."""
     store = rewrite.store
-    findings, faults = examine(store, ignore=ignore)
-    errors = {each.kind: each for each in findings if each.kind not in WARNINGS}
+    errors = {kind: each for kind, each in found.findings.items() if kind in kinds}
     # Without any category, every label is unknown through no fault of its own.
-    if cause := errors.get("missing-table") or (not store.categories and errors.get("unknown-category")):
-        raise LightCocoError(f"{store.path}: dropping records cannot mend this: {cause}.")
+    for kind in (*_UNMENDABLE, *(() if store.categories else ["unknown-category"])):
+        if kind in errors:
+            raise LightCocoError(
+                f"{store.path}: dropping records cannot mend this: {errors[kind]}. To leave it in, add --ignore {kind}."
+            )
     if mixed := errors.pop("mixed-id-types", None):  # each of these ids is sound in itself
         logger.warning("lightcoco: %s: this error stays in the output: %s.", printable(store.path), mixed)
-    if "orphan-annotation" not in errors:
-        errors.pop("id-types-differ", None)  # it only explains some of the orphans
+    errors.pop("id-types-differ", None)  # it only explains some of the orphans
     dropped = {kind: finding.count for kind, finding in errors.items()}
-    sizes = {**{store.key_of(table): store.table(table).count for table in TABLES}, "categories": len(store.categories)}
-    invalid = {table: np.zeros(size, bool) for table, size in sizes.items()}  # by position
-    for kind in errors.keys() & faults.keys():
-        for table, positions in faults[kind].positions.items():
-            invalid[table][positions] = True
-    for table in TABLES:
-        rewrite.keep[table] &= ~_by_row(store, table, invalid[store.key_of(table)])
-    hazards: dict[str, tuple[str, Selector]] = {  # the converter's findings come without their records
-        "orphan-annotation": ("annotations", lambda block: ~block.is_image()[block.owners()]),
-        "unknown-category": ("annotations", lambda b: traits.UNLISTED_CATEGORY(b) & needs_category(store, b)),
-        "repeated-image-id": ("images", traits.REPEATED_IMAGE),
-    }
-    for table, select in (hazards[kind] for kind in errors.keys() & hazards.keys()):
-        rewrite.keep[table] &= ~store.marks(select)
-
+    invalid_categories = np.zeros(len(store.categories), bool)
+    for faults in (found.faults[kind] for kind in errors):
+        invalid_categories[faults.positions["categories"]] = True
+        for table in TABLES:
+            rewrite.keep[table] &= ~faults.rows(store, table)
     if "repeated-image-id" in errors:
+        rewrite.keep["images"] &= ~store.marks(traits.REPEATED_IMAGE)
         dropped["repeated-image-id"] += _drop_ambiguous_images(rewrite)
 
     before = rewrite.count("annotations")
@@ -59,17 +52,19 @@ def drop(rewrite: Rewrite, ignore: Iterable[str]) -> tuple[dict[str, int], set[A
     dropped["annotation-of-invalid-image"] = before - rewrite.count("annotations")
     if "repeated-annotation-id" in errors:
         dropped["repeated-annotation-id"] = _drop_copies(rewrite)
-    gone = _drop_categories(rewrite, invalid["categories"], "repeated-category-id" in errors)
+    gone = _drop_categories(rewrite, invalid_categories, "repeated-category-id" in errors)
     if gone:
         dropped["annotation-of-invalid-category"] = int(
             (rewrite.keep["annotations"] & containing_categories(store, gone)).sum()
         )
+    for table in TABLES:
+        if store.table(table).count and not rewrite.count(table):
+            cause = max(errors.values(), key=lambda finding: finding.count)
+            raise LightCocoError(
+                f"{store.path}: all {table} would be dropped, mostly for {cause.kind}: {cause.examples[0]}. Mend them "
+                f"with `lightcoco.edit`, or leave them in with --ignore {cause.kind}."
+            )
     return {kind: count for kind, count in dropped.items() if count}, gone
-
-
-def _by_row(store: Store, table: str, by_position: np.ndarray) -> np.ndarray:
-    padded = np.append(by_position, False)  # a record without an image is at -1
-    return store.marks(lambda block: padded[block.table(table)["position"]])
 
 
 def _drop_ambiguous_images(rewrite: Rewrite) -> int:
@@ -102,6 +97,14 @@ def _drop_categories(rewrite: Rewrite, invalid: np.ndarray, drops_repeats: bool)
     if drops_repeats:  # of the sound categories with one id, the last stays
         sound = [index for index in usable_categories(listed) if not invalid[index]]
         last = {listed[index]["id"]: index for index in sound}
+        for index in sound:
+            entry, kept_entry = listed[index], listed[last[listed[index]["id"]]]
+            if entry.get("name") != kept_entry.get("name"):
+                raise LightCocoError(
+                    f"{store.path}: the categories {shown(entry.get('name'))} and {shown(kept_entry.get('name'))} both "
+                    f"have the id {shown(entry['id'])}, so nothing tells which its annotations are. Remove the wrong "
+                    "entry, or leave both in with --ignore repeated-category-id."
+                )
         invalid[sorted(set(sound) - set(last.values()))] = True
     if not invalid.any():
         return set()

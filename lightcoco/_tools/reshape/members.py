@@ -6,19 +6,22 @@ import json
 import logging
 from collections import Counter
 from itertools import count
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Collection, Sequence
 
 from lightcoco._base.errors import LightCocoError, printable, shown
 from lightcoco._convert.sources.members import JoinedMembers, canonical
 from lightcoco._kernel import dumps
 from lightcoco._store.block import Record
 from lightcoco._store.document import Members
+from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.reshape import categories, references
 from lightcoco._tools.reshape.renumber import Renumbering
 from lightcoco._tools.reshape.rewrite import Rewrite, block_slice
 
 logger = logging.getLogger("lightcoco")
+
+_UNLISTED = "\0unlisted"  # a key that marks an entry as made up
 
 
 class MergeInput(Rewrite):
@@ -100,9 +103,9 @@ def refuse_unlisted_categories(inputs: Sequence[MergeInput], joined: list[Any]) 
 
 
 def refuse_unlisted_ids(inputs: Sequence[MergeInput], members: Members, key: str) -> None:
-    """As `refuse_unlisted_categories`, for the ids of another top-level list, such as `videos`."""
+    """As `refuse_unlisted_categories`, for the ids of another top-level list, such as `attributes`."""
     text, (field,) = members.get(key), references.FIELDS[key]
-    if key in inputs[0].table_keys or not isinstance(text, (bytes, memoryview)):
+    if not isinstance(text, (bytes, memoryview)):
         return
     differing = [each for each in inputs if key not in each.keys or each.store.member_text(key) != text]
     ids = _by_id(json.loads(bytes(text))) if differing else {}
@@ -118,16 +121,23 @@ def refuse_unlisted_ids(inputs: Sequence[MergeInput], members: Members, key: str
                     )
 
 
-def join_members(inputs: Sequence[MergeInput]) -> Members:
-    """The JSON of each top-level value. The caller replaces the tables and the categories, keeping the key order."""
+def join_members(inputs: Sequence[MergeInput], apart: Collection[str]) -> Members:
+    """The JSON of each top-level value. The caller replaces the tables and the categories, keeping the key order.
+
+    `apart` names the lists, of videos or tracks, whose ids two inputs must not share.
+    """
     holders: dict[str, list[MergeInput]] = {}
     for each in inputs:
         for key in each.keys:
             holders.setdefault(key, []).append(each)
     members: Members = {key: having[0].store.member_text(key) for key, having in holders.items()}
     for key in {**references.FIELDS, **holders}:
-        having = [] if key in (*inputs[0].table_keys, "categories") else holders.get(key, [])
-        if any(
+        if key in (*inputs[0].table_keys, "categories"):
+            continue
+        having = holders.get(key, [])
+        if key in apart and (entries := _keep_apart(key, inputs)):
+            members[key] = dumps(entries)
+        elif any(
             each.store.member_text(key) != members[key] or references.mentions(each.store, key, each.all_new_ids())
             for each in having
         ):
@@ -135,14 +145,30 @@ def join_members(inputs: Sequence[MergeInput]) -> Members:
     return members
 
 
+def _keep_apart(key: str, inputs: Sequence[MergeInput]) -> list[Any]:
+    """Give new ids to the videos or tracks whose ids are taken, listed or not. Returns the joined list."""
+    in_use, lists = [references.used_ids(each, key) for each in inputs], []
+    for each, used in zip(inputs, in_use):
+        value = references.followed_member(each.store, key, each.all_new_ids()) if key in each.keys else None
+        entries, listed = value if isinstance(value, list) else [], _by_id(value)
+        lists.append([*entries, *({"id": id, _UNLISTED: True} for id in used if id not in listed)])
+    joined = _join_entries(key, inputs, lists, canonical, in_use=in_use)
+    return [entry for entry in joined if not (isinstance(entry, dict) and _UNLISTED in entry)]
+
+
 def _join_member(key: str, inputs: Sequence[MergeInput]) -> Any:
     values = [references.followed_member(each.store, key, each.all_new_ids()) for each in inputs]
-    if key in references.FIELDS and all(isinstance(value, list) for value in values):
+    fields = {field for each in inputs for table in TABLES for field in each.store.table(table).fields}
+    keeps_ids = key in (*references.VIDEOS, *references.TRACKS)
+    is_referred_to = key in references.FIELDS or not fields.isdisjoint(references.fields_of(key))
+    if is_referred_to and not keeps_ids and all(isinstance(value, list) for value in values):
         return _join_entries(key, inputs, values, canonical)
     joined = JoinedMembers()
     for each, value in zip(inputs, values):
         each.displaced.update(joined.add({key: value}))
     if _repeats(joined.values[key]) > sum(map(_repeats, values)):
+        if keeps_ids:
+            raise LightCocoError(f"the inputs' {key} have different entries with one id. Leave out --same-videos.")
         logger.warning(
             "lightcoco: different entries of %s now share an id. They keep it, as it is not known what refers to them.",
             shown(key),
@@ -156,8 +182,12 @@ def _join_entries(
     lists: list[list[Any]],
     match: Callable[[Record], str],
     unite: Callable[[Record, Record, MergeInput], None] | None = None,
+    in_use: Sequence[Collection[Any]] = (),
 ) -> list[Any]:
-    """An entry that matches an earlier input's takes its id. Any other keeps its own, if that is free."""
+    """An entry that matches an earlier input's takes its id. Any other keeps its own, if that is free.
+
+    Entries that two inputs both have `in_use` are never joined: a bare `{"id": 1}` does not show that they are one.
+    """
     tables = list(map(_by_id, lists))
     ids = set().union(*tables)
     numbers = count(int(max(filter(_is_whole, ids), default=0)) + 1)
@@ -169,11 +199,13 @@ def _join_entries(
     joined, taken = list(lists[0]), set(tables[0])
     known = {match(entry): entry for entry in tables[0].values()}
     without_ids = set(map(canonical, _without_ids(lists[0])))
-    for each, entries, table in zip(inputs[1:], lists[1:], tables[1:]):
+    in_use = in_use or [()] * len(inputs)
+    busy = set(in_use[0])
+    for each, entries, table, used in zip(inputs[1:], lists[1:], tables[1:], in_use[1:]):
         changes = each.new_ids[key] = {}
         for old, entry in table.items():
             kept = known.get(matched := match(entry))
-            if kept is None:
+            if kept is None or (old in used and kept["id"] in busy):
                 new = unused(old) if old in taken else old
                 kept = known[matched] = {**entry, "id": new}
                 joined.append(kept)
@@ -182,6 +214,7 @@ def _join_entries(
                 unite(kept, entry, each)
             if kept["id"] is not old and kept["id"] != old:  # NaN differs from itself
                 changes[old] = kept["id"]
+        busy.update(changes.get(old, old) for old in used)
         others = [entry for entry in _without_ids(entries) if canonical(entry) not in without_ids]
         without_ids.update(map(canonical, others))
         joined += others

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 from collections import Counter
-from itertools import chain
+from functools import reduce
+from itertools import chain, islice
+from operator import and_
 from typing import Any, BinaryIO, Iterable, Sequence
 
-import numpy as np
-
-from lightcoco._base.errors import LightCocoError, printable
+from lightcoco._base.errors import LightCocoError
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_secrets
@@ -19,11 +18,11 @@ from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
 from lightcoco._kernel import dumps
 from lightcoco._open import open_store
-from lightcoco._store import traits
-from lightcoco._store.block import Block
+from lightcoco._records.padding import padding_of
 from lightcoco._store.document import write_array
 from lightcoco._store.manifest import TABLES
-from lightcoco._tools.reshape import overlay, references
+from lightcoco._tools.reshape import file_names, overlay, references
+from lightcoco._tools.reshape.choice import as_iterable
 from lightcoco._tools.reshape.members import (
     MergeInput,
     join_categories,
@@ -31,16 +30,23 @@ from lightcoco._tools.reshape.members import (
     refuse_unlisted_categories,
     refuse_unlisted_ids,
 )
-from lightcoco._tools.reshape.renumber import Renumbering, collisions, renumberings
+from lightcoco._tools.reshape.renumber import Renumbering, renumberings
 from lightcoco._tools.reshape.rewrite import SUFFIXES, each_parsed, writing
 from lightcoco._tools.shapes import has_videos, refuse_items
 
-logger = logging.getLogger("lightcoco")
+_WORDS_READ = 200
 
 
 @uploads("output")
 def merge(
-    paths: Iterable[PathLike], output: PathLike, *, same_images: bool = False, min_score: float | None = None
+    paths: Iterable[PathLike],
+    output: PathLike,
+    *,
+    prefixes: Iterable[PathLike] | None = None,
+    same_folder: bool = False,
+    same_videos: bool = False,
+    same_images: bool = False,
+    min_score: float | None = None,
 ) -> dict[str, Any]:
     """Join datasets, and return the output's path, its counts, and how many ids changed.
 
@@ -50,6 +56,9 @@ def merge(
     Args:
         paths: Stores or annotation files.
         output: A name that ends in `.json` or `.lightcoco`.
+        prefixes: For each input, a folder to put before its file names.
+        same_folder: Equal file names at equal sizes are the same picture, and are listed again. Otherwise, refused.
+        same_videos: Equal ids of videos and tracks mean the same in every input. Otherwise, they are kept apart.
         same_images: Add the annotations of the later inputs, which may be results, to the images of the first.
         min_score: Leave out the annotations with a lower `score`. With `same_images`, the first input keeps all.
     """
@@ -58,6 +67,11 @@ def merge(
         raise LightCocoError(f"give the datasets to merge as a list{' of at least two' * same_images}.")
     if min_score is not None and math.isnan(min_score):
         raise LightCocoError("the least score must be a number.")
+    folders = [""] * len(names) if prefixes is None else list(map(os.fspath, as_iterable(prefixes)))
+    if len(folders) != len(names) or (same_images and any(folders)):
+        raise LightCocoError(
+            'give one prefix for each input, in their order, or none with --same-images. One may be "".'
+        )
     if output == STANDARD_STREAM:
         raise LightCocoError("merge also writes the changed ids, beside its output. Name a file in place of -.")
     target = checked_output(output, SUFFIXES)
@@ -70,6 +84,11 @@ def merge(
         _refuse_other_kind(first, each, same_images)
         if same_images or min_score is not None:
             refuse_items(each.store, "add or filter annotations")
+    _refuse_other_encodings(inputs)
+    for each, folder in zip(inputs, folders):
+        file_names.add_prefix(each, folder)
+    is_concatenated = first.store.is_items or first.store.is_results  # their ids refer to other files
+    shared_names = 0 if same_images or is_concatenated else file_names.refuse_shared_names(inputs, folders, same_folder)
     if min_score is not None:
         overlay.drop_below(later if same_images else inputs, min_score)
     if same_images:
@@ -79,9 +98,10 @@ def merge(
     with_own_classes = [each for each in inputs if each.store.categories or each is first or not same_images]
     refuse_unlisted_categories(with_own_classes, categories)
     _renumber(inputs, same_images)
-    members = join_members(inputs)
-    refuse_unlisted_ids(inputs, members, "tracks")  # even with same_images: a tracker makes up its own track ids
-    for key in () if same_images else ("videos", "attributes", "scene_categories"):
+    # Tracks are kept apart even on the same images: a tracker makes up its own ids.
+    apart = references.TRACKS if same_images else references.TRACKS + references.VIDEOS
+    members = join_members(inputs, () if same_videos or is_concatenated else apart)
+    for key in () if same_images else ("attributes", "scene_categories"):
         refuse_unlisted_ids(inputs, members, key)
     for each in inputs:
         references.follow_in_tables(each, each.all_new_ids())
@@ -90,9 +110,8 @@ def merge(
     for table in TABLES:
         if holders := [each for each in inputs if table in each.store.tables]:
             members[first.store.key_of(table)] = chain.from_iterable([each.texts(table) for each in holders])
-    shared_names = 0 if same_images or first.store.is_items else _warn_of_shared_names(inputs)
     made_by = f"`lightcoco merge` of {', '.join(str(each.store.path) for each in inputs)}"
-    with writing() as writer:
+    with writing(reduce(and_, (each.store.access for each in inputs))) as writer:
         writer.dataset(target, members, first.store, made_by)
         with writer.outputs.open(mapping) as file:
             _write_mapping(file, inputs)
@@ -126,6 +145,26 @@ def _refuse_other_kind(first: MergeInput, other: MergeInput, same_images: bool) 
         )
 
 
+def _refuse_other_encodings(inputs: Sequence[MergeInput]) -> None:
+    """In scene text, the padding tells the alphabet, and a batch needs words of one length."""
+    firsts: dict[str, tuple[MergeInput, int]] = {}
+    for each in inputs:
+        blocks = each.store.scan() if "rec" in each.store.annotations.fields else ()
+        words = (annotation.get("rec") for block in blocks for annotation in each_parsed(block, "annotations"))
+        lengths = Counter(len(word) for word in islice(words, _WORDS_READ) if isinstance(word, list))
+        length = next((length for length, count in lengths.items() if 2 * count > sum(lengths.values())), None)
+        padding = padding_of(each.store)
+        for what, value in (("with the code", padding), ("to the length", length)):
+            if padding is None or value is None:
+                continue
+            earlier, expected = firsts.setdefault(what, (each, value))
+            if value != expected:
+                raise LightCocoError(
+                    f"{earlier.name} and {each.name}: rec is encoded in two ways: one pads its words {what} {expected} "
+                    f"and the other {what} {value}. Merge files of one encoding, or recode one with `lightcoco.edit`."
+                )
+
+
 def _renumber(inputs: Sequence[MergeInput], same_images: bool) -> None:
     kept = [Renumbering(each.store, "images") for each in inputs]
     images, annotations = kept if same_images else renumberings(inputs, "images"), renumberings(inputs, "annotations")
@@ -136,27 +175,6 @@ def _renumber(inputs: Sequence[MergeInput], same_images: bool) -> None:
     unused = annotations[-1].first + len(annotations[-1])
     for each in inputs[1:] if same_images else ():
         unused = overlay.complete(each, unused)
-
-
-def _warn_of_shared_names(inputs: Sequence[MergeInput]) -> int:
-    """How many file names of later inputs an earlier one has."""
-
-    def is_named(block: Block) -> np.ndarray:
-        return block.is_image() & ~traits.IMAGE_WITHOUT_FILE_NAME(block)
-
-    def hashes(block: Block) -> np.ndarray:
-        images = each_parsed(block, "images", np.flatnonzero(is_named(block)))
-        return np.fromiter((hash(image.get("file_name")) for image in images), np.int64)
-
-    shared = list(map(len, collisions([each.store.marks(hashes).astype(np.int64) for each in inputs])))
-    if any(shared):
-        logger.warning(
-            "lightcoco: %s file names are in several inputs, first in %s, and their images are listed again. If the "
-            "inputs label the same images, use --same-images.",
-            f"{sum(shared):,}",
-            printable(next(each.name for each, count in zip(inputs, shared) if count)),
-        )
-    return sum(shared)
 
 
 def _write_mapping(file: BinaryIO, inputs: Sequence[MergeInput]) -> None:

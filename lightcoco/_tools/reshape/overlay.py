@@ -9,11 +9,12 @@ import numpy as np
 from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
-from lightcoco._tools.reshape import categories
+from lightcoco._tools.reshape import categories, references
 from lightcoco._tools.reshape.members import MergeInput
 from lightcoco._tools.reshape.renumber import places_in
 from lightcoco._tools.reshape.rewrite import block_slice, each_parsed, parsed
-from lightcoco._tools.validate.encodings import are_finite, run_lengths
+from lightcoco._tools.validate.encodings import are_finite, side_length
+from lightcoco._tools.validate.geometry import is_box, mask_area
 
 
 def drop_below(inputs: Sequence[MergeInput], min_score: float) -> None:
@@ -47,7 +48,7 @@ def share_images(base: MergeInput, added: Sequence[MergeInput]) -> None:
         )
         _refuse_other_files(base, each, keys, rows)
         each.keep["images"][:] = False
-        for key in ("images", "videos", "licenses"):  # they describe the images
+        for key in ("images", "licenses", *references.VIDEOS):  # they describe the images
             each.keys.pop(key, None)
         if base.store.categories and not each.store.categories:
             each.refuse_annotations(
@@ -69,7 +70,19 @@ def _refuse_other_files(base: MergeInput, added: MergeInput, keys: np.ndarray, b
                             f"{added.name}: the image with id {shown(image['id'])} is {shown(names[0])}, but in "
                             f"{base.name} it is {shown(names[1])}. Give each image the same id in both."
                         )
+                    sizes = _size(images[at]), _size(image)
+                    if all(sizes) and sizes[0] != sizes[1]:
+                        raise LightCocoError(
+                            f"{added.name}: the image with id {shown(image['id'])} has the size {sizes[0]}, but in "
+                            f"{base.name} it has {sizes[1]}, so these are different pictures. Leave out "
+                            "--same-images, and give each input's folder with --prefix."
+                        )
                 other.release()
+
+
+def _size(image: Record) -> list[Any] | None:
+    size = [side_length(image.get(side)) for side in ("width", "height")]
+    return size if are_finite(size) and min(size) > 0 else None
 
 
 def _may_be_one_file(first: Any, second: Any) -> bool:
@@ -102,15 +115,11 @@ def complete(each: MergeInput, first_id: int) -> int:
 
 def _area(annotation: Record) -> float | None:
     """As pycocotools' `loadRes` has it: of the box, or else of the mask, or else of the keypoints' extent."""
-    box, shape, points = (annotation.get(key) or [] for key in ("bbox", "segmentation", "keypoints"))
-    if are_finite(box) and len(box) == 4:
+    box, points = (annotation.get(key) or [] for key in ("bbox", "keypoints"))
+    if is_box(box):
         return box[2] * box[3]
-    if isinstance(shape, dict):
-        runs = run_lengths(shape.get("counts"))
-        return None if runs is None else int(runs[1::2].sum())
-    if shape and isinstance(shape, list) and all(are_finite(each) and len(each) % 2 == 0 for each in shape):
-        corners = (np.array(polygon, np.float64).reshape(-1, 2).T for polygon in shape)
-        return float(sum(abs(xs @ np.roll(ys, 1) - ys @ np.roll(xs, 1)) / 2 for xs, ys in corners))
+    if (area := mask_area(annotation)) is not None:
+        return area
     if points and are_finite(points) and len(points) % 3 == 0:
         return (max(points[0::3]) - min(points[0::3])) * (max(points[1::3]) - min(points[1::3]))
     return None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from functools import partial
-from typing import Any, Dict, Iterator, Mapping
+from itertools import chain
+from typing import Any, Dict, Iterator
 
 from lightcoco._store import traits
 from lightcoco._store.block import Record
@@ -17,11 +18,11 @@ from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
 NewIds = Dict[str, Any]
 REMOVED = object()
 
-_LINKS = ("prev_image_id", "next_image_id", "first_frame_image_id")  # between a video's frames
+LINKS = ("prev_image_id", "next_image_id", "first_frame_image_id")  # between a video's frames
 # For each top-level list, the fields that hold its ids. Lists are joined in this order, so a list must come after
 # those that its own entries refer to.
 FIELDS = {
-    "images": ("image_id", "image_ids", *_LINKS),
+    "images": ("image_id", "image_ids", *LINKS),
     "annotations": ("annotation_id", "annotation_ids"),
     "categories": (
         "category_id",
@@ -31,19 +32,84 @@ FIELDS = {
         "not_exhaustive_category_ids",
     ),
     "licenses": ("license",),
-    "videos": ("video_id",),
-    "tracks": ("track_id",),  # TAO
+    "videos": ("video_id", "vid_id"),
+    "sequences": ("seq_id", "sequence_id"),
+    "tracks": ("track_id",),
+    "instances": ("instance_id",),
     "attributes": ("attribute_ids",),  # Fashionpedia
     "scene_categories": ("background_ids",),  # TACO
 }
 
 
+# Such ids only tie records together, so a file often has no list of them.
+VIDEOS, TRACKS = ("videos", "sequences"), ("tracks", "instances")
+
+
+def fields_of(key: str) -> tuple[str, ...]:
+    """For a list that is not known, such as "cameras", the names that convention gives."""
+    singular = re.sub("s$", "", re.sub("ies$", "y", key))
+    return FIELDS.get(key) or (f"{singular}_id", f"{singular}_ids")
+
+
+def follow(rewrite: Rewrite, new_ids: NewIds) -> None:
+    """In the tables and in the other top-level lists."""
+    follow_in_tables(rewrite, new_ids)
+    follow_in_members(rewrite, new_ids)
+
+
+def follow_in_members(rewrite: Rewrite, new_ids: NewIds) -> None:
+    store, by_field = rewrite.store, _by_field(new_ids)
+    for key in store.member_keys:
+        if key not in (*rewrite.table_keys, "categories") and mentions(store, key, new_ids):
+            rewrite.members[key] = _followed(rewrite.members.get(key, store.member(key)), by_field)
+
+
+def forget_dropped_images(rewrite: Rewrite) -> None:
+    """Labels in other lists, such as TACO's `scene_annotations`, go where their image goes."""
+
+    class Dropped:
+        def get(self, key: Any, default: Any) -> Any:
+            found = rewrite.store.find(key)
+            is_dropped = found and found[0].has_image(found[1]) and not is_kept[found[0].records.start + found[1]]
+            return REMOVED if is_dropped else default
+
+    is_kept = rewrite.keep["images"]
+    if rewrite.count("images") < rewrite.store.images.count:
+        follow_in_members(rewrite, {rewrite.store.key_of("images"): Dropped()})
+
+
+def used_ids(rewrite: Rewrite, key: str) -> dict[Any, None]:
+    """The ids of videos or tracks that the kept records have, in order. Null and negative ones mean "none"."""
+    store, fields, ids = rewrite.store, FIELDS[key], []
+    for table in TABLES:
+        for block in store.scan() if any(_may_have(store, table, field) for field in fields) else ():
+            records = each_parsed(block, table, block_slice(block, table, rewrite.keep[table]).nonzero()[0])
+            values = (part.get(field) for record in records for part in _parts(record) for field in fields)
+            ids.append(dict.fromkeys(filter(_is_an_id, values)))
+    return dict.fromkeys(chain.from_iterable(ids))
+
+
+def _is_an_id(value: Any) -> bool:
+    return value != "" if isinstance(value, str) else isinstance(value, (int, float)) and value >= 0
+
+
+def _may_have(store: Store, table: str, field: str) -> bool:
+    return store.may_have_field(table, field) or (field == "track_id" and "attributes" in store.table(table).fields)
+
+
+def _parts(record: Record) -> list[Record]:
+    """CVAT writes `track_id` among the `attributes`."""
+    attributes = record.get("attributes")
+    return [record, attributes] if isinstance(attributes, dict) and "track_id" in attributes else [record]
+
+
 def follow_in_tables(rewrite: Rewrite, new_ids: NewIds) -> None:
     # In the tables, a `Renumbering` replaces the ids of images and annotations itself, from the index.
-    store, by_field = rewrite.store, _by_field(new_ids, {**FIELDS, "images": _LINKS, "annotations": ()})
+    own = {*FIELDS["images"], *FIELDS["annotations"]} - set(LINKS)
+    store, by_field = rewrite.store, {field: ids for field, ids in _by_field(new_ids).items() if field not in own}
     for table in TABLES:
-        used = {field: ids for field, ids in by_field.items() if field in store.table(table).fields}
-        if table == "annotations" and is_panoptic(store) and by_field.keys() - _LINKS:
+        used = {field: ids for field, ids in by_field.items() if _may_have(store, table, field)}
+        if table == "annotations" and is_panoptic(store) and by_field.keys() - LINKS:
             rewrite.change_each(table, partial(_follow, by_field))
         elif table == "annotations" and list(used) == ["category_id"]:  # the index tells which to parse
             marks = labelled(store, used["category_id"]) | store.marks(traits.WITHOUT_CATEGORY)
@@ -54,13 +120,16 @@ def follow_in_tables(rewrite: Rewrite, new_ids: NewIds) -> None:
 
 def mentions(store: Store, key: str, new_ids: NewIds) -> bool:
     """Whether a top-level value may refer to an id that changes. It saves parsing a large one."""
-    fields = "|".join(_by_field(new_ids))
+    fields = "|".join(map(re.escape, _by_field(new_ids)))
     return bool(fields and re.search(f'"(?:{fields})"'.encode(), store.member_text(key)))
 
 
 def followed_member(store: Store, key: str, new_ids: NewIds) -> Any:
     """A top-level value with the new ids. A list loses the entries that belong to something removed."""
-    value, by_field = store.member(key), _by_field(new_ids)
+    return _followed(store.member(key), _by_field(new_ids))
+
+
+def _followed(value: Any, by_field: dict[str, Any]) -> Any:
     return [entry for entry in value if _follow(by_field, entry)] if isinstance(value, list) else value
 
 
@@ -76,8 +145,8 @@ def referrers(rewrite: Rewrite, field: str) -> Iterator[tuple[str, Record]]:
             yield from ((key, entry) for entry in entries if isinstance(entry, dict))
 
 
-def _by_field(new_ids: NewIds, fields: Mapping[str, tuple[str, ...]] = FIELDS) -> dict[str, Any]:
-    return {field: ids for key, ids in new_ids.items() if ids for field in fields[key]}
+def _by_field(new_ids: NewIds) -> dict[str, Any]:
+    return {field: ids for key, ids in new_ids.items() if ids for field in fields_of(key)}
 
 
 def _follow(by_field: dict[str, Any], record: Record) -> bool:
@@ -101,6 +170,9 @@ def _follow(by_field: dict[str, Any], record: Record) -> bool:
                 stays = False
             else:
                 record[field] = new
+    if "track_id" in by_field:
+        for attributes in _parts(record)[1:]:
+            _follow({"track_id": by_field["track_id"]}, attributes)
     if isinstance(record.get("segments_info"), list):
         record["segments_info"] = [each for each in record["segments_info"] if _follow(by_field, each)]
     return stays

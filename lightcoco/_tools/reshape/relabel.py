@@ -41,11 +41,7 @@ def relabel(rewrite: Rewrite, wanted: set[Any] | None, excluded: set[Any], renam
         rewrite.change_each("annotations", keep_segments)
     if joins and "neg_category_ids" in store.images.fields:
         _keep_negatives_true(rewrite, joins)
-    new_ids = {"categories": changes}
-    references.follow_in_tables(rewrite, new_ids)
-    for key in store.member_keys:
-        if key not in (*rewrite.table_keys, "categories") and references.mentions(store, key, new_ids):
-            rewrite.members[key] = references.followed_member(store, key, new_ids)
+    references.follow(rewrite, {"categories": changes})
 
 
 def _is_kept(key: Any, wanted: set[Any] | None, excluded: set[Any]) -> bool:

@@ -87,7 +87,7 @@ def renumberings(inputs: Sequence[Rewrite], table: str) -> list[Renumbering]:
             pieces.append(keys[present if table == "images" else present & block_slice(block, table, each.keep[table])])
         return np.concatenate(pieces)
 
-    first, result = max(_greatest_id(each.store, table) for each in inputs) + 1, []
+    first, result = max(greatest_id(each.store, table) for each in inputs) + 1, []
     contents = xxhash.xxh32("".join(each.store.contents.source_checksum for each in inputs).encode())
     for number, (each, keys) in enumerate(zip(inputs, collisions(list(map(keys_of, inputs))))):
         tag = contents.copy()
@@ -118,7 +118,7 @@ def renumber_repeats(rewrite: Rewrite) -> int:
     marks = store.marks(lambda block: block.annotations["position"] < last[places(block)])
     positions = store.marks(lambda block: block.annotations["position"][block_slice(block, "annotations", marks)])
     positions.sort()
-    first, tag = _greatest_id(store, "annotations") + 1, store.contents.source_checksum[:8]
+    first, tag = greatest_id(store, "annotations") + 1, store.contents.source_checksum[:8]
 
     def replace(block: Block, rows: np.ndarray, annotations: list[Record]) -> None:
         for annotation, rank in zip(annotations, places_in(positions, block.annotations["position"][rows]).tolist()):
@@ -165,7 +165,7 @@ def _distinct(ascending: np.ndarray) -> np.ndarray:
     return ascending if differs.all() else ascending[np.append(True, differs)]
 
 
-def _greatest_id(store: Store, table: str) -> int:
+def greatest_id(store: Store, table: str) -> int:
     greatest = 0
     for block in store.scan():
         keys, present = block.id_keys(table)

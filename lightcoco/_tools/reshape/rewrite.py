@@ -10,6 +10,7 @@ from typing import Any, Callable, Iterator, List, NamedTuple
 
 import numpy as np
 
+from lightcoco._base.access import Access
 from lightcoco._base.errors import LightCocoError, printable
 from lightcoco._base.outputs import Outputs, naming
 from lightcoco._base.paths import STORE_SUFFIX, absolute
@@ -143,9 +144,9 @@ class DatasetWriter(NamedTuple):
 
 
 @contextmanager
-def writing() -> Iterator[DatasetWriter]:
-    """No output is replaced until all are written."""
-    with ExitStack() as claims, Outputs() as outputs:
+def writing(access: Access) -> Iterator[DatasetWriter]:
+    """No output is replaced until all are written. `access` is that of the inputs."""
+    with ExitStack() as claims, Outputs(access) as outputs:
         yield DatasetWriter(outputs, claims)
 
 

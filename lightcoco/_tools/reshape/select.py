@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import logging
 import math
+import tempfile
+from pathlib import Path
 from typing import Any, Iterable, Mapping
 
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError, printable, shown
 from lightcoco._base.outputs import checked_output
-from lightcoco._base.paths import PathLike
+from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
-from lightcoco._convert.sources.members import canonical
 from lightcoco._open import open_store
-from lightcoco._store.block import Block, Record
-from lightcoco._store.ids import hashed, identity
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape import choice, invalid
+from lightcoco._tools.reshape import choice, invalid, references
 from lightcoco._tools.reshape.categories import containing_categories, ids_of
+from lightcoco._tools.reshape.groups import groups_of
 from lightcoco._tools.reshape.relabel import relabel
 from lightcoco._tools.reshape.renumber import renumber_repeats
-from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, each_parsed, records_with, writing
+from lightcoco._tools.reshape.repair import Mending
+from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, records_with, writing
 from lightcoco._tools.shapes import refuse_items
+from lightcoco._tools.validate.faults import ERRORS, WARNINGS
+from lightcoco._tools.validate.validate import known_kinds
 
 logger = logging.getLogger("lightcoco")
 
@@ -39,7 +42,9 @@ def subset(
     seed: int = 0,
     exclude_categories: Iterable[Any] | None = None,
     rename: Mapping[Any, str] | None = None,
+    repair: bool = False,
     drop_invalid: bool = False,
+    drop: Iterable[str] = (),
     ignore: Iterable[str] = (),
     renumber: bool = False,
 ) -> dict[str, Any]:
@@ -53,63 +58,75 @@ def subset(
         sample: Keeps at most this many of the remaining images, chosen by `seed`.
         exclude_categories: Names or ids. Removes these categories and their annotations, but no image.
         rename: A new name for each name or id. If another category has that name, the two are joined under its id.
-        drop_invalid: Removes the records that are broken in themselves, and renumbers. The report's `dropped` counts
-            them by the kind of error that `validate` finds.
-        ignore: The kinds of error that `drop_invalid` leaves in.
+        repair: Mends each finding of `validate` that has one meaning, and renumbers. No label is lost.
+        drop_invalid: Leaves no error. It repairs errors, or else cuts away the broken part of a record, or else removes
+            the record. The report's `repaired`, `trimmed` and `dropped` count the records by kind.
+        drop: Kinds of finding whose records are removed, such as "missing-mask".
+        ignore: The kinds that `repair` and `drop_invalid` leave as they are.
         renumber: Gives new ids to annotations that share one. The report's `renumbered` counts them.
     """
-    ignore = list(choice.as_iterable(ignore or ()))
-    renumber = renumber or (drop_invalid and "repeated-annotation-id" not in ignore)
+    ignored, unwanted = known_kinds(ignore or ()), known_kinds(drop or ())
+    renumber = renumber or ((repair or drop_invalid) and "repeated-annotation-id" not in ignored)
     conditions = (categories, image_ids, sample, exclude_categories, rename)
-    if all(each is None for each in conditions) and not (drop_invalid or renumber):
+    if all(each is None for each in conditions) and not (repair or drop_invalid or unwanted or renumber):
         raise LightCocoError(
-            "say what to keep (categories, image ids or a sample), or what to remove, rename or renumber."
+            "say what to keep (categories, image ids or a sample), or what to remove, rename, repair or renumber."
         )
-    if ignore and not drop_invalid:
-        raise LightCocoError("kinds are ignored only when invalid records are dropped. Add --drop-invalid.")
+    if ignored and not (repair or drop_invalid):
+        raise LightCocoError("kinds are ignored only when records are mended. Add --drop-invalid or --repair.")
     target, store = checked_output(output, SUFFIXES), open_store(path)
     refuse_overwrite(target, path, store)
-    wanted = None if categories is None else ids_of(store, categories)
-    excluded = set() if exclude_categories is None else ids_of(store, exclude_categories)
-    rewrite, keep = Rewrite(store), np.ones(store.record_count, bool)
+    access, errors = store.access, set(ERRORS if drop_invalid else ())
     report: dict[str, Any] = {}
-    if image_ids is not None:
-        keep = _marked(store, choice.rows_of(store, image_ids))
-    if drop_invalid:
-        report["dropped"], unlisted = invalid.drop(rewrite, ignore)
-        excluded |= unlisted
-        if store.annotations.count and not rewrite.count("annotations"):
-            logger.warning(
-                "lightcoco: %s: every annotation is dropped. `lightcoco validate` says how to mend them.",
-                printable(store.path),
-            )
-    if wanted is not None:
-        rewrite.keep["annotations"] &= containing_categories(store, wanted)
-        keep &= records_with(store, rewrite.keep["annotations"])
-    if wanted is not None or excluded or rename:
-        relabel(rewrite, wanted, excluded, rename or {})
-    if sample is not None:
-        keep &= store.marks(choice.candidates(store)) & (rewrite.keep["images"] if store.images.count else True)
-        keep = _marked(store, choice.sampled(np.flatnonzero(keep), sample, seed))
-    rewrite.keep_records(keep[_last_with_same_id(store)])
-    if renumber:
-        refuse_items(store, "renumber annotations")
-        report["renumbered"] = {"annotations": renumber_repeats(rewrite)}
-    with writing() as writer:
-        return {**rewrite.write(writer, target, "subset"), **report}
+    excluded: set[Any] = set()
+    with Mending(Path(tempfile.gettempdir()) if output == STANDARD_STREAM else target.parent) as mending:
+        rewrite = Rewrite(store)
+        if repair or drop_invalid or unwanted:
+            store, found = mending.run(store, {*ERRORS, *WARNINGS} if repair else errors, errors - unwanted, ignored)
+            rewrite = Rewrite(store)
+            dropped, excluded = invalid.drop(rewrite, found, errors | unwanted)
+            report = {"repaired": dict(mending.repaired), "trimmed": dict(mending.trimmed), "dropped": dropped}
+            if mending.trimmed and "missing-mask" in found.findings.keys() - unwanted:
+                logger.warning(
+                    "lightcoco: %s: some objects have only their box. To train on masks, add --drop missing-mask.",
+                    printable(store.path),
+                )
+        excluded |= set() if exclude_categories is None else ids_of(store, exclude_categories)
+        wanted = None if categories is None else ids_of(store, categories)
+        if wanted is not None:
+            rewrite.keep["annotations"] &= containing_categories(store, wanted)
+        keep = np.ones(store.record_count, bool) if wanted is None else records_with(store, rewrite.keep["annotations"])
+        if image_ids is not None:
+            keep &= _marked(store, choice.rows_of(store, image_ids))
+        if wanted is not None or excluded or rename:
+            relabel(rewrite, wanted, excluded, rename or {})
+        if sample is not None:
+            keep &= store.marks(choice.candidates(store)) & (rewrite.keep["images"] if store.images.count else True)
+            keep = _marked(store, choice.sampled(np.flatnonzero(keep), sample, seed))
+        rewrite.keep_records(keep[_last_with_same_id(store)])
+        references.forget_dropped_images(rewrite)
+        if renumber:
+            refuse_items(store, "renumber annotations")
+            report["renumbered"] = {"annotations": renumber_repeats(rewrite)}
+        with writing(access) as writer:
+            return {**rewrite.write(writer, target, "subset"), **report}
 
 
 @uploads("outputs")
 def split(
-    path: PathLike, outputs: Mapping[Any, float], *, seed: int = 0, group_by: str | None = None
+    path: PathLike, outputs: Mapping[Any, float], *, seed: int = 0, group_by: str | None = None, ungrouped: bool = False
 ) -> list[dict[str, Any]]:
     """Deal a dataset's images out at random, each with its annotations. Returns each part's path and counts.
 
     Args:
         path: A store or an annotation file.
         outputs: The fraction of the images for each output, as in `{"train.json": 0.9, "val.lightcoco": 0.1}`.
-        group_by: A key of the images, such as "video_id". Those with an equal value go to one part.
+        group_by: A key of the images, such as "location". Those with an equal value go to one part. By default, the
+            frames of a video or sequence do. So do images with one file name.
+        ungrouped: Deals every image by itself.
     """
+    if ungrouped and group_by is not None:
+        raise LightCocoError("give a key to group by or --ungrouped, not both.")
     fractions = list(outputs.values())
     if not all(fraction > 0 for fraction in fractions) or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
         raise LightCocoError(f"the fractions {shown(fractions)} must be above 0 and add up to 1.")
@@ -122,34 +139,29 @@ def split(
     rows = np.flatnonzero(store.marks(choice.candidates(store)))
     ends = np.cumsum(fractions[:-1]) * len(rows)  # how many images come before each later part
     parts = np.zeros(store.record_count, np.int32)  # orphans stay in the first
-    if group_by is not None:
-        parts[rows] = _deal_groups(store, group_by, ends, seed)
+    groups, keys = (rows, []) if ungrouped else groups_of(store, group_by)
+    if keys or group_by is not None:
+        parts[rows] = _deal_groups(store, groups, keys or [group_by], ends, seed)
     else:
         for part, dealt in enumerate(np.split(choice.shuffled(rows, seed), np.rint(ends).astype(np.int64))):
             parts[dealt] = part
-        if "video_id" in store.images.fields:
-            logger.warning(
-                "lightcoco: %s: images have a video_id, and frames of one video may land in several parts, which "
-                "inflates validation scores. Keep them together with --group-by video_id.",
-                printable(store.path),
-            )
     parts, reports = parts[_last_with_same_id(store)], []
-    with writing() as writer:
+    with writing(store.access) as writer:
         for part, target in enumerate(targets):
             rewrite = Rewrite(store)
             rewrite.keep_records(parts == part)
-            reports.append(rewrite.write(writer, target, "split"))
+            references.forget_dropped_images(rewrite)
+            reports.append({**rewrite.write(writer, target, "split"), **({"grouped_by": keys} if keys else {})})
     return reports
 
 
-def _deal_groups(store: Store, key: str, ends: np.ndarray, seed: int) -> np.ndarray:
+def _deal_groups(store: Store, groups: np.ndarray, keys: list[Any], ends: np.ndarray, seed: int) -> np.ndarray:
     """The part of each image. The groups are shuffled, and cut at the boundaries that are nearest to `ends`."""
-    groups = _groups(store, key)
     sizes = np.bincount(groups)
     if len(sizes) <= len(ends):
         raise LightCocoError(
-            f"{store.path}: {len(ends) + 1} parts need as many values of {shown(key)}, and the images have "
-            f"{len(sizes)}. Group by another key."
+            f"{store.path}: {len(ends) + 1} parts need as many values of {' and '.join(map(shown, keys))}, and the "
+            f"images have {len(sizes)}. Choose another key with --group-by, or deal out single images with --ungrouped."
         )
     order = choice.shuffled(np.arange(len(sizes)), seed)
     middles, parts, cut = sizes[order].cumsum() - sizes[order] / 2, np.zeros(len(sizes), np.int32), 0
@@ -158,24 +170,6 @@ def _deal_groups(store: Store, key: str, ends: np.ndarray, seed: int) -> np.ndar
         cut = np.clip(middles.searchsorted(end), cut + 1, len(sizes) - later_parts)  # no part stays empty
         parts[order[cut:]] += 1
     return parts[groups]
-
-
-def _groups(store: Store, key: str) -> np.ndarray:
-    """For each image, a number from 0 that those with an equal value share. An image without a value is alone."""
-
-    def value_of(image: Record) -> tuple[int, int]:
-        value = image.get(key)
-        return (0, 0) if value is None else ((identity(value) or hashed(canonical(value).encode()))[0], 1)
-
-    def values(block: Block) -> np.ndarray:
-        images = each_parsed(block, "images", np.flatnonzero(block.is_live()))
-        return np.array(list(map(value_of, images)), np.int64).reshape(-1, 2)
-
-    keys, has_value = np.concatenate([np.empty((0, 2), np.int64), *map(values, store.scan())]).T
-    if not has_value.any():
-        raise LightCocoError(f"{store.path}: no image has the key {shown(key)}. `lightcoco info` lists their keys.")
-    distinct = np.unique(keys[has_value == 1])
-    return np.where(has_value, distinct.searchsorted(keys), len(distinct) + np.cumsum(1 - has_value) - 1)
 
 
 def _marked(store: Store, rows: np.ndarray) -> np.ndarray:

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import re
 import string
-from collections import Counter
-from itertools import islice
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from lightcoco._store.block import Record
-from lightcoco._store.reader import Store
 
-_WORDS_TO_GUESS_FROM = 2000
 # By voc_size. The next code stands for any other character, and the one after it, voc_size, for padding.
 _ALPHABETS = {96: "".join(map(chr, range(32, 127))), 37: string.ascii_lowercase + string.digits}
 
@@ -69,18 +65,11 @@ def _unpacked(text: str) -> np.ndarray | None:
     return runs
 
 
-def guess_voc_size(store: Store) -> int | None:
-    """Words are padded with voc_size, so it is the code that most end in twice. DeepSolo++ pads with 0 instead."""
-    if "rec" not in store.annotations.fields:
-        return None
-    annotations = (
-        each for block in store.scan() for row in range(block.records.count) for each in block.annotations_of(row)
-    )
-    words = islice((each["rec"] for each in annotations if "rec" in each), _WORDS_TO_GUESS_FROM)
-    paddings = Counter(
-        rec[-1] for rec in words if type(rec) is list and len(rec) > 1 and type(rec[-1]) is int and rec[-1] == rec[-2]
-    )
-    return next((code for code, _ in paddings.most_common(1) if code > 0), None)
+def respelled(key: Any) -> Any:
+    """An id in quotes as a number, and a number in quotes. Any other value stays."""
+    if isinstance(key, str):
+        return int(key) if re.fullmatch(r"\s*-?[0-9]{1,99}\s*", key, re.ASCII) else key
+    return str(key) if type(key) is int else key
 
 
 def decoded(rec: Any, voc_size: int | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Iterator
+from typing import Any, Iterator
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from lightcoco._store.block import Block
 from lightcoco._store.hazards import needs_category
 from lightcoco._store.reader import Selector, Store, usable_categories
 from lightcoco._tools.shapes import has_videos
-from lightcoco._tools.validate.encodings import side_length
+from lightcoco._tools.validate.encodings import respelled, side_length
 from lightcoco._tools.validate.faults import Faults, Found
 
 _SIDES = ("width", "height")
@@ -27,6 +27,7 @@ def check_index(store: Store) -> Iterator[Found]:
     if not store.is_results:  # results have no ids, areas or other tables
         yield from _tables(store)
         yield from _categories(store)
+        yield from _references(store)
         yield from _for_evaluation(store)
         yield from _for_training(store)
     yield from _images(store)
@@ -65,6 +66,26 @@ def _categories(store: Store) -> Iterator[Found]:
         yield "mixed-id-types", strings
 
 
+def _references(store: Store) -> Iterator[Found]:
+    @lru_cache(maxsize=None, typed=True)
+    def is_respelled(key: Any) -> bool:
+        return respelled(key) in store.categories_by_id
+
+    def is_unlisted(block: Block) -> np.ndarray:
+        return traits.UNLISTED_CATEGORY(block) & needs_category(store, block)
+
+    def is_quoted(block: Block) -> np.ndarray:
+        marks = is_unlisted(block)
+        marks[marks] = list(map(is_respelled, block.values("category_id", marks.nonzero()[0])))
+        return marks
+
+    if store.may_have(traits.UNLISTED_CATEGORY):
+        yield _found("category-types-differ", store, "category_id", is_quoted)
+        yield _found("unknown-category", store, "category_id", lambda block: is_unlisted(block) & ~is_quoted(block))
+    if "images" in store.tables and store.record_count > store.images.count:
+        yield _found("orphan-annotation", store, store.owner_field, lambda block: ~block.is_image()[block.owners()])
+
+
 def _for_evaluation(store: Store) -> Iterator[Found]:
     def is_zero(block: Block) -> np.ndarray:
         keys, present = block.id_keys("annotations")
@@ -77,6 +98,9 @@ def _for_evaluation(store: Store) -> Iterator[Found]:
         yield _found("missing-annotation-id", store, "id", traits.WITHOUT_ID)
     yield _found("annotation-id-zero", store, "id", is_zero)
     yield _found("missing-area", store, "area", lacks_area)
+    yield _found(
+        "zero-area", store, "area", lambda b: (b.annotations["area"] <= 0) & (_boxes(b)[:, 2:] > 0).all(axis=1)
+    )
     yield _found("ignored-annotation", store, "ignore", traits.IGNORED)
 
 
@@ -160,6 +184,8 @@ def _annotations(store: Store) -> Iterator[Found]:
         yield boxes("box-negative", lambda block: _boxes(block)[:, 2:].min(axis=1) < 0)
         yield boxes("box-empty", lambda block: _boxes(block)[:, 2:].min(axis=1) == 0)
         yield boxes("box-outside-image", _outside)
+        if not any((_boxes(block) > 1).any() for block in store.scan()):
+            yield boxes("box-fractions", lambda block: _boxes(block)[:, 2:].min(axis=1) % 1 > 0)
 
 
 def _boxes(block: Block) -> np.ndarray:

@@ -4,39 +4,41 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from typing import Any, Iterator
+from typing import Any, Collection, Iterator
 
 import numpy as np
 
 from lightcoco._base.errors import shown
+from lightcoco._convert.sources.conflicts import VOC_SIZES, word_padding
+from lightcoco._records.padding import padding_of
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
-from lightcoco._store.reader import Store
+from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, run_lengths
 from lightcoco._tools.validate.faults import Faults, Found
+from lightcoco._tools.validate.geometry import is_box
 from lightcoco._tools.validate.indexed import image_sizes
 
 _NUMBERS = frozenset((int, float))
 
 
-def check_records(store: Store, voc_size: int | None) -> Iterator[Found]:
-    checks = _Checks(store, voc_size)
-    for block in store.scan():
-        checks.visit(block)
-    yield from checks.tallies.items()
-    yield "rec-length", _uneven_words(store, np.asarray(checks.word_lengths))
-    if len(checks.by_id_type) > 1:
-        yield "mixed-id-types", min(checks.by_id_type.values(), key=lambda tally: tally.count)
+class RecordChecks:
+    """After `run`, `padding`, `word_length` and `keypoint_counts` say what is usual in the file."""
 
-
-class _Checks:
     def __init__(self, store: Store, voc_size: int | None) -> None:
-        self.tallies: dict[str, Faults] = defaultdict(Faults)
-        # The usual word length and id type, and so the faults, are known only once every record has been seen.
-        self.word_lengths = array("i")  # by row; -1 where rec is no list
-        self.by_id_type: dict[bool, Faults] = defaultdict(Faults)
+        own_padding = padding_of(store)
+        self.padding = own_padding if voc_size is None else voc_size
+        self.word_length = 0
+        self.keypoint_counts: dict[Any, int] = {}  # by category id
+        self._store = store
+        self._tallies: dict[str, Faults] = defaultdict(Faults)
+        # What is usual, and so what is a fault, is known only once every record has been seen.
+        self._word_lengths = array("i")  # by row; -1 where rec is no list
+        self._by_id_type: dict[bool, Faults] = defaultdict(Faults)
+        self._by_keypoints: dict[int, dict[int, Faults]] = defaultdict(lambda: defaultdict(Faults))  # category, count
+        self._paddings = {*VOC_SIZES, own_padding or VOC_SIZES[0]}
         self._images = store.key_of("images")
-        self._greatest_code = float("inf") if voc_size is None else voc_size
+        self._greatest_code = self.padding or float("inf")
         self._valid_codes: set[int] = set()
         self._category_ids = store.categories_by_id
         self._has_segments = "segments_info" in store.annotations.fields
@@ -44,13 +46,27 @@ class _Checks:
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
         self._has_words = "rec" in store.annotations.fields and not store.is_results
-        self._keypoint_counts = {
+        self._has_keypoints = "keypoints" in store.annotations.fields and not store.is_results
+        # LVIS has no crowds, and an evaluator of its own.
+        self.needs_crowd = not store.is_results and "not_exhaustive_category_ids" not in store.images.fields
+        self._keypoint_names = {
             index: len(category["keypoints"])
-            for index, category in enumerate(store.categories)
-            if isinstance(category, dict) and isinstance(category.get("keypoints"), list) and category["keypoints"]
+            for index in usable_categories(store.categories)
+            if isinstance((category := store.categories[index]).get("keypoints"), list) and category["keypoints"]
         }
 
-    def visit(self, block: Block) -> None:
+    def run(self) -> Iterator[Found]:
+        for block in self._store.scan():
+            self._visit(block)
+        yield from self._tallies.items()
+        yield from self._uneven_keypoints()
+        lengths = np.asarray(self._word_lengths)
+        self.word_length = int(np.bincount(lengths[lengths >= 0], minlength=1).argmax())
+        yield "rec-length", _words_at(self._store, np.flatnonzero(lengths != self.word_length))
+        if len(self._by_id_type) > 1:
+            yield "mixed-id-types", min(self._by_id_type.values(), key=lambda tally: tally.count)
+
+    def _visit(self, block: Block) -> None:
         columns = [block.annotations[name] for name in ("position", "category_index")]
         columns += [trait(block) for trait in (traits.MAYBE_ODD_BOX, traits.BAD_SEGMENTATION, projects.BAD_CURVE)]
         facts = zip(*(column.tolist() for column in columns))
@@ -69,6 +85,8 @@ class _Checks:
                     self._segmentation(position, annotation, bad_shape, size)
                 if annotation.get("keypoints"):
                     self._keypoints(position, annotation, category)
+                if self._has_keypoints or type(annotation.get("iscrowd")) is not int:
+                    self._fields(position, annotation, category)
                 if self._has_segments:
                     self._segments(position, annotation)
                 if self._has_curves and bad_curve:
@@ -77,13 +95,25 @@ class _Checks:
                     self._word(position, annotation)
 
     def _note(self, kind: str, position: int, annotation: Record, field: str, remark: str = "") -> None:
-        self.tallies[kind].note("annotations", position, annotation, field, remark)
+        self._tallies[kind].note("annotations", position, annotation, field, remark)
 
     def _image(self, position: int, image: Record) -> None:
         if not isinstance(image.get("id", []), (list, dict)):
-            self.by_id_type[isinstance(image["id"], (int, float))].note(self._images, position, image, "id")
+            self._by_id_type[isinstance(image["id"], (int, float))].note(self._images, position, image, "id")
         if isinstance(image.get("file_name"), str) and "\\" in image["file_name"]:
-            self.tallies["backslash-in-file-name"].note(self._images, position, image, "file_name")
+            self._tallies["backslash-in-file-name"].note(self._images, position, image, "file_name")
+
+    def _fields(self, position: int, annotation: Record, category: int) -> None:
+        """Those that COCOeval reads, and that no other check covers."""
+        if "category_id" not in annotation or not ("bbox" in annotation or "segmentation" in annotation):
+            return
+        is_posed = self._has_keypoints and (category in self._keypoint_names or annotation.get("keypoints"))
+        if self.needs_crowd and not isinstance(annotation.get("iscrowd"), (int, float)):
+            self._note("missing-field", position, annotation, "iscrowd")
+        elif is_posed and annotation.get("num_keypoints") is None:
+            self._note("missing-field", position, annotation, "num_keypoints")
+        elif is_posed and not annotation.get("keypoints"):
+            self._note("missing-field", position, annotation, "keypoints")
 
     def _box(self, position: int, annotation: Record) -> None:
         box = annotation["bbox"]
@@ -107,16 +137,9 @@ class _Checks:
     def _segments(self, position: int, annotation: Record) -> None:
         segments = annotation.get("segments_info", [])
         for index, segment in enumerate(segments if type(segments) is list else [None]):
-            key, box = (segment.get("category_id", []), segment.get("bbox")) if type(segment) is dict else ([], None)
-            # Predictions come without a list of categories.
-            if isinstance(key, (list, dict)) or (self._category_ids and key not in self._category_ids):
-                remark = f"segment {index} has no listed category_id"
-            elif box is not None and not (are_finite(box) and len(box) == 4 and min(box[2:]) >= 0):
-                remark = f"segment {index} has the bbox {shown(box)}"
-            else:
-                continue
-            self._note("bad-segment", position, annotation, "segments_info", remark)
-            return
+            if fault := segment_fault(segment, self._category_ids):
+                self._note("bad-segment", position, annotation, "segments_info", f"segment {index} {fault}")
+                return
 
     def _rle(self, position: int, annotation: Record, image_size: list[int]) -> None:
         size, runs = annotation["segmentation"].get("size"), run_lengths(annotation["segmentation"]["counts"])
@@ -128,21 +151,40 @@ class _Checks:
             self._note("rle-size", position, annotation, "segmentation", f"the runs cover {covered:,} pixels")
 
     def _keypoints(self, position: int, annotation: Record, category: int) -> None:
-        points, expected = annotation["keypoints"], self._keypoint_counts.get(category)
-        if not are_finite(points):
-            self._note("keypoint-count", position, annotation, "keypoints")
-        elif len(points) % 3 or (expected and len(points) != 3 * expected):
-            remark = _length(points) + (f" in place of {3 * expected}" if expected else "")
-            self._note("keypoint-count", position, annotation, "keypoints", remark)
-        elif annotation.get("num_keypoints", labelled := sum(each > 0 for each in points[2::3])) != labelled:
+        points = annotation["keypoints"]
+        if not are_finite(points) or len(points) % 3:
+            self._note("keypoint-count", position, annotation, "keypoints", _length(points))
+            return
+        if category in self._keypoint_names:
+            alike = self._by_keypoints[category][len(points) // 3]
+            alike.note("annotations", position, annotation, "keypoints", _length(points))
+        if annotation.get("num_keypoints") not in (None, labelled := sum(each > 0 for each in points[2::3])):
             self._note("num-keypoints", position, annotation, "num_keypoints", f"{labelled} are labelled")
+
+    def _uneven_keypoints(self) -> Iterator[Found]:
+        """Loaders never read the names, so a class has as many keypoints as most of its annotations."""
+        misnamed = Faults()
+        for index, named in self._keypoint_names.items():
+            category, by_count = self._store.categories[index], self._by_keypoints[index]
+            usual = max([named, *by_count], key=lambda count: by_count[count].count)
+            self.keypoint_counts[category["id"]] = usual
+            yield from (("keypoint-count", faults) for count, faults in by_count.items() if count != usual)
+            if usual != named:
+                misnamed.note("categories", index, category, "keypoints", f"{named} names for {usual} keypoints")
+        yield "keypoint-names", misnamed
 
     def _word(self, position: int, annotation: Record) -> None:
         rec = annotation.get("rec")
         if type(rec) is not list:
-            self.word_lengths.append(-1)
+            self._word_lengths.append(-1)
             return
-        self.word_lengths.append(len(rec))
+        self._word_lengths.append(len(rec))
+        if rec and rec[-1] != self.padding and (padding := word_padding(rec, self._paddings)):
+            if self.padding is not None:
+                remark = f"it is padded with {padding}, not {self.padding}"
+                self._note("wrong-alphabet", position, annotation, "rec", remark)
+                return
+            self.padding = padding  # no padding has a majority, so the first is taken
         try:
             if self._valid_codes.issuperset(rec):
                 return
@@ -155,9 +197,17 @@ class _Checks:
         self._note("rec-vocabulary", position, annotation, "rec", remark)
 
 
-def _uneven_words(store: Store, lengths: np.ndarray) -> Faults:
-    faults, usual = Faults(), np.bincount(lengths[lengths >= 0], minlength=1).argmax()
-    for block, rows, _ in store.by_block(np.flatnonzero(lengths != usual), "annotations"):
+def segment_fault(segment: Any, categories: Collection[Any]) -> str | None:
+    key, box = (segment.get("category_id", []), segment.get("bbox")) if type(segment) is dict else ([], None)
+    # Predictions come without a list of categories.
+    if isinstance(key, (list, dict)) or (categories and key not in categories):
+        return "has no listed category_id"
+    return None if box is None or (is_box(box) and min(box[2:]) >= 0) else f"has the bbox {shown(box)}"
+
+
+def _words_at(store: Store, store_rows: np.ndarray) -> Faults:
+    faults = Faults()
+    for block, rows, _ in store.by_block(store_rows, "annotations"):
         for row in rows.tolist():
             annotation, position = block.annotation(row), int(block.annotations["position"][row])
             faults.note("annotations", position, annotation, "rec", _length(annotation.get("rec")))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from typing import Any, Iterable
+from typing import Any, Iterable, NamedTuple
 
 from lightcoco._base.errors import LightCocoError, printable, shown
 from lightcoco._base.findings import Finding
@@ -13,10 +13,10 @@ from lightcoco._open import open_store
 from lightcoco._store.hazards import find_hazards
 from lightcoco._store.reader import Store
 from lightcoco._tools.shapes import refuse_items, require_pictures
-from lightcoco._tools.validate.encodings import guess_voc_size
-from lightcoco._tools.validate.faults import ERRORS, HAZARDS, WARNINGS, Faults
+from lightcoco._tools.validate.conventions import check_conventions
+from lightcoco._tools.validate.faults import ERRORS, WARNINGS, Faults
 from lightcoco._tools.validate.indexed import check_index
-from lightcoco._tools.validate.parsed import check_records
+from lightcoco._tools.validate.parsed import RecordChecks
 from lightcoco._tools.validate.pictures import check_files, require_root
 
 logger = logging.getLogger("lightcoco")
@@ -30,7 +30,7 @@ def validate(
     Args:
         path: A store or an annotation file.
         images: The folder that file names are relative to. If given, each file's presence and size are checked.
-        voc_size: The greatest code that `rec` may hold. By default, the code that words are padded with.
+        voc_size: The config's VOC_SIZE, which words must be padded with. By default, the code that most are.
         ignore: Kinds of finding to leave out of the report.
     """
     if images is not None:
@@ -40,31 +40,46 @@ def validate(
         logger.warning(
             "lightcoco: %s has one record for each item, so only its JSON is checked.", printable(store.path)
         )
-    findings = [] if store.is_items else examine(store, images, voc_size, ignore)[0]
+    findings = [] if store.is_items else list(examine(store, images, voc_size, ignore).findings.values())
     errors = [_entry(each, "error") for each in findings if each.kind not in WARNINGS]
     warnings = [_entry(each, "warning") for each in findings if each.kind in WARNINGS]
     return {"store": str(store.path), "errors": len(errors), "warnings": len(warnings), "findings": errors + warnings}
 
 
+class Examination(NamedTuple):
+    findings: dict[str, Finding]  # by kind, without those that are ignored
+    faults: dict[str, Faults]  # by kind, the records that have it; empty for repeated ids and for `id-types-differ`
+    usual: RecordChecks
+
+
 def examine(
     store: Store, images: PathLike | None = None, voc_size: int | None = None, ignore: Iterable[str] = ()
-) -> tuple[list[Finding], dict[str, Faults]]:
-    """The findings, and for each kind but those in HAZARDS, the positions of the records that have it."""
+) -> Examination:
     refuse_items(store, "check the records")
     if images is not None:
         require_pictures(store, "check image files")
-    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-    if unknown := ignored - {*ERRORS, *WARNINGS, *HAZARDS}:
-        raise LightCocoError(f"no kind of finding is called {shown(unknown.pop())}. Name it as `validate` prints it.")
-    found = [*check_index(store), *check_records(store, guess_voc_size(store) if voc_size is None else voc_size)]
+    ignored, checks = known_kinds(ignore), RecordChecks(store, voc_size)
+    found = [*check_index(store), *checks.run(), *check_conventions(store)]
     if images is not None:
         found += check_files(store, images)
     faults: dict[str, Faults] = defaultdict(Faults)
     for kind, tally in found:
         faults[kind].include(tally)
-    findings = find_hazards(store)
-    findings += [tally.finding(kind, ERRORS.get(kind) or WARNINGS[kind]) for kind, tally in faults.items()]
-    return [each for each in findings if each.count and each.kind not in ignored], faults
+    # Where the converter's finding has a kind that was checked here, this check is the finer one.
+    counted: dict[str, Finding | Faults] = {**{hazard.kind: hazard for hazard in find_hazards(store)}, **faults}
+    findings = {
+        kind: Finding(kind, each.count, each.examples, message)
+        for kind, message in {**ERRORS, **WARNINGS}.items()
+        if (each := counted.get(kind)) and kind not in ignored
+    }
+    return Examination(findings, faults, checks)
+
+
+def known_kinds(kinds: Iterable[str]) -> set[str]:
+    named = {kinds} if isinstance(kinds, str) else set(kinds)
+    if unknown := named - {*ERRORS, *WARNINGS}:
+        raise LightCocoError(f"no kind of finding is called {shown(unknown.pop())}. Name it as `validate` prints it.")
+    return named
 
 
 def _entry(finding: Finding, level: str) -> dict[str, Any]:
