@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from types import FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
+from lightcoco._containers import libraries
 from lightcoco._run import builders, job, reports
 from lightcoco._share import folders, moving, turns
 from lightcoco._share.once.api import is_building_for_all
@@ -21,6 +22,7 @@ _tried_twice: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionar
 
 
 def install(module: ModuleType) -> None:
+    libraries.adapt_all()  # now, since the script may keep one of their functions before any data is moved
     # A dataclass gets its `__init__` only after this hook has run, and loads in `__post_init__`.
     hook_subclasses(module.Dataset, ["__init__", "__post_init__"], _hook_init)
     _hook_loader(module.DataLoader)

@@ -7,8 +7,11 @@ own. `once.api.share` takes the user's word that one build may serve every rank,
     once/                   `share`: who builds, what is watched meanwhile, and results that are kept for later jobs
     result/                 the file: surveying containers, writing them, and reading them back as stand-ins
     turns.py, board.py      how many processes build at once, and what they tell one another
-    job.py, folders.py      which processes belong together, and the folders in which they meet
-    heap.py, watching.py    measuring memory, and noticing what a builder does
+    job.py, peers.py        which processes belong together, and which of them may yet ask for a result
+    folders.py              the folders in which they meet
+    heap.py, room.py        measuring this process's memory, and the memory that is free
+    loading.py              `json.load` through the kernel
+    watching.py             noticing what a builder does
     frameworks.py           detectron2's and mmengine's serialised lists
 
 Other packages may not import holders.py, result/, or anything in once/ but api.py.

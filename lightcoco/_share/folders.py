@@ -1,7 +1,7 @@
 """Folders that the processes of one node use together, and that go when the last of them ends.
 
 Each folder has a file named `users`, on which every process that uses the folder holds a shared lock. So a folder whose
-file can be locked exclusively is unused, however its users ended.
+file can be locked exclusively is unused, however its users ended. It still stays while a rank is awaited: see peers.py.
 
 The folders hold pickles, and whoever can write a pickle can run code. So they are their owner's alone.
 """
@@ -25,14 +25,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Callable, Iterator, TextIO
 
-import psutil
-
+from lightcoco._base import holds
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.paths import user_cache
+from lightcoco._base.paths import make_cache
+from lightcoco._share import peers
+from lightcoco._share.job import boot_id
 
-NODES, KEPT, SIZES = "nodes", "kept", "sizes"  # under `top_name()` in the cache directory
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_LOCAL_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay"}
+# Under `top_name()` in the cache directory. Earlier releases use "nodes", with locks that do not see these.
+NODES, KEPT, SIZES = "hosts", "kept", "sizes"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -52,8 +52,7 @@ def top_name() -> str:
 
 def private_folder(*names: str) -> Path:
     """A folder under the cache directory, made if need be."""
-    folder = user_cache()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = make_cache()
     for name in (top_name(), *names):
         folder = folder / name
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -89,23 +88,18 @@ def map_privately(path: Path) -> memoryview:
     """A copy-on-write mapping. Python's own mmap would keep a descriptor, and pyarrow's cannot copy on write."""
     with open_own(path) as file:
         size = os.fstat(file.fileno()).st_size
-        start = _map(file.fileno(), size)
+        protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE
+        start = _libc.mmap(None, size, protection, flags, file.fileno(), 0)
+    if start == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     pages = (ctypes.c_char * size).from_address(start)
     weakref.finalize(pages, _libc.munmap, start, size).atexit = False
     return memoryview(pages).cast("B")
 
 
-def _map(descriptor: int, size: int) -> int:
-    start = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE, descriptor, 0)
-    if start == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return start
-
-
 def node_folder() -> Path:
     """This node's. A process's first call removes what killed jobs have left, on any node."""
-    host, boot = socket.gethostname(), _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else "boot"
-    node = private_folder(NODES, f"{host}@{boot}")
+    node = private_folder(NODES, f"{socket.gethostname()}@{boot_id() or 'boot'}")
     if (os.getpid(), node) not in _nodes:
         _nodes.add((os.getpid(), node))
         for each in node.parent.iterdir():
@@ -118,19 +112,8 @@ def node_folder() -> Path:
 
 
 def sees_locks_of(node: Path) -> bool:
-    """Some network file systems keep each host's locks to itself. Removing a file there could kill a running job."""
     host, _, boot = node.name.rpartition("@")
-    if host == socket.gethostname() or (_BOOT_ID.exists() and boot == _BOOT_ID.read_text().strip()):
-        return True
-    mounts = {Path(each.mountpoint): each for each in psutil.disk_partitions(all=True)}
-    mount = next((mounts[each] for each in node.resolve().parents if each in mounts), None)
-    return mount is not None and _has_global_locks(mount.fstype, mount.opts.split(","))
-
-
-def _has_global_locks(kind: str, options: list[str]) -> bool:
-    if kind.startswith("nfs"):
-        return "local_lock=none" in options and "nolock" not in options
-    return kind in _LOCAL_DISKS or kind == "ceph" or (kind == "lustre" and "flock" in options)
+    return host == socket.gethostname() or boot == boot_id() or holds.sees_all_hosts(node)
 
 
 class Lease:
@@ -139,9 +122,9 @@ class Lease:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         remove_if_unused(folder)  # what a killed job has left under this name
-        while (start := _lock_users(folder)) is None:
+        while (let_go := _hold(folder)) is None:
             pass
-        self.release = weakref.finalize(self, _give_up, start, folder)
+        self.release = weakref.finalize(self, _give_up, let_go, folder)
         self.release.atexit = False
         _leases.add(self)
         at_exit(_leave)
@@ -157,42 +140,28 @@ class Lease:
             yield file
 
 
-def _lock_users(folder: Path) -> int | None:
-    """A `flock` lasts as long as a mapping of its file does, so no descriptor is kept. Returns its address."""
+def _hold(folder: Path) -> Callable[[], object] | None:
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     with suppress(FileNotFoundError):  # it was unused, and another process has just removed it
         with suppress(FileExistsError):
             folder.mkdir(mode=0o700)
-        with open(folder / "users", "a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)
-            if _is_still_at(file, folder / "users"):
-                return _map(file.fileno(), 1)
+        (folder / "users").touch()
+        return holds.take(folder / "users")
     return None
 
 
-def _is_still_at(file: Any, path: Path) -> bool:
-    return os.path.samestat(os.fstat(file.fileno()), path.stat())
-
-
-def _give_up(start: int, folder: Path) -> None:
-    _libc.munmap(start, 1)
+def _give_up(let_go: Callable[[], object], folder: Path) -> None:
+    let_go()
     remove_if_unused(folder)
 
 
 @contextmanager
 def _if_unused(folder: Path) -> Iterator[bool]:
     """Whether nobody uses the folder. If so, nobody can start to within the block."""
-    try:
-        file = open(folder / "users", "a+b")  # noqa: SIM115
-    except OSError:
-        yield False
-        return
-    with file:
-        is_unused = False
-        with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_unused = _is_still_at(file, folder / "users")
-        yield is_unused
+    with suppress(OSError):  # a process may have been killed before it made the file
+        (folder / "users").touch()
+    with holds.if_unused([folder / "users"]) as is_unused:
+        yield is_unused and not peers.is_awaited(folder)
 
 
 def is_used(folder: Path) -> bool:
@@ -244,6 +213,8 @@ def _exit() -> None:
 
 
 def _leave() -> None:
+    for _, node in _nodes:
+        peers.await_no_more(node)
     for lease in list(_leases):
         # Calling a finalizer does nothing once weakref's own exit handler has run, which may be before this one.
         if pending := lease.release.detach():

@@ -7,6 +7,7 @@ import os
 import secrets
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -27,21 +28,41 @@ class Job(NamedTuple):
 def this_job() -> Job:
     if token := os.environ.get(JOB_VARIABLE):
         return Job(*token.split("+"))
-    if step := _slurm_step():
+    if step := slurm_step():
         return Job(step)
-    if parent := _multiprocessing_parent():
+    if parent := multiprocessing_parent():
         return Job(_name_under(parent, os.environ.get("MASTER_PORT")))
     return _job_of_rank(str(os.getpid())) or Job(_name_under(os.getpid(), None))
 
 
 def token_for_command() -> str:
     """A value of `JOB_VARIABLE` for a command: a job of its own, unless this process is one task of a launcher."""
-    task = secrets.token_hex(16)
-    step = _slurm_step()
-    return "+".join(Job(step) if step else _job_of_rank(task) or Job(task))
+    task, step = secrets.token_hex(16), slurm_step()
+    job = _job_of_rank(task) or Job(task)
+    if step:
+        job = Job(step, f"{_slurm_task()}.{job.rank}", task) if _slurm_task() else Job(step)
+    return "+".join(job)
 
 
-def _slurm_step() -> str | None:
+def claims() -> dict[str, list[str]]:
+    """Each place that this process has in its job, and what it goes by there. Who goes by none of that is another job.
+
+    Two experiments in one shell may have the same variables, but each would claim the same rank or the same task.
+    """
+    job, parent = this_job(), multiprocessing_parent()
+    found = {job.rank: [job.task or "any"]}
+    launcher = None if parent else launcher_of_rank()
+    if slurm_step() and _slurm_task() and JOB_VARIABLE not in os.environ:
+        # A task is one program, with all that it starts.
+        program = launcher.pid if launcher else parent or os.getpid()
+        found[_slurm_task()] = [str(program), *(str(each.pid) for each in psutil.Process().parents())]
+    if launcher and (inner := _job_of_rank(str(os.getpid()))) and inner != job:  # as torchrun below `lightcoco run`
+        around = f"{job.rank}.{_slurm_task()}"
+        found.update({f"{around}-launcher": [inner.name], f"{around}-{inner.rank}": [inner.task]})
+    return found
+
+
+def slurm_step() -> str | None:
     """A step of one task may be a shell, in which any number of jobs run."""
     step = os.environ.get("SLURM_STEP_ID", "")
     tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS")
@@ -49,7 +70,11 @@ def _slurm_step() -> str | None:
     return f"slurm-{os.environ.get('SLURM_JOB_ID')}.{step}" if is_job else None
 
 
-def _multiprocessing_parent() -> int | None:
+def _slurm_task() -> str:
+    return os.environ.get("SLURM_PROCID", "")
+
+
+def multiprocessing_parent() -> int | None:
     if parent := multiprocessing.parent_process():
         return parent.pid
     is_importing_main = getattr(multiprocessing.current_process(), "_inheriting", False)
@@ -58,6 +83,15 @@ def _multiprocessing_parent() -> int | None:
 
 def _job_of_rank(task: str) -> Job | None:
     """The job of a process that some other launcher has started as a rank."""
+    launcher = launcher_of_rank()
+    if launcher is None:
+        return None
+    # One shell may launch several jobs, each with its own port. Lightning's first process picks its port late.
+    name = _name_under(launcher.pid, None if runs_this_script(launcher) else os.environ.get("MASTER_PORT"))
+    return Job(name, ".".join(os.environ.get(each, "") for each in _SET_BY_LAUNCHERS), task)
+
+
+def launcher_of_rank() -> psutil.Process | None:
     if not _is_rank(os.environ):
         return None
     port = os.environ.get("MASTER_PORT")
@@ -65,28 +99,26 @@ def _job_of_rank(task: str) -> Job | None:
     # The variables may have been set after the start, as Ray does, or be unreadable after `setproctitle`. Lightning's
     # first process sets them too, but for RANK, and is itself the launcher.
     is_described = "RANK" in os.environ or os.environ.get("LOCAL_RANK", "0") != "0"
-    if not (_was_started_as_rank(launcher) or (is_described and port and "WORLD_SIZE" in os.environ)):
+    if not (was_started_as_rank(launcher) or (is_described and port and "WORLD_SIZE" in os.environ)):
         return None
     with suppress(psutil.Error):
         launcher = launcher.parent() or launcher
-        while _was_started_as_rank(launcher) and (above := launcher.parent()):
+        while was_started_as_rank(launcher) and (above := launcher.parent()):
             launcher = above
-    # One shell may launch several jobs, each with its own port. Lightning's first process picks its port late.
-    name = _name_under(launcher.pid, None if _runs_this_script(launcher) else port)
-    return Job(name, ".".join(os.environ.get(each, "") for each in _SET_BY_LAUNCHERS), task)
+    return launcher
 
 
 def _is_rank(environment: os._Environ[str] | dict[str, str]) -> bool:
     return any(name in environment for name in _SET_BY_LAUNCHERS) and environment.get("WORLD_SIZE") != "1"
 
 
-def _was_started_as_rank(process: psutil.Process) -> bool:
+def was_started_as_rank(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return _is_rank(process.environ())  # as it was at the start, whatever the process has set since
     return False
 
 
-def _runs_this_script(launcher: psutil.Process) -> bool:
+def runs_this_script(launcher: psutil.Process) -> bool:
     """Whether the launcher is a rank too. torchrun names the script as well, but it sets RANK."""
     module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
     names = {os.path.basename(sys.argv[0]), module}
@@ -98,6 +130,12 @@ def _runs_this_script(launcher: psutil.Process) -> bool:
 
 def _name_under(launcher: int, port: str | None) -> str:
     return f"process-{launcher}-{pid_namespace()}-{port}"
+
+
+def boot_id() -> str:
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return ""
 
 
 def pid_namespace() -> int | None:

@@ -13,20 +13,17 @@ from __future__ import annotations
 
 import enum
 import gc
-import itertools
-import operator
 import pathlib
-import pickle
 from collections import Counter, deque
-from contextlib import suppress
 from typing import Any, Callable, Iterable
 
 import numpy as np
 
-from lightcoco._containers import Keeper, SharedList, Slots, codec, graph, references
+from lightcoco._containers import Keeper, SharedList, Slots, codec, graph
 from lightcoco._containers.keeper import KEEPERS, LOCK
 from lightcoco._containers.mappings import index_of
 from lightcoco._containers.slots import as_codes
+from lightcoco._kernel import backend
 from lightcoco._share import heap, holders, watching
 from lightcoco._share.heap import MIB
 from lightcoco._share.result import reader, spawning, survey
@@ -89,7 +86,6 @@ def compact(root: Any, spares: Callable[[Any], bool] = lambda each: False) -> No
         search = _Search(root, LEAST_MOVED_BYTES, spares, Report())
         if not watching.thread_at_work(set(map(id, search.nearby))):
             search.drop_large()
-            search.find_places()
             search.renew_small_containers()
     heap.trim()
 
@@ -141,31 +137,51 @@ def _odd_one_in(sample: list[Any]) -> str | None:
 
 class _PlainSurvey(Survey):
     def __init__(self) -> None:
-        super().__init__()
+        # Records that lie in a store or a file already are linked to, and not written again.
+        self._keeper_of = {id(each): keeper for keeper in _linkable() for each in keeper.held.values()}
+        super().__init__(self._keeper_of)
         self.odd: dict[int, str] = {}  # what is not plain in a container, by its id
 
     def look_at(self, container: int, objects: list[Any]) -> None:
-        if _odd_one(objects) and (odd := _odd_one([each for each in objects if id(each) not in self.containers])):
+        if odd := _odd_one(objects):
             self.odd[container] = odd
         if container in self.odd:
             objects.clear()  # ends the walk, which might lead anywhere
 
-    def group_of(self, container: int) -> list[int]:
-        """The containers that have to be in one file with this one."""
-        group, size = {container}, 0
-        while size < len(group):
-            size = len(group)
-            for key, others in self.neighbours.items():
-                if key in group or not group.isdisjoint(others):
-                    group |= {key, *others}
-        return [key for key in self.containers if key in group]
+    def groups(self) -> dict[int, list[int]]:
+        """For each container, those that have to be in one file with it, since they have an object in common."""
+        is_part, is_container = self.is_part(), self.among(self.containers)
+        groups = {key: {key} for key in self.containers}
+        for key in self.containers:
+            numbers = self.references_in(key)
+            inside = (id(self.numbering.objects[each]) for each in numbers[is_container[numbers]])
+            for other in (*self.containers_of(numbers[is_part[numbers]]), *inside):
+                smaller, larger = sorted([groups[key], groups[other]], key=len)
+                if smaller is not larger:
+                    larger |= smaller
+                    groups.update(dict.fromkeys(smaller, larger))
+        ordered: dict[int, list[int]] = {}
+        for key, group in groups.items():
+            ordered.setdefault(id(group), []).append(key)
+        return {key: ordered[id(group)] for key, group in groups.items()}
 
-    def staying(self) -> list[Any]:
-        """What must remain the same object: all that is held elsewhere, and the parts that it shares with records."""
-        held = self.held_elsewhere()
-        inside = graph.reachable(tuple(held), lambda each: id(each) not in self.containers)
-        keys = set(map(id, inside))
-        return [each for each in self.objects if id(each) in keys]
+    def staying(self) -> np.ndarray:
+        """By number, what must remain the same object: all that is held elsewhere, and its parts that records have."""
+        inside = graph.reachable(tuple(self.held_elsewhere()), lambda each: id(each) not in self.stops)
+        return self.among(set(map(id, inside))) & self.is_part()
+
+    def objects_in(self, group: list[int], wanted: np.ndarray) -> list[Any]:
+        numbers = np.concatenate(list(map(self.references_in, group)))
+        return [self.numbering.objects[each] for each in np.unique(numbers[wanted[numbers]])]
+
+    def link_mapped_records(self, group: list[int], existing: list[Any]) -> dict[int, Any]:
+        """Adds their keepers to `existing`, and gives the links to all."""
+        records = self.objects_in(group, self.among(self._keeper_of))
+        keepers = [self._keeper_of[id(each)] for each in records]
+        existing += dict.fromkeys(keepers)
+        links = links_to(existing)
+        links.update({id(each): (*links[id(keeper)], keeper.number_of(each)) for each, keeper in zip(records, keepers)})
+        return links
 
 
 class _Search:
@@ -277,13 +293,13 @@ class _Search:
     def move_containers(self) -> None:
         self.find_places()
         found = self._survey()
-        staying, shared, done = found.staying(), found.shared(), set()
+        staying, groups, done = found.staying(), found.groups(), set()
         for key in self._large_containers():
             if key in done:
                 continue
-            group = found.group_of(key)
+            group = groups[key]
             done.update(group)
-            existing = [each for each in staying if found.container_of(id(each)) in group]
+            existing = found.objects_in(group, staying)
             members = [each for each in group if each in self.containers]
             # If most records must stay on the heap anyway, a file saves nothing.
             if 2 * len(existing) > max(len(found.containers[each]) for each in group):
@@ -294,7 +310,7 @@ class _Search:
             # A defaultdict's factory may be a lambda, so the file only links to it.
             existing += filter(None, (getattr(found.containers[each], "default_factory", None) for each in group))
             with Output(limit=heap.size() or float("inf")) as output:
-                writer = Writer(output, found, shared, links_to(existing))
+                writer = Writer(output, found, found.link_mapped_records(group, existing))
                 file = writer.write([self.containers[each] for each in members], group)
             for each, stand_in in zip(members, reader.load(file, existing)):
                 self._swap(each, stand_in)
@@ -309,7 +325,7 @@ class _Search:
             found.add([each for each in self.containers.values() if _shares_records(each, found)])
             if found.odd:
                 for key, odd in found.odd.items():
-                    for each in [key] if key in self.containers else found.group_of(key):
+                    for each in [key] if key in self.containers else found.groups()[key]:
                         self._leave(each, f"it holds {odd}, and only plain data is moved")
                 continue
             held = found.held_elsewhere() if may_look_further else []
@@ -333,7 +349,7 @@ class _Search:
     def move_arrays(self) -> None:
         for key in list(self.large):
             with Output() as output:
-                file = Writer(output, Survey(), set(), {}).write(self.containers[key], ())
+                file = Writer(output, Survey(), {}).write(self.containers[key], ())
             self._swap(key, reader.load(file, ()))
             self._report.files.update(_sizes([file]))
 
@@ -343,31 +359,12 @@ class _Search:
         Their numbers and strings were made among the records, and Python returns a block of memory only when all of it
         is free. A few hundred scattered floats can thus keep most of the heap.
         """
-        pickles: list[tuple[Any, Any]] = []
-        for key, places in self._places.items():
-            parts = references.private_parts([self.containers[key]], len(places) + 1) or [None]
-            if type(parts[0]) in (list, *DICTS) and all(map(_is_renewable, parts)):
-                with suppress(*codec.NEEDS_A_LINK):
-                    if codec.PICKLED_NAN not in (data := codec.dump_each([parts[0]])[0]):  # no copy of a NaN equals it
-                        pickles.append((parts[0], data))
-        parts = []
-        # Only a set that iterates as `range(n)`, as that of detectron2's MapDataset does, is rebuilt in the same order.
-        indices = [(each, len(each)) for each in self._sets if _is_range(each)]
-        for container, _ in pickles + indices:
-            container.clear()
-        gc.collect()  # this also empties Python's lists of spare floats, lists and dicts, which are as scattered
-        for container, data in pickles:
-            (container.extend if type(container) is list else container.update)(pickle.loads(data))
-        for container, count in indices:
-            container.update(range(count))
-
-
-def _is_range(numbers: set[Any]) -> bool:
-    return set(map(type, numbers)) == {int} and all(map(operator.eq, numbers, itertools.count()))
-
-
-def _is_renewable(part: Any) -> bool:
-    return type(part) in (list, tuple, *DICTS) or (type(part) is np.ndarray and part.base is None)
+        if hasattr(backend, "renew"):  # in Python, another thread or Ctrl-C could come between two steps
+            gc.collect()  # this also empties Python's lists of spare floats, lists and dicts, which are as scattered
+            backend.renew(
+                [*(each for each in self.containers.values() if type(each) in (list, *DICTS)), *self._sets], np.ndarray
+            )
+            gc.collect()
 
 
 def _sizes(sources: Iterable[Any]) -> dict[str, int]:
@@ -376,11 +373,10 @@ def _sizes(sources: Iterable[Any]) -> dict[str, int]:
 
 def _shares_records(container: Any, found: Survey) -> bool:
     """One that is itself a part of a record has to stay a real list or dict."""
-    key = id(container)
-    if type(container) not in (list, *DICTS) or key in found.containers or key in found.first_chunk:
+    if type(container) not in (list, *DICTS) or id(container) in found.containers or found.has_met(container):
         return False
     items = graph.mutable_among(sample_of(container))
-    return any(id(each) in found.first_chunk for each in (*items, *graph.below(items)))
+    return any(found.has_met(each) and id(each) not in found.stops for each in (*items, *graph.below(items)))
 
 
 def _keepers_of(container: Any) -> list[Keeper]:
@@ -400,3 +396,7 @@ def _stand_in_over(keepers: list[Keeper], container: Any) -> Any:
     if hasattr(container, "default_factory"):
         made.default_factory = container.default_factory
     return made
+
+
+def _linkable() -> list[Keeper]:
+    return [each for each in KEEPERS if hasattr(each, "number_at")]

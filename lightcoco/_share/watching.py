@@ -31,6 +31,8 @@ def before_each_call(owner: Any, name: str, listener: Callable[..., None]) -> It
                 each(*arguments, **named)
             return original(*arguments, **named)
 
+        # So that it pickles, as when it is sent to a pool.
+        watched.__module__, watched.__qualname__ = getattr(owner, "__name__", ""), name
         return watched
 
     try:
@@ -71,6 +73,20 @@ def on_file_event(listener: Callable[[str, tuple[Any, ...]], None]) -> Iterator[
 def _tell_file_listeners(event: str, arguments: tuple[Any, ...]) -> None:
     for listener in _file_listeners[:]:
         listener(event, arguments)
+
+
+def is_called_from(*packages: str) -> bool:
+    """For a listener: whether their code has made the call, and not only run the builder."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name != "watched":
+        frame = frame.f_back
+    while frame and (frame := frame.f_back):
+        module = str(frame.f_globals.get("__name__"))
+        if module == "lightcoco._share.once.api":
+            break
+        if module.partition(".")[0] in packages:
+            return True
+    return False
 
 
 @contextmanager

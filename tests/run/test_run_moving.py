@@ -74,7 +74,7 @@ class Base(Dataset):
 
 class Lines(Base):
     def __init__(self):
-        self.records = [json.loads(line) for line in open("lines.jsonl")]
+        self.records = [{"points": [n + 1 for n in json.loads(line)["points"]]} for line in open("lines.jsonl")]
         self.scattered = [each["points"][0] for each in self.records[::40]]
 
 def make():
@@ -172,20 +172,6 @@ def test_the_next_job_removes_what_a_killed_one_left_on_any_host(folder, private
             job.kill()
     python("-c", "import lightcoco; lightcoco.share(int)()")
     assert not other.exists()
-
-
-@pytest.mark.parametrize(
-    ("kind", "options", "is_global"),
-    [
-        ("nfs4", "rw,local_lock=none", True),
-        ("nfs", "rw,nolock,local_lock=all", False),
-        ("lustre", "rw,flock", True),
-        ("lustre", "rw,localflock", False),
-        ("fuse.sshfs", "rw", False),
-    ],
-)
-def test_another_hosts_files_are_removed_only_where_its_locks_show(kind, options, is_global):
-    assert folders._has_global_locks(kind, options.split(",")) is is_global
 
 
 def test_no_file_outlives_a_job_whose_workers_last_until_its_exit(folder, private_cache):

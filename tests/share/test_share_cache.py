@@ -1,11 +1,21 @@
 """`cache=True`: a later job reuses the result, until something that it depended on has changed."""
 
+import functools
+import glob
+import http.server
 import os
 import random
+import shutil
+import sqlite3
+import subprocess
 import sys
+import threading
 import time
 import uuid
+from contextlib import closing
+from urllib.request import urlopen
 
+import numpy as np
 import pytest
 from helpers import many, python, write
 
@@ -154,3 +164,74 @@ def test_a_damaged_result_is_built_again(damage, private_cache, tmp_path):
     kept.write_bytes(damage(kept.read_bytes()))
     again = python("job.py", cwd=tmp_path)
     assert again.stdout == expected == "{'t': 'text 77'}\n" and "the kept file has changed" in again.stderr
+
+
+@functools.lru_cache(maxsize=None)
+def labels(folder):
+    return (folder / "labels").read_text()
+
+
+def through_c(folder):
+    with closing(sqlite3.connect(f"{folder}/labels.db")) as database:
+        return database.execute("select text from labels").fetchone()[0][0]
+
+
+def through_http(folder):
+    return urlopen((folder / "url").read_text()).read().decode()
+
+
+HIDDEN = {
+    "exists": (lambda folder: os.path.exists(folder / "b/labels"), "reusing"),
+    "pathlib": (lambda folder: (folder / "b/labels").is_file(), "reusing"),
+    "getsize": (lambda folder: os.path.getsize(folder / "labels"), "reusing"),
+    "glob": (lambda folder: sorted(glob.glob(f"{folder}/*/labels")), "reusing"),
+    "lru_cache": (lambda folder: labels(folder), "had read and cached before"),
+    "a program": (lambda folder: subprocess.check_output(["cat", folder / "labels"]), "runs another program"),
+    "C code": (through_c, "reads through C code"),
+    "a URL": (through_http, "uses the network"),
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN)
+def test_what_python_does_not_open_is_compared_too_or_the_result_is_not_kept(way, tmp_path, caplog):
+    def set_labels(name, times):
+        (tmp_path / name / "labels").touch()
+        (tmp_path / "labels").write_text(name * times)
+        with closing(sqlite3.connect(tmp_path / "labels.db")) as database:
+            database.executescript(f"drop table if exists labels; create table labels as select '{name * 10**5}' text")
+        labels.cache_clear()
+        labels(tmp_path)
+
+    read, outcome = HIDDEN[way]
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=str(tmp_path))
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        (tmp_path / "url").write_text(f"http://127.0.0.1:{server.server_port}/labels")
+        (tmp_path / "a").mkdir(), (tmp_path / "b").mkdir()
+        set_labels("a", 1)
+        cached = share(read, cache=True)
+        first = cached(tmp_path)
+        assert cached(tmp_path) == first and outcome in caplog.text
+        set_labels("b", 2)
+        assert cached(tmp_path) == read(tmp_path) != first
+        server.shutdown()
+
+
+def test_a_file_that_is_given_counts_whoever_reads_it_and_depends_on_vouches_for_a_program(tmp_path, caplog):
+    (tmp_path / "other").touch()
+    cached = share(lambda path: subprocess.check_output(["cat", path]), cache=True, depends_on=tmp_path / "other")
+    for text in ("a", "bb"):
+        (tmp_path / "labels").write_text(text)
+        assert [cached(tmp_path / "labels") for _ in range(2)] == [text.encode()] * 2
+    assert caplog.text.count("reusing") == 2
+
+
+def test_a_draw_with_no_seed_is_made_anew_by_each_job(caplog):
+    cached = share(lambda: np.random.default_rng().random(), cache=True)
+    assert cached() != cached() and "has no seed" in caplog.text
+
+
+def test_copying_a_link_works_while_paths_are_watched(tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    share(lambda: shutil.copy2(tmp_path / "link", tmp_path / "copy", follow_symlinks=False), cache=True)()
+    assert os.readlink(tmp_path / "copy") == "target"

@@ -5,5 +5,5 @@ meeting.py                      the folder in which one rank takes the build and
 watch.py                        noticing, during the build, any reason why one build may not serve all ranks
 effects.py, metadata.py         what the builder did to its process, which the other ranks repeat
 whole.py, stream.py             writing a result of any type, and the items of a generator
-inputs.py, kept.py              `cache=True`: what the builder read, and results that later jobs reuse
+inputs.py, unseen.py, kept.py   `cache=True`: what the builder read, and results that later jobs reuse
 """

@@ -25,14 +25,14 @@ from lightcoco._base.paths import PathLike
 from lightcoco._containers import references
 from lightcoco._share import frameworks, heap, moving, turns, watching
 from lightcoco._share.board import open_board
-from lightcoco._share.job import this_job
+from lightcoco._share.job import multiprocessing_parent, this_job
 from lightcoco._share.once import inputs, kept, stream, whole
 from lightcoco._share.once.call import Call, ShareOptions, attributes_of, is_made_by_init, set_attributes
 from lightcoco._share.once.digests import ValueDigest
 from lightcoco._share.once.meeting import Meeting, Outcome
 from lightcoco._share.once.watch import BuildWatch
 from lightcoco._share.result import reader
-from lightcoco._share.result.layout import MappedFile, Unshareable, open_file
+from lightcoco._share.result.layout import MappedFile, Unshareable, open_with_parts
 from lightcoco._share.result.survey import FEW
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -129,28 +129,42 @@ def _meet(call: Call, turn: turns.Turn) -> Meeting | str:
         return f"what it is given cannot be compared between ranks ({error})"
     identity = ValueDigest([call.digest, call.code, call.scope.digests, os.getcwd()]).digest
     _calls[identity] += 1
-    job = this_job()
-    key = [job.name, identity, _calls[identity]]
+    key = [this_job().name, identity, _calls[identity]]
+    passed: list[Meeting] = []
     try:
         while True:
-            meeting = Meeting(ValueDigest(key).digest)
-            if meeting.admits(job):
+            passed.append(meeting := Meeting(ValueDigest([key, len(passed)]).digest))
+            if meeting.admits():
                 meeting.wait(call.name, turn.queue)
-                change = meeting.outcome and inputs.first_change(meeting.outcome.stamps)
-                if not change:
+                if not (obstacle := _open_outcome(meeting)):
+                    for each in passed[:-1]:  # a later rank has to take the same way
+                        meeting.keep_for_peers(each.folder)
                     return meeting
-                logger.warning("lightcoco: not using another process's result of %s: %s differs", call.name, change)
-            key.append("again")
+                meeting.leave()
+                logger.warning("lightcoco: not using another process's result of %s: %s", call.name, obstacle)
     except OSError as error:
         return f"the ranks cannot meet ({error}); LIGHTCOCO_CACHE must allow writing and locks"
+
+
+def _open_outcome(meeting: Meeting) -> str | None:
+    """Or say why it is not for this process."""
+    if meeting.outcome is None:
+        return None
+    if change := inputs.first_change(meeting.outcome.stamps):
+        return f"{change} differs"
+    try:
+        meeting.files = open_with_parts(meeting.outcome.file) if meeting.outcome.file else []
+    except LightCocoError:
+        return "it is gone"
+    return None
 
 
 def _lead(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> moving.Report:
     """Build for all ranks."""
     _warn_if_ranks_differ(call, turn)
-    if call.options.cache and (outcome := kept.reuse(call)):
+    if call.options.cache and (outcome := kept.reuse(call, meeting.files)):
         with suppress(Unshareable):
-            report = _map(call, outcome, box)
+            report = _map(call, meeting, outcome, box)
             meeting.publish(outcome)
             return report
     turn.wait()
@@ -176,8 +190,8 @@ def _lead(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> mov
 def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: BuildWatch, box: list[Any]) -> moving.Report:
     outcome, before, is_large = watch.outcome(box), heap.size(), turn.has_grown(moving.LEAST_MOVED_BYTES)
     file = _write(call, box)
-    value, attributes = _load(call, file)
-    outcome = outcome._replace(file=file.name)
+    meeting.files, outcome = open_with_parts(file.name), outcome._replace(file=file.name)
+    value, attributes = _load(call, meeting, outcome)
     if call.options.cache:
         kept.keep(call, outcome, watch.reads)
     meeting.publish(outcome)
@@ -185,7 +199,7 @@ def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: BuildWat
     box[0] = value
     if attributes is not None:
         set_attributes(call.owner, attributes)
-    report = _report_of(file)
+    report = _report_of(meeting.files)
     if is_large:
         gc.collect()
         heap.trim()
@@ -202,14 +216,14 @@ def _follow(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> m
     reason = outcome.reason
     if not reason:
         try:
-            report = _map(call, outcome, box)
+            report = _map(call, meeting, outcome, box)
         except Unshareable as doubt:
             reason = str(doubt)
     if reason:
         if meeting.is_first_to_say():
             _warn_of_doubt(call, reason)
         return _build_alone(call, turn, box)
-    if outcome.effects.draws and meeting.is_first_to_say():
+    if outcome.is_random and meeting.is_first_to_say():
         logger.warning("lightcoco: %s runs once, but it draws random numbers: all ranks get this one draw", call.name)
     return report
 
@@ -259,32 +273,35 @@ def _write(call: Call, box: list[Any]) -> MappedFile:
     return file
 
 
-def _load(call: Call, file: MappedFile) -> Any:
+def _load(call: Call, meeting: Meeting, outcome: Outcome) -> Any:
     """What the call returns, and the attributes of its `self`."""
-    file.keep_until_exit()  # the other ranks may come late
+    file = meeting.files[0]
     try:
-        return reader.load(file, call.existing)
+        loaded = reader.load(file, call.existing)
     except Exception as error:
         raise Unshareable(f"its result cannot be unpickled ({error})") from None
+    file.keep_with_its_parts()
+    is_mapped = file.contents.containers or file.contents.arrays or file.contents.needs
+    # Lightning and multiprocessing may start another rank at any time, and it must not make a draw of its own.
+    if not is_mapped or (not meeting.peers.is_complete and (outcome.is_random or multiprocessing_parent())):
+        for each in meeting.files:
+            each.keep_until_exit()
+    return loaded
 
 
-def _map(call: Call, outcome: Outcome, box: list[Any]) -> moving.Report:
+def _map(call: Call, meeting: Meeting, outcome: Outcome, box: list[Any]) -> moving.Report:
     """Take a result that another process has built, and do here what its builder did there."""
-    try:
-        file = open_file(outcome.file)
-    except (OSError, LightCocoError) as error:
-        raise Unshareable(f"its result cannot be mapped ({error})") from None
-    value, attributes = _load(call, file)
+    value, attributes = _load(call, meeting, outcome)
     box.append(value)
     if attributes is not None:
         set_attributes(call.owner, attributes)
     outcome.effects.replay()
-    return _report_of(file)
+    return _report_of(meeting.files)
 
 
-def _report_of(file: MappedFile) -> moving.Report:
+def _report_of(files: list[MappedFile]) -> moving.Report:
     report = moving.Report()
-    report.files = {each.name: each.size for each in map(open_file, [file.name, *file.contents.needs])}
+    report.files = {each.name: each.size for each in files}
     return report
 
 

@@ -16,22 +16,22 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import FrameType
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple
 
 import psutil
 import xxhash
 
 from lightcoco._base.patching import after_import, namespaces, replaced
-from lightcoco._base.paths import PathLike
 from lightcoco._base.version import __version__
 from lightcoco._share import folders
 from lightcoco._share.job import JOB_VARIABLE
-from lightcoco._share.once import metadata
+from lightcoco._share.once import metadata, unseen
 from lightcoco._share.once.call import Call
 from lightcoco._share.once.digests import ValueDigest
 from lightcoco._share.watching import before_each_call, on_file_event
 
-_VARIABLE, _DOUBT = "environment variable", "doubt"
+_VARIABLE, _DOUBT, _UNSEEN = "environment variable", "doubt", "unseen"
+_ASKED_ABOUT = "path"  # which only a later job compares, since a log that the ranks write may be among them
 _NOT_DATA = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/tty")
 _NOT_READING = os.O_TRUNC | os.O_EXCL | os.O_DIRECTORY
 
@@ -39,6 +39,10 @@ _NOT_READING = os.O_TRUNC | os.O_EXCL | os.O_DIRECTORY
 def _file_stamp(path: str) -> Any:
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _path_stamp(path: str) -> Any:
+    return "a folder" if os.path.isdir(path) else _file_stamp(path)
 
 
 def _folder_stamp(path: str) -> Any:
@@ -58,12 +62,13 @@ def _variable_stamp(name: str) -> Any:
 
 _PATH_STAMPS = {"file": _file_stamp, "folder": _folder_stamp, "dependency": _tree_stamp, "module": _file_stamp}
 _STAMPS: dict[str, Any] = {**_PATH_STAMPS, _VARIABLE: _variable_stamp, "metadata": metadata.stamp}
+_STAMPS[_ASKED_ABOUT] = _path_stamp
 
 
 def _stamp(kind: str, path: str) -> Any:
     try:
         return _STAMPS[kind](path)
-    except OSError:
+    except (OSError, ValueError):
         return None
 
 
@@ -108,8 +113,8 @@ def _module_files() -> dict[str, str]:
 class Reads:
     """Notes what a builder reads. The notes go to a file, so that those of its forks count too, as a pool's do."""
 
-    def __init__(self, folder: Path, depends_on: Sequence[PathLike], doubt: Callable[[str], None]) -> None:
-        self._log_path, self._depends_on, self._doubt = folder / "reads", depends_on, doubt
+    def __init__(self, folder: Path, call: Call, doubt: Callable[[str], None]) -> None:
+        self._log_path, self._call, self._doubt = folder / "reads", call, doubt
         self._ignored = (*_NOT_DATA, str(folder.parents[2]))  # lightcoco's own files
         self._log: Any = None
         self._seen: set[tuple[str, str]] = set()
@@ -126,7 +131,7 @@ class Reads:
         except OSError as error:
             self._doubt(f"what it reads cannot be noted ({error})")
             return
-        for path in self._depends_on:
+        for path in self._call.options.depends_on:
             self._note_path("dependency", path)
         watches.enter_context(on_file_event(self._file_event))
         for name in ("__getitem__", "__setitem__", "__delitem__"):
@@ -135,6 +140,10 @@ class Reads:
         after_import("lightcoco._open", partial(self._watch_sources, watches))
         watches.enter_context(before_each_call(BaseProcess, "start", self._process_started))
         watches.enter_context(before_each_call(Connection, "_recv_bytes", self._received))
+        if self._call.options.cache:
+            unseen.watch_paths(watches, self._call, partial(self._note_path, _ASKED_ABOUT))
+            if not self._call.options.depends_on:
+                unseen.OtherWays(watches, self._call, self.note_unseen, self._start_methods.__len__)
 
     def _watch_sources(self, watches: ExitStack, module: Any) -> None:
         """A file whose store is current is never opened, yet the builder depends on it."""
@@ -184,10 +193,14 @@ class Reads:
         self._doubts.append(reason)
         self._note(_DOUBT, reason)
 
+    def note_unseen(self, reason: str) -> None:
+        """An input that a later job could not compare."""
+        self._note(_UNSEEN, reason)
+
     def _note(self, kind: str, name: str) -> None:
         if self._log is not None and not self._log.closed and (kind, name) not in self._seen:
             self._seen.add((kind, name))
-            entry = pickle.dumps(((kind, name), None if kind == _DOUBT else _stamp(kind, name)))
+            entry = pickle.dumps(((kind, name), _stamp(kind, name) if kind in _STAMPS else None))
             with suppress(OSError):
                 if self._log.write(entry) == len(entry):
                     return
@@ -208,11 +221,11 @@ class Reads:
         """Why these notes may lack an input."""
         if self._start_methods - {"fork"} or (self._has_received and not self._start_methods):
             return "it uses a process that it did not fork, and what that one reads cannot be seen"
-        return None
+        return next((name for kind, name in self._entries() if kind == _UNSEEN), None)
 
     def stamps_now(self) -> dict[tuple[str, str], Any]:
         """Another rank finds files as the builder has left them, and its own variables as the builder found them."""
-        entries = [(key, was) for key, was in self._entries().items() if key[0] != _DOUBT]
+        entries = [(key, was) for key, was in self._entries().items() if key[0] in _STAMPS and key[0] != _ASKED_ABOUT]
         return {key: _stamp(*key) if key[0] in _PATH_STAMPS else was for key, was in entries}
 
     def inputs(self, call: Call) -> Inputs:

@@ -41,7 +41,8 @@ def _is_whole(path: Path, name: str) -> bool:
     return digest.hexdigest() == name
 
 
-def reuse(call: Call) -> Outcome | None:
+def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
+    """The result is put among the node's files, where it stays while `files` refers to it."""
     try:
         folder = _folder_of(call)
     except OSError:
@@ -57,7 +58,7 @@ def reuse(call: Call) -> Outcome | None:
             if not _is_whole(path, name):
                 change = "the kept file"
                 break
-            layout.publish(path, name).keep_until_exit()
+            files.append(layout.publish(path, name))
     except Exception:  # none, another release's, or a damaged one
         if any(folder.glob("*.entry")):
             logger.warning("lightcoco: building %s again: no kept result has these arguments", call.name)
@@ -88,8 +89,8 @@ def keep(call: Call, outcome: Outcome, reads: Reads) -> None:
 
 def _write(call: Call, outcome: Outcome, inputs: Inputs) -> None:
     folder, scratch = _folder_of(call), layout.scratch_folder()
-    names = [outcome.file, *layout.open_file(outcome.file).contents.needs]
-    targets = {f"{call.digest}.{name}.result": layout.open_file(name).path for name in names}
+    files = layout.open_with_parts(outcome.file)
+    names, targets = [each.name for each in files], {f"{call.digest}.{each.name}.result": each.path for each in files}
     for target, source in targets.items():
         _link(source, scratch.folder / target)
     (scratch.folder / f"{call.digest}.entry").write_bytes(pickle.dumps((names, inputs, outcome)))

@@ -8,17 +8,19 @@ import os
 import pickle
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Callable, NamedTuple, TextIO
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._share import folders, turns
-from lightcoco._share.job import Job
+from lightcoco._share import folders, job, peers, turns
 from lightcoco._share.once.effects import Effects
+from lightcoco._share.result.layout import MappedFile
 
 _ANNOUNCE_SECONDS = 2.0
 _REMIND_SECONDS = 60.0
 
 logger = logging.getLogger("lightcoco")
+_open_ended: list[Meeting] = []
 
 
 class Outcome(NamedTuple):
@@ -29,15 +31,19 @@ class Outcome(NamedTuple):
     error: bytes = b""  # a pickled exception
     traceback: str = ""
     effects: Effects = Effects()
+    is_random: bool = False  # whether the builder has drawn from any generator
     stamps: dict[tuple[str, str], Any] = {}  # of what the builder read, as it left them  # noqa: RUF012
 
 
 class Meeting:
-    """A folder that lasts as long as any process that has made the call. Whoever holds its lock builds."""
+    """A folder that lasts while any rank lives that has made the call, or is awaited. Whoever holds its lock builds."""
 
     def __init__(self, key: str) -> None:
-        self.folder = folders.Lease(folders.node_folder() / f"call-{key}").until_exit().folder
+        self._lease = folders.Lease(folders.node_folder() / f"call-{key}").until_exit()
+        self.folder = self._lease.folder
         self.outcome: Outcome | None = None
+        self.files: list[MappedFile] = []  # of the result
+        self.peers = peers.find()
         self._lock: TextIO | None = None
         self._pid = os.getpid()
 
@@ -46,13 +52,53 @@ class Meeting:
 
     def __exit__(self, *error: Any) -> None:
         self.publish(Outcome(reason="the process that was building it was interrupted"))
+        self.leave()
 
-    def admits(self, job: Job) -> bool:
-        """False if another process has come here as the same rank, and so belongs to another job."""
-        claim = self.folder / f"rank-{job.rank}"
-        with suppress(FileExistsError):
-            claim.symlink_to(job.task or "any")
-        return os.readlink(claim) == (job.task or "any")
+    def admits(self) -> bool:
+        """False if those who have come here are another job: they have this one's rank, or ended before it began."""
+        came, awaited = self._marks("came"), self._marks(peers.AWAITED)
+        if came and not any(map(peers.is_alive, came)) and awaited.isdisjoint([self.peers.me, self.peers.launcher]):
+            return False
+        for place, names in job.claims().items():
+            with suppress(FileExistsError):
+                (self.folder / f"rank-{place}").symlink_to(names[0])
+            if os.readlink(self.folder / f"rank-{place}") not in names:
+                return False
+        return True
+
+    def keep_for_peers(self, folder: Path) -> None:
+        with suppress(OSError):
+            (folder / f"{peers.AWAITED}-{self.folder.name}").symlink_to(self.folder / peers.AWAITED)
+
+    def leave(self) -> None:
+        """This process has what it came for. From now on, the outcome stays for the ranks that have not."""
+        if os.getpid() == self._pid:
+            for file in self.files:
+                self.keep_for_peers(file.path.parent)
+            self._await(self.peers)
+            if not self.peers.is_complete:
+                _open_ended.append(self)
+                folders.at_exit(_await_those_started_since)
+        self.files = []
+
+    def _await(self, ranks: peers.Peers) -> None:
+        with suppress(OSError), self._lease.locked("peers"):
+            self._mark("came", {ranks.me})
+            came = self._marks("came")
+            is_over = ranks.total is not None and len(came) >= ranks.total
+            for name in self._marks(peers.AWAITED):
+                if is_over or name in came:
+                    (self.folder / peers.AWAITED / name).unlink(missing_ok=True)
+            if not is_over:
+                self._mark(peers.AWAITED, {*ranks.others, *filter(None, [ranks.launcher])} - came)
+
+    def _marks(self, kind: str) -> set[str]:
+        return {path.name for path in self.folder.glob(f"{kind}/*")}
+
+    def _mark(self, kind: str, names: set[str]) -> None:
+        (self.folder / kind).mkdir(exist_ok=True)
+        for name in names:
+            (self.folder / kind / name).touch()
 
     def wait(self, name: str, on_delay: Callable[[], None]) -> None:
         """Until there is an outcome, or this process holds the lock."""
@@ -98,6 +144,13 @@ class Meeting:
             (self.folder / "said").touch(exist_ok=False)
             return True
         return False
+
+
+def _await_those_started_since() -> None:
+    ranks = peers.find()
+    for meeting in _open_ended if ranks.others else ():
+        if meeting._pid == os.getpid():
+            meeting._await(ranks)
 
 
 def _try_lock(file: TextIO) -> bool:

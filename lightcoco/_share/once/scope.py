@@ -35,12 +35,13 @@ _STATEFUL = (Iterator, random.Random, np.random.RandomState, np.random.Generator
 _SERVICES = ("PathManager", "Registry")  # a library's, whose state follows from what a rank has used so far
 _READ_ARGV = {"argv", "parse_args", "parse_known_args"}
 _CODE = (FunctionType, type, ModuleType)
+_CACHED = type(functools.lru_cache(int))
 _HOLDERS: dict[type, str] = {
     staticmethod: "__func__",
     classmethod: "__func__",
     property: "fget",
     functools.cached_property: "func",
-    type(functools.lru_cache(int)): "__wrapped__",
+    _CACHED: "__wrapped__",
 }
 _LIBRARIES = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
 
@@ -66,6 +67,7 @@ class Scope:
     def __init__(self, module: str, roots: Iterable[Any]) -> None:
         """`module` is the builder's. Raises if a variable does not pickle."""
         self.variables: list[Variable] = []
+        self.caches: list[Any] = []  # the functions that have an `lru_cache`
         self._package = module.partition(".")[0]
         self._namespaces: list[Any] = []  # the globals of modules, classes and functions
         self._searched: list[Any] = []  # those that any code may reach into, as in `config.SIZE` or `self.SIZE`
@@ -143,6 +145,7 @@ class Scope:
             if not self._is_new((id(namespace), name)):
                 continue
             value = members[name]
+            self.caches += [value] if type(value) is _CACHED else []
             if isinstance(namespace, type) and type(_function_in(value)) is FunctionType:
                 self._follow_all([_function_in(value)])
             else:
@@ -180,6 +183,11 @@ class Scope:
             return
         self.variables.append(Variable(name, contents))
         self._follow_all(contents.objects)
+
+    def values(self) -> list[Any]:
+        """Of the variables, and the constants of the code."""
+        constants = (each for code in self._code for inner in codes_in(code) for each in inner.co_consts)
+        return [*(each.contents.value for each in self.variables), *constants]
 
     def first_change(self) -> str | None:
         """A global or a class attribute that has been bound, deleted or edited since."""

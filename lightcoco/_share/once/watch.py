@@ -32,9 +32,10 @@ class BuildWatch(ExitStack):
     def __init__(self, call: Call, meeting: Meeting) -> None:
         super().__init__()
         self._call, self._meeting = call, meeting
-        self.reads = Reads(meeting.folder, call.options.depends_on, self._doubt)
+        self.reads = Reads(meeting.folder, call, self._doubt)
         self._effects = EffectsWatch()
         self._borrowed = call.borrowed_records()
+        self._has_own_generator = False  # one with no seed
         self._rank_variables = _RANK_VARIABLES & os.environ.keys()
 
     def __enter__(self) -> BuildWatch:
@@ -48,10 +49,10 @@ class BuildWatch(ExitStack):
             raw = getattr(getattr(stream, "buffer", None), "raw", None)
             for name in ("readinto", "readall"):  # every way of reading a stream ends in one of these
                 self._doubt_on(raw, name, "it reads standard input or a pipe")
-        if self._call.options.unasked:  # generators that it makes for itself, with no seed
+        self.enter_context(watching.before_each_call(random, "_urandom", lambda size: self._seeding(None)))  # numpy's
+        self.enter_context(watching.before_each_call(random.Random, "seed", self._seeding))
+        if self._call.options.unasked:
             self._doubt_on(os, "urandom", _DRAWS)
-            self._doubt_on(random, "_urandom", _DRAWS)
-            self.enter_context(watching.before_each_call(random.Random, "seed", self._seeding))
         return self
 
     def _doubt_on(self, owner: Any, name: str, reason: str) -> None:
@@ -62,8 +63,11 @@ class BuildWatch(ExitStack):
             self._doubt(_ASKS_FOR_RANK)
 
     def _seeding(self, generator: Any, a: Any = None, *others: Any, **named: Any) -> None:
-        if a is None:
-            self._doubt(_DRAWS)
+        if a is None and not watching.is_called_from("importlib", "tempfile"):
+            self._has_own_generator = True
+            self.reads.note_unseen("it draws from a random generator that has no seed")
+            if self._call.options.unasked:
+                self._doubt(_DRAWS)
 
     def _doubt(self, reason: str) -> None:
         self.reads.note_doubt(reason)  # this may be a fork that the builder has made, which cannot publish
@@ -85,4 +89,6 @@ class BuildWatch(ExitStack):
             raise Unshareable(_DRAWS)
         if call.options.unasked and type(box[0]) is list and references.private_parts(box, 0) is None:
             raise Unshareable("the script holds these records elsewhere too")
-        return Outcome(effects=effects, stamps=self.reads.stamps_now())
+        return Outcome(
+            effects=effects, is_random=self._has_own_generator or bool(effects.draws), stamps=self.reads.stamps_now()
+        )

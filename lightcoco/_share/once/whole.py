@@ -39,7 +39,7 @@ def write(root: Any, links: dict[int, Any], least: float) -> MappedFile:
     try:
         with heap.collector_paused(), Output() as output:
             plan = _Plan(root, links, least)
-            writer = Writer(output, plan, plan.shared(), links)
+            writer = Writer(output, plan, links)
             writer.plain_reducers, writer.reducers = careful_reducers(output), careful_reducers(output)
             if "torch" in sys.modules:
                 writer.reducers[sys.modules["torch"].Tensor] = plan.reduce_tensor
@@ -58,9 +58,10 @@ class _Plan(survey.Survey):
     def __init__(self, root: Any, links: dict[int, Any], least: float) -> None:
         super().__init__(links)
         self._met: dict[int, Any] = {}  # outside the records
-        self._bases: set[int] = set()  # arrays that were met twice there, as the base of several views is
+        self._bases: list[np.ndarray] = []  # arrays that were met twice there, as the base of several views is
         self._storages: dict[int, np.ndarray] = {}
         self.add(self._find_containers(root, links, least))
+        self.numbering.walk(self._bases, self.stops)
 
     def _find_containers(self, root: Any, links: dict[int, Any], least: float) -> list[Any]:
         containers, level = [], graph.mutable_among([root])
@@ -68,8 +69,8 @@ class _Plan(survey.Survey):
             entered, inside_stand_ins = [], []
             for each in level:
                 if id(each) in self._met or id(each) in links:
-                    if isinstance(each, np.ndarray) and not each.dtype.hasobject:
-                        self._bases.add(id(each))
+                    if isinstance(each, np.ndarray) and not each.dtype.hasobject and id(each) not in links:
+                        self._bases.append(each)
                     continue
                 self._met[id(each)] = each
                 if issubclass(type(each), graph.Opaque):
@@ -86,11 +87,11 @@ class _Plan(survey.Survey):
             level = graph.mutable_among([*self.parts_of(entered + states), *inside_stand_ins])
         return containers
 
-    def shared(self) -> set[int]:
-        return super().shared() | (self._met.keys() & self.first_chunk.keys()) | self._bases
+    def shared(self) -> np.ndarray:
+        return super().shared() | (self.among(self._met) & self.is_part())
 
     def look_at(self, container: int, objects: list[Any]) -> None:
-        refuse_what_a_copy_would_change([each for each in objects if id(each) not in self._outside])
+        refuse_what_a_copy_would_change(objects)
 
     def parts_of(self, level: list[Any]) -> list[Any]:
         found, tensor = graph.parts_of(level), getattr(sys.modules.get("torch"), "Tensor", None)
@@ -223,7 +224,6 @@ class _Reducers(dict):
 
 def careful_reducers(output: Output) -> dict[type, Any]:
     def reduce_file(file: MappedFile) -> Any:
-        file.keep_until_exit()
         output.needs.update([file.name, *file.contents.needs])
         return open_file, (file.name,)
 

@@ -9,8 +9,10 @@ import os
 import pickle
 import struct
 import uuid
+import weakref
 from array import array
 from itertools import accumulate
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
@@ -26,6 +28,10 @@ from lightcoco._share import folders
 RESULT = "result"
 _ALIGNMENT = 64
 _FOOTER = struct.Struct("<q")  # the size of the table of contents
+
+_mapped: weakref.WeakSet[MappedFile] = weakref.WeakSet()
+# A worker opens its files some time after it was started, by when this process may have dropped them.
+_given_to_workers: weakref.WeakKeyDictionary[Any, list[MappedFile]] = weakref.WeakKeyDictionary()
 
 
 class Unshareable(Exception):
@@ -52,14 +58,16 @@ class Contents(NamedTuple):
 class MappedFile(Source):
     """No descriptor stays open. The file is removed once no process has one of these."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, in_memory: Path | None = None) -> None:
         share_heap_with_forks()
-        self.name, self.path = folder.name, folder / RESULT
-        self._lease = folders.Lease(folder)
+        self.name, self.path = folder.name, in_memory or folder / RESULT
+        self.companions: list[MappedFile] = []  # which stay as long as this one does
         try:
+            self._lease = None if in_memory else folders.Lease(folder)
             self._bytes = folders.map_privately(self.path)
         except FileNotFoundError:
-            raise LightCocoError(f"{self.path} is gone. Do not empty the cache directory while a job runs") from None
+            raise LightCocoError(f"{self.path} was removed just as this process was about to open it") from None
+        _mapped.add(self)
         self.size = len(self._bytes)
         (size,) = _FOOTER.unpack(self._bytes[-_FOOTER.size :])
         self.contents: Contents = pickle.loads(self._bytes[-_FOOTER.size - size :])
@@ -68,12 +76,35 @@ class MappedFile(Source):
             self.first_linked = self.contents.first_linked
 
     def keep_until_exit(self) -> None:
-        """For a file that another process is yet to open, by when this one may have dropped it."""
-        self._lease.until_exit()
+        """For a file that another process may ask for at any time."""
+        if self._lease:
+            self._lease.until_exit()
+
+    def keep_with_its_parts(self) -> None:
+        """The stand-ins of other files may be all that a result consists of."""
+        for each in list(_mapped):
+            if each.name in self.contents.needs:
+                each.companions.append(self)
 
     def __reduce__(self) -> Any:
-        self.keep_until_exit()
-        return MappedFile, (self.path.parent,)
+        if (worker := get_spawning_popen()) is not None:
+            _given_to_workers.setdefault(worker, []).append(self)
+        if not self.path.exists():
+            self._write_again()
+        return MappedFile, (self.path.parent,) if self._lease else (Path(self.name), self.path)
+
+    def _write_again(self) -> None:
+        """The cache was emptied, as people do when a disk fills. The mapping still has every byte."""
+        try:
+            scratch = scratch_folder()
+            (scratch.folder / RESULT).write_bytes(self._bytes)
+            again = publish(scratch.folder / RESULT, self.name)
+        except OSError:
+            with open(os.memfd_create(RESULT), "wb", closefd=False) as file:
+                weakref.finalize(self, os.close, file.fileno())
+                file.write(self._bytes)
+            again = MappedFile(Path(self.name), Path(f"/proc/{os.getpid()}/fd/{file.name}"))
+        self.path, self._lease = again.path, again._lease
 
     def __getitem__(self, number: int) -> Any:
         return pickle.loads(self._bytes[self._offsets[number] : self._offsets[number + 1]])
@@ -88,6 +119,11 @@ class MappedFile(Source):
 
 def open_file(name: str) -> MappedFile:
     return MappedFile(folders.node_folder() / name)
+
+
+def open_with_parts(name: str) -> list[MappedFile]:
+    file = open_file(name)
+    return [file, *map(open_file, file.contents.needs)]
 
 
 def publish(path: Path, name: str) -> MappedFile:

@@ -7,9 +7,9 @@ in common. Each is written once, and its other owners get a link to it.
 from __future__ import annotations
 
 import sys
-from collections import Counter, OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict
 from itertools import islice
-from typing import Any, Container, Iterable, Iterator, NamedTuple
+from typing import Any, Collection, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from lightcoco._containers import FreshList, SharedDict, SharedSequence, graph, 
 from lightcoco._containers.mappings import has_stable_hash
 from lightcoco._containers.sequences import SHORT
 from lightcoco._share.heap import MIB
+from lightcoco._share.result.numbering import NONE, Numbering
 
 FEW = 32  # a container with fewer items is never mapped itself
 LARGE_ARRAY = 1 << 18
@@ -90,25 +91,24 @@ def tables_of(stand_in: Any) -> list[Any]:
 
 
 class Chunk(NamedTuple):
-    """A run of a container's items."""
+    """A run of a container's items. The numbers are those that the survey gives to objects with several owners."""
 
-    number: int
-    inner: list[int]  # the ids of the parts inside those items that have several owners
+    items: np.ndarray  # the number of each, or NONE
+    inner: np.ndarray  # a number for each reference inside those that were first met here
+    first: int  # the lowest number that was given out here
 
 
 class Survey:
     """One walk over all that is inside some containers. It does not enter the objects whose ids are in `outside`."""
 
-    def __init__(self, outside: Container[int] = ()) -> None:
+    def __init__(self, outside: Iterable[int] = ()) -> None:
         self.containers: dict[int, Any] = {}  # these, and all below, are by id
         self.chunks: dict[int, list[Chunk]] = {}
-        self.neighbours: dict[int, set[int]] = defaultdict(set)  # containers that have an object in common
-        # Of the objects that have several owners:
-        self.objects: list[Any] = []
-        self.references: Counter[int] = Counter()  # those that the walk has found
-        self.first_chunk: dict[int, int] = {}
-        self._outside = outside
-        self._container_of_chunk: list[int] = []
+        self.numbering = Numbering()
+        self.stops = set(outside)
+        self._ids = np.zeros(0, np.uint64)  # by number
+        self._firsts: list[int] = []  # the lowest number of each container in `chunks`
+        self._constants: list[int] = []  # the numbers of objects whose copies are as good, such as enums
 
     def add(self, containers: Iterable[Any]) -> None:
         new = {}
@@ -117,62 +117,69 @@ class Survey:
             for group in groups_in(container):
                 new[id(group)] = group
         self.containers.update(new)
+        self.stops.update(new)
         # Lists of groups go last: a record that is first met as an item is written by the quicker way.
         for key in sorted(new, key=lambda key: type(next(iter(values_of(new[key])))) is list):
+            self._firsts.append(len(self.numbering.objects))
             self.chunks[key] = [self._walk(key, items) for items in chunks_of(values_of(new[key]))]
 
-    def container_of(self, key: int) -> int:
-        """The container in which an object with several owners was first met."""
-        return self._container_of_chunk[self.first_chunk[key]]
+    def has_met(self, value: Any) -> bool:
+        """Of an object with several owners."""
+        return self.numbering.number_of(value) != NONE
 
-    def shared(self) -> set[int]:
-        return {key for key, count in self.references.items() if count > 1}
+    def among(self, ids: Collection[int]) -> np.ndarray:
+        """By number, whether an object's id is among these. As in all such arrays, a last place stands for NONE."""
+        if len(self._ids) < len(self.numbering.objects):
+            self._ids = np.fromiter(map(id, self.numbering.objects), np.uint64)
+        return np.append(np.isin(self._ids, np.fromiter(ids, np.uint64)), False)
+
+    def references_in(self, key: int) -> np.ndarray:
+        found = np.concatenate([each for chunk in self.chunks[key] for each in (chunk.items, chunk.inner)])
+        return found[found != NONE]
+
+    def containers_of(self, numbers: np.ndarray) -> list[int]:
+        """Those in which these objects were first met."""
+        keys = list(self.chunks)
+        return [keys[each] for each in np.flatnonzero(np.bincount(np.searchsorted(self._firsts, numbers, "right") - 1))]
+
+    def is_part(self) -> np.ndarray:
+        """By number, whether an object is a mutable part of the containers."""
+        found = ~self.among(self.stops)
+        found[[*self._constants, NONE]] = False
+        return found
+
+    def _references(self) -> np.ndarray:
+        found = np.concatenate([np.zeros(0, np.int64), *map(self.references_in, self.chunks)])
+        return np.bincount(found, minlength=len(self.numbering.objects) + 1)
+
+    def shared(self) -> np.ndarray:
+        """By number, whether several references to an object were found."""
+        return self.is_part() & (self._references() > 1)
 
     def held_elsewhere(self) -> list[Any]:
         """The objects to which something outside the containers refers."""
-        counts = references.owners(self.objects)
-        return [each for each, count in zip(self.objects, counts) if count > self.references[id(each)]]
+        is_held = np.append(references.owners(self.numbering.objects), 0) > self._references()
+        return [self.numbering.objects[each] for each in np.flatnonzero(is_held & self.is_part())]
 
     def look_at(self, container: int, objects: list[Any]) -> None:
-        """For subclasses. It is given all that the walk meets, apart from numbers and strings."""
+        """For subclasses. It is given all that the walk meets, apart from numbers, strings, lists, tuples and dicts."""
 
     def parts_of(self, level: list[Any]) -> list[Any]:
         return graph.parts_of(level)
 
-    def _walk(self, container: int, items: list[Any]) -> Chunk:
-        chunk = Chunk(len(self._container_of_chunk), [])
-        self._container_of_chunk.append(container)
-        level, depth = [each for each in items if type(each) not in graph.SIMPLE], 0
-        items.clear()  # its references would count as owners
-        while level:
-            self.look_at(container, level)
-            level = graph.mutable_among(level)
-            if not references.have_one_owner(level):
-                level = self._to_enter(container, chunk, level, is_inner=depth > 0)
-            level, depth = self.parts_of(level), depth + 1
-        return chunk
-
-    def _to_enter(self, container: int, chunk: Chunk, level: list[Any], is_inner: bool) -> list[Any]:
-        """Counts the objects that have several owners. Each is entered only when it is first met."""
-        keys, entered = list(map(id, level)), []
-        if not all(map(self.first_chunk.__contains__, keys)):
-            keys = []
-            for count, part in zip(references.owners(level), level):
-                key = id(part)
-                if count <= 1 or (type(part) in (tuple, frozenset) and len(part) < FEW and graph.is_value(part)):
-                    entered.append(part)
-                elif key in self.containers or key in self._outside:
-                    chunk.inner.append(key)
-                    self.neighbours[container].update({key} & self.containers.keys())
-                else:
-                    keys.append(key)
-                    if key not in self.first_chunk:
-                        self.first_chunk[key] = chunk.number
-                        self.objects.append(part)
-                        entered.append(part)
-                        is_inner = is_inner or is_large_array(part)  # it becomes a blob, to which the item links
-        self.references.update(keys)
-        self.neighbours[container].update(self._container_of_chunk[each] for each in {*map(self.first_chunk.get, keys)})  # type: ignore[index]
-        if is_inner:
-            chunk.inner.extend(keys)
-        return entered
+    def _walk(self, container: int, level: list[Any]) -> Chunk:
+        first = len(self.numbering.objects)
+        items, inner, others = self.numbering.walk(level, self.stops)
+        level.clear()  # its references would count as owners
+        found = [inner]
+        while others:
+            self.look_at(container, others)
+            level = self.parts_of(graph.mutable_among(others))
+            others.clear()
+            *numbers, others = self.numbering.walk(level, self.stops)
+            level.clear()
+            found += [each[each != NONE] for each in numbers]
+        for number, each in enumerate(self.numbering.objects[first:] if len(found) > 1 else (), first):
+            if type(each) not in graph.BUILTIN and graph.is_value(each):
+                self._constants.append(number)
+        return Chunk(items, np.concatenate(found), first)

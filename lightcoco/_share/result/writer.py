@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import compress
 from typing import Any, Iterable
 
 import numpy as np
@@ -11,6 +12,7 @@ from lightcoco._containers import codec, graph
 from lightcoco._containers.mappings import index_of
 from lightcoco._containers.slots import MASK
 from lightcoco._share.result.layout import Column, MappedFile, Output, Unshareable
+from lightcoco._share.result.numbering import NONE
 from lightcoco._share.result.survey import CHUNK, Chunk, Survey, chunks_of, is_large_array, values_of
 
 _DEEPEST = 40  # of records that link to records, since loading them recurses
@@ -23,11 +25,15 @@ def links_to(existing: Iterable[Any]) -> dict[int, Any]:
 
 
 class Writer:
-    def __init__(self, output: Output, survey: Survey, shared: set[int], links: dict[int, Any]) -> None:
-        """`shared` are the ids of the objects that several others link to. `links` is from `links_to`."""
-        self._output, self._survey, self._shared, self._links = output, survey, shared, dict(links)
+    def __init__(self, output: Output, survey: Survey, links: dict[int, Any]) -> None:
+        """`links` is from `links_to`. A link with a third member is to that record of an existing keeper."""
+        self._output, self._survey, self._links = output, survey, dict(links)
         self.plain_reducers = self.reducers = codec.reducers()  # for records without links, and for all else
-        self._numbers: dict[int, int] = {}  # of the shared records that have been written
+        # These arrays go by the numbers that the survey has given to objects.
+        self._is_shared, self._is_outside = survey.shared(), survey.among({*links, *survey.containers})
+        self._plain_bytes = bytearray(np.full(len(self._is_shared), NONE, np.int64).data)
+        self._plain_records = np.frombuffer(self._plain_bytes, np.int64)  # of shared objects that have no links
+        self._linked_records: dict[int, int] = {}  # of the other shared objects, by id
         self._depths: dict[int, int] = {}
         self._open: list[int] = []
 
@@ -60,74 +66,79 @@ class Writer:
             columns.append((codes, integers is not None))
             runs = zip(self._survey.chunks[id(container)], chunks_of(values_of(container))) if integers is None else ()
             for index, (chunk, items) in enumerate(runs):
-                later.append((codes[index * CHUNK : (index + 1) * CHUNK], items, self._write_plain(chunk, items)))
-        for codes, items, numbers in later:
-            codes[:] = numbers if type(numbers) is range else self._write_linked(items, numbers)
+                places = codes[index * CHUNK : (index + 1) * CHUNK]
+                self._write_plain(chunk, items, places)
+                later += [(chunk, items, places)] if NONE in places else []
+        for each in later:
+            self._write_linked(*each)
         return [self._output.add_column(*each) for each in columns]
 
-    def _write_plain(self, chunk: Chunk, items: list[Any]) -> range | dict[int, int]:
-        """The numbers of all the items in order, or by id those of the items that could be written."""
-        shared, first_chunk = self._shared, self._survey.first_chunk
-        if not (shared.isdisjoint(chunk.inner) and self._links.keys().isdisjoint(chunk.inner)):
-            return {}
-        keys = list(map(id, items))
-        if not (shared.isdisjoint(keys) and self._links.keys().isdisjoint(keys)):
+    def _write_plain(self, chunk: Chunk, items: list[Any], codes: np.ndarray) -> None:
+        """Fills in the codes of the items that could be written, here or earlier."""
+        numbers, is_shared = chunk.items, self._is_shared[chunk.items]
+        codes[:] = NONE
+        if not (self._is_shared[chunk.inner].any() or self._is_outside[chunk.inner].any()):
             # What the survey first met elsewhere may hold links that this chunk does not know of.
-            new = {
-                key: item
-                for key, item in zip(keys, items)
-                if first_chunk.get(key, chunk.number) == chunk.number and key not in self._links
-            }
-            keys, items = list(new), list(new.values())
-        with suppress(*codec.NEEDS_A_LINK):
-            numbers = self._output.add_records(codec.dump_each(items, self.plain_reducers))
-            self._numbers.update(pair for pair in zip(keys, numbers) if pair[0] in shared)
-            return numbers if len(keys) == CHUNK else dict(zip(keys, numbers))
-        return {}
+            is_first = numbers > np.maximum.accumulate(np.append(chunk.first - 1, numbers[:-1]))
+            is_due = (is_first | ~is_shared) & ~self._is_outside[numbers]
+            for place in np.flatnonzero(is_due & is_shared) if np.ndarray in map(type, items) else ():
+                is_due[place] = not is_large_array(items[place])  # which becomes a blob
+            with suppress(*codec.NEEDS_A_LINK):
+                records = self._output.add_records(
+                    codec.dump_each(compress(items, is_due.tolist()), self.plain_reducers)
+                )
+                codes[is_due] = np.arange(records.start, records.stop)
+                self._plain_records[numbers[is_due & is_shared]] = codes[is_due & is_shared]
+        codes[is_shared] = self._plain_records[numbers[is_shared]]
 
-    def _write_linked(self, items: list[Any], written: dict[int, int]) -> list[int]:
-        keys = list(map(id, items))
-        own = {key: item for key, item in zip(keys, items) if key not in self._shared and key not in written}
-        written.update(zip(own, self._output.add_records(self._dump(list(own.values())), is_linked=bool(own))))
-        numbers = list(map(self._numbers.get, keys, map(written.get, keys)))
-        return [self._number(item) if number is None else number for item, number in zip(items, numbers)]
+    def _write_linked(self, chunk: Chunk, items: list[Any], codes: np.ndarray) -> None:
+        is_own = (codes == NONE) & ~self._is_shared[chunk.items]
+        own = list(compress(items, is_own.tolist()))
+        codes[is_own] = self._output.add_records(self._dump(own), is_linked=bool(own))
+        for place in np.flatnonzero(codes == NONE):
+            codes[place] = self._record_of(items[place])
 
-    def _number(self, item: Any) -> int:
-        """Of a shared record, which is written when it is first asked for."""
+    def _record_of(self, item: Any) -> int:
+        """A shared object is written when it is first asked for."""
         key = id(item)
-        if key not in self._numbers:
+        if (record := int(self._plain_records[self._survey.numbering.number_of(item)])) != NONE:
+            return record
+        if key not in self._linked_records:
             if key in self._open or len(self._open) > _DEEPEST:
                 raise Unshareable(_TANGLED)
             self._open.append(key)
-            self._numbers[key] = self._output.add_records(self._dump([item], key), is_linked=True)[0]
+            self._linked_records[key] = self._output.add_records(self._dump([item], key), is_linked=True)[0]
             self._open.pop()
-        return self._numbers[key]
+        return self._linked_records[key]
+
+    def _has_several_owners(self, value: Any) -> bool:
+        return self._is_shared[self._survey.numbering.number_of(value)]
 
     def _dump(self, items: list[Any], own_key: int | None = None, is_root: bool = False) -> list[bytes]:
         """`own_key` is the id of the one item, if that is a shared record."""
-        shared, links, numbers, depths, depth = self._shared, self._links, self._numbers, self._depths, 0
+        links, depths, depth = self._links, self._depths, 0
 
         def link(part: Any) -> Any:
             nonlocal depth
             if type(part) in graph.SIMPLE:
                 return None
-            key = id(part)
-            if key in numbers and type(part) is dict and key not in depths:  # the usual case, in short
-                depth = depth or 1
-                return numbers[key]
-            if (is_root or key in shared) and key not in links and is_large_array(part) and not self._is_view(part):
+            key, is_shared = id(part), self._has_several_owners(part)
+            if (is_root or is_shared) and key not in links and is_large_array(part) and not self._is_view(part):
                 links[key] = ("array", self._output.add_array(part))
             if key in links:
                 if not is_root:
-                    self._output.inner_links.add(links[key])
+                    self._output.inner_links.add(links[key][:2])
                 return links[key]
-            if key not in shared or key == own_key:
+            if not is_shared or key == own_key:
                 return None
-            number = self._number(part)
+            number = self._record_of(part)
             depth = max(depth, depths.get(key, 0) + 1)
             return number
 
-        pickles = codec.dump_each(items, self.reducers, link)
+        # The kernel answers for the usual parts. But it knows only what was surveyed, and counts no depth.
+        is_usual = own_key is None and not is_root
+        linker = self._survey.numbering.linker(self._plain_bytes, link) if is_usual else link
+        pickles = codec.dump_each(items, self.reducers, linker)
         if depth > _DEEPEST:
             raise Unshareable(_TANGLED)
         if depth and own_key is not None:
@@ -137,7 +148,9 @@ class Writer:
     def _is_view(self, array: np.ndarray) -> bool:
         base = array.base
         return (
-            isinstance(base, np.ndarray) and base.flags.forc and (id(base) in self._shared or id(base) in self._links)
+            isinstance(base, np.ndarray)
+            and base.flags.forc
+            and (self._has_several_owners(base) or id(base) in self._links)
         )
 
 

@@ -1,0 +1,97 @@
+"""For `cache=True`: the inputs that reach a builder otherwise than through a file that Python opens.
+
+Each is either noted, so that a later job can compare it, or is a reason not to keep the result.
+"""
+
+from __future__ import annotations
+
+import http.client
+import os
+import pathlib
+import socket
+import subprocess
+import sys
+import traceback
+from contextlib import ExitStack, suppress
+from typing import Any, Callable
+
+import psutil
+
+from lightcoco._share.once.call import Call, attributes_of
+from lightcoco._share.watching import before_each_call, is_called_from, on_file_event
+
+_INCIDENTAL_BYTES = 32 << 10  # that libraries read for themselves, as from /proc
+_PATH_MODULES = ("genericpath", "posixpath", "pathlib")
+_CURE = "Name what it reads in depends_on"
+
+
+def watch_paths(watches: ExitStack, call: Call, note: Callable[[Any], None]) -> None:
+    """Note each path that the builder asks about, and each file that it is given, which C code may open."""
+    given = [*call.arguments, *call.named.values(), *call.scope.values()]
+    for each in [*given, *(() if call.owner is None else attributes_of(call.owner).values())]:
+        if isinstance(each, (str, pathlib.PurePath)) and os.path.isfile(each):
+            note(each)
+
+    def asked(path: Any = None, *_: Any, **named: Any) -> None:
+        is_path = isinstance(path, (str, bytes, os.PathLike)) and named.get("dir_fd") is None
+        if is_path and not _is_own_question() and not is_called_from("importlib"):
+            note(path)
+
+    # Before Python 3.11, pathlib has its own references to these functions.
+    for owner in filter(None, [os, getattr(pathlib, "_normal_accessor", None)]):
+        for name in ("stat", "lstat", "access"):
+            original = getattr(owner, name, None)
+            watches.enter_context(before_each_call(owner, name, asked))
+            for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):  # which shutil asks
+                if original in functions:
+                    functions.add(getattr(owner, name))
+                    watches.callback(functions.discard, getattr(owner, name))
+
+
+def _is_own_question() -> bool:
+    """Whether it is lightcoco that asks, as about a store."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(3)))
+    return next((each for each in modules if not each.startswith(_PATH_MODULES)), "").startswith("lightcoco.")
+
+
+class OtherWays:
+    """Notices ways of reading that leave no path to compare. `depends_on` is the user's word that it covers those."""
+
+    def __init__(self, watches: ExitStack, call: Call, refuse: Callable[[str], None], has_forked: Callable[[], Any]):
+        self._refuse, self._has_forked = refuse, has_forked
+        self._hits = {each: each.cache_info().hits for each in call.scope.caches if each.cache_info().currsize}
+        self._unexplained = -_bytes_read()
+        watches.callback(self._finish)
+        watches.enter_context(on_file_event(self._opened))
+        watches.enter_context(before_each_call(socket.socket, "connect", self._connecting))
+        for owner, name, reason in [
+            (http.client.HTTPConnection, "putrequest", "it uses the network"),
+            (subprocess.Popen, "_execute_child", "it runs another program"),
+            (os, "system", "it runs another program"),
+        ]:
+            watches.enter_context(before_each_call(owner, name, lambda *_, reason=reason, **__: self._note(reason)))
+
+    def _note(self, reason: str) -> None:
+        if not is_called_from("importlib"):
+            self._refuse(f"{reason}, and a change there cannot be seen. {_CURE}")
+
+    def _connecting(self, connection: socket.socket, address: Any) -> None:
+        if connection.family != socket.AF_UNIX:
+            self._note("it uses the network")
+
+    def _opened(self, event: str, arguments: tuple[Any, ...]) -> None:
+        with suppress(OSError, TypeError, ValueError):
+            self._unexplained -= os.stat(arguments[0]).st_size if event == "open" else 0
+
+    def _finish(self) -> None:
+        for function, hits in self._hits.items():
+            if function.cache_info().hits > hits:
+                self._note(f"it uses what {function.__name__} had read and cached before")
+        if self._unexplained + _bytes_read() > _INCIDENTAL_BYTES and not self._has_forked():  # a pool's pipes count too
+            self._note("it reads through C code")
+
+
+def _bytes_read() -> int:
+    with suppress(AttributeError, ValueError, psutil.Error):  # not every system counts them
+        return psutil.Process().io_counters().read_chars
+    return 0

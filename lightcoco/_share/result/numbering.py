@@ -1,0 +1,96 @@
+"""Numbering the objects that have several owners, in the order in which a walk meets them.
+
+The three functions here are what _kernel/c/move.c does, in plain Python. Each takes a table, which is a dict here and a
+bytearray there, and the list of the objects that have been numbered.
+"""
+
+from __future__ import annotations
+
+from array import array
+from functools import partial
+from itertools import chain
+from typing import Any, Callable, Iterable
+
+import numpy as np
+
+from lightcoco._containers import graph, references
+from lightcoco._kernel import backend
+
+NONE = -1
+_DEEPEST = _FEW = 32
+
+
+class Numbering:
+    def __init__(self, is_compiled: bool = hasattr(backend, "walk_level")) -> None:
+        self.objects: list[Any] = []
+        table: Any = bytearray() if is_compiled else {}
+        functions: Any = [backend.walk_level, backend.number_of, backend.link_to] if is_compiled else _PLAIN
+        self._walk, self.number_of, self._link = (partial(each, table, self.objects) for each in functions)
+
+    def walk(self, level: list[Any], stops: set[int]) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+        """The number of each item or NONE, a number for each reference inside the items, and what is left to enter.
+
+        It enters lists, tuples and dicts, each when it is first met, unless its id is in `stops`.
+        """
+        items, inner, others = self._walk(level, stops)
+        return np.frombuffer(items, np.int64), np.frombuffer(inner, np.int64), others
+
+    def numbers_of(self, objects: Iterable[Any]) -> np.ndarray:
+        return np.fromiter(map(self.number_of, objects), np.int64)
+
+    def linker(self, records: bytearray, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """A pickler's `persistent_id`. `records` has a 64-bit link for each number, or NONE to ask `otherwise`."""
+        return partial(self._link, records, otherwise)
+
+
+def _walk_level(table: dict[int, int], objects: list[Any], level: list[Any], stops: set[int]) -> tuple[Any, ...]:
+    items, inner, others = array("q"), array("q"), []
+    # Each entry is a part that is yet to be met, its depth and its owners; or a number that is due after those parts.
+    stack: list[Any] = []
+
+    def push(parts: list[Any], depth: int) -> None:
+        stack.extend((part, depth, count) for count, part in zip(references.owners(parts)[::-1], parts[::-1]))
+
+    push(level, 0)
+    while stack:
+        value, depth, owners = stack.pop()
+        if owners is None:
+            inner.append(value)
+            continue
+        is_constant = _is_constant(value)
+        is_new, number = not is_constant and id(value) not in table, NONE
+        if owners > 1 and not is_constant:
+            number = table.setdefault(id(value), len(objects))
+            objects += [value] * is_new
+        if not depth:
+            items.append(number)
+        elif number != NONE:
+            stack.append((number, depth, None))
+        if is_new and id(value) not in stops:
+            if type(value) not in graph.BUILTIN or depth > _DEEPEST:
+                others.append(value)
+            else:
+                parts = chain.from_iterable(value.items()) if type(value) is dict else value
+                push([each for each in parts if type(each) not in graph.SIMPLE], depth + 1)
+    return items, inner, others
+
+
+def _is_constant(value: Any, depth: int = 0) -> bool:
+    if type(value) is not tuple or len(value) >= _FEW or depth > _DEEPEST:
+        return type(value) in graph.SIMPLE
+    return all(_is_constant(each, depth + 1) for each in value)
+
+
+def _number_of(table: dict[int, int], objects: list[Any], value: Any) -> int:
+    return table.get(id(value), NONE)
+
+
+def _link_to(table: dict[int, int], objects: list[Any], records: bytearray, otherwise: Any, part: Any) -> Any:
+    number = table.get(id(part), NONE)
+    if number == NONE:
+        return None if type(part) in graph.SIMPLE or type(part) in graph.BUILTIN else otherwise(part)
+    record = memoryview(records).cast("q")[number]
+    return otherwise(part) if record == NONE else record
+
+
+_PLAIN = (_walk_level, _number_of, _link_to)
