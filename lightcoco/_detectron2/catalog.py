@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import traceback
 from contextlib import suppress
-from types import CodeType, FunctionType
+from contextvars import ContextVar
+from types import FunctionType
 from typing import Any, Callable
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
@@ -26,13 +28,13 @@ from lightcoco._records.detection import THING_IDS
 
 _filled: set[tuple[str, str]] = set()  # the name and the key of each value that came from a dataset
 _called: set[str] = set()  # the names whose function need not be called to learn their metadata
+_getting: ContextVar[str | None] = ContextVar("getting", default=None)  # the name whose function is running
 
 
 def install() -> None:
     catalog = type(DatasetCatalog)
-    if _is_running(catalog.get.__code__):
-        LightCocoDataset.__init__ = _refused_inside(catalog.get.__code__, LightCocoDataset.__init__)  # type: ignore[method-assign]
     for owner, name, hook in [
+        (LightCocoDataset, "__init__", _open),
         (catalog, "get", _get),
         (catalog, "__setitem__", _register),
         (Metadata, "__getattr__", _read_missing),
@@ -42,9 +44,14 @@ def install() -> None:
         setattr(owner, name, functools.wraps(original)(hook(original)))
 
 
-def listed(name: str, result: Any) -> Any:
-    """What the catalog gives for a registered function's result."""
+def listed(name: str, load: Callable[[], Any]) -> Any:
+    """What the catalog gives for this name, whose function `load` calls."""
     _called.add(name)
+    token = _getting.set(name)
+    try:
+        result = load()
+    finally:
+        _getting.reset(token)
     if not _holds_dataset(result):
         return result
     _forget(name)
@@ -70,11 +77,8 @@ def listed(name: str, result: Any) -> Any:
             f"them with `lightcoco merge`, or set its {THING_IDS} to cover them all."
         )
     for key, value in described[0].items():
-        if key not in metadata and all(each.get(key) == value for each in described):
-            metadata[key] = value
-            _filled.add((name, key))
-            if key in FILES and value:
-                offer_to_evaluators(value)
+        if all(each.get(key) == value for each in described):
+            _fill(name, key, value)
     return records
 
 
@@ -85,6 +89,15 @@ def _holds_dataset(value: Any) -> bool:
     return _holds_dataset(value.dataset) if type(value) is Subset else issubclass(type(value), LightCocoDataset)
 
 
+def _fill(name: str, key: str, value: Any) -> None:
+    metadata = vars(MetadataCatalog.get(name))
+    if key not in metadata:
+        metadata[key] = value
+        _filled.add((name, key))
+        if key in FILES and value:
+            offer_to_evaluators(value)
+
+
 def _forget(name: str) -> None:
     for key in KEYS:
         if (name, key) in _filled:
@@ -92,10 +105,29 @@ def _forget(name: str) -> None:
             vars(MetadataCatalog.get(name)).pop(key, None)
 
 
+def _open(original: Callable[..., None]) -> Callable[..., None]:
+    get = type(DatasetCatalog).get.__code__
+
+    def __init__(dataset: LightCocoDataset, *arguments: Any, **keywords: Any) -> None:
+        name = _getting.get()
+        if name is None and any(frame.f_code is get for frame, _ in traceback.walk_stack(inspect.currentframe())):
+            raise ImportError(
+                "lightcoco was first imported inside a registered function, which is too late for detectron2 to filter "
+                "and evaluate this dataset. Import it at the top of the file."
+            )
+        original(dataset, *arguments, **keywords)
+        # The function may return a list of its own. Its evaluator still needs the way back to the ids of this file.
+        truth = name and vars(MetadataCatalog.get(name)).get("json_file")
+        if name and truth and os.path.abspath(truth) == os.path.abspath(dataset._source or ""):
+            if ids := dataset._format.class_metadata(dataset._store).get(THING_IDS):
+                _fill(name, THING_IDS, ids)
+
+    return __init__
+
+
 def _get(original: Callable[..., Any]) -> Callable[..., Any]:
     def get(catalog: Any, name: str) -> Any:
-        _called.add(name)  # the function may read its own metadata
-        return listed(name, original(catalog, name))
+        return listed(name, lambda: original(catalog, name))
 
     return get
 
@@ -157,22 +189,3 @@ def _mentions_dataset(value: Any, depth: int = 3) -> bool:
         with suppress(ValueError):  # it is still empty
             reached.append(cell.cell_contents)
     return "LightCocoDataset" in names or any(_mentions_dataset(each, depth - 1) for each in reached)
-
-
-def _is_running(get: CodeType) -> bool:
-    """Whether detectron2's own `get` is running, and not through the hook."""
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return any(frame.f_code is get and getattr(frame.f_back, "f_globals", None) is not globals() for frame in frames)
-
-
-def _refused_inside(get: CodeType, original: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(original)
-    def __init__(*arguments: Any, **keywords: Any) -> None:
-        if _is_running(get):
-            raise ImportError(
-                "lightcoco was first imported inside a registered function, which is too late for detectron2 to filter "
-                "and evaluate this dataset. Import it at the top of the file."
-            )
-        original(*arguments, **keywords)
-
-    return __init__

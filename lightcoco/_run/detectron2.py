@@ -36,7 +36,8 @@ def install(module: ModuleType) -> None:
             return original(catalog, name)
         _loading.append(name)
         try:
-            return listed(name, _load(name, registered, job.leaves(name) or any(map(job.leaves_file, files_of(name)))))
+            is_left = job.leaves(name) or any(map(job.leaves_file, files_of(name)))
+            return listed(name, lambda: _load(name, registered, is_left))
         finally:
             _loading.pop()
 

@@ -85,6 +85,11 @@ def test_an_evaluator_that_is_made_first_finds_the_file(boxes):
         assert average_precision(registered(function)) == 100
 
 
+def test_a_list_that_is_made_from_the_dataset_is_evaluated_by_the_files_ids(boxes):
+    name = registered(lambda: [{**each, "source": 1} for each in LightCocoDataset(boxes)], json_file=str(boxes))
+    assert average_precision(name) == 100
+
+
 def test_metadata_calls_no_other_loader_and_needs_no_file(tmp_path):
     calls = []
     assert MetadataCatalog.get(registered(lambda: calls.append(1))).get("json_file") is None and not calls
