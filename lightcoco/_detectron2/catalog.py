@@ -11,7 +11,8 @@ import os
 import traceback
 from contextlib import suppress
 from contextvars import ContextVar
-from types import FunctionType
+from copy import copy
+from types import FunctionType, ModuleType
 from typing import Any, Callable
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
@@ -26,7 +27,7 @@ from lightcoco._detectron2.metadata import FILES, KEYS, registered_as
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import THING_IDS
 
-_filled: set[tuple[str, str]] = set()  # the name and the key of each value that came from a dataset
+_filled: dict[tuple[str, str], Any] = {}  # by name and key, a copy of each value that came from a dataset
 _called: set[str] = set()  # the names whose function need not be called to learn their metadata
 _getting: ContextVar[str | None] = ContextVar("getting", default=None)  # the name whose function is running
 
@@ -93,20 +94,21 @@ def _fill(name: str, key: str, value: Any) -> None:
     metadata = vars(MetadataCatalog.get(name))
     if key not in metadata:
         metadata[key] = value
-        _filled.add((name, key))
+        _filled[name, key] = copy(value)
         if key in FILES and value:
             offer_to_evaluators(value)
 
 
 def _forget(name: str) -> None:
+    """A value that has been edited in place is the user's."""
+    metadata = vars(MetadataCatalog.data[name]) if name in MetadataCatalog.data else {}
     for key in KEYS:
-        if (name, key) in _filled:
-            _filled.remove((name, key))
-            vars(MetadataCatalog.get(name)).pop(key, None)
+        if (name, key) in _filled and _filled.pop((name, key)) == metadata.get(key):
+            metadata.pop(key, None)
 
 
 def _open(original: Callable[..., None]) -> Callable[..., None]:
-    get = type(DatasetCatalog).get.__code__
+    get = inspect.unwrap(type(DatasetCatalog).get).__code__
 
     def __init__(dataset: LightCocoDataset, *arguments: Any, **keywords: Any) -> None:
         name = _getting.get()
@@ -163,7 +165,7 @@ def _set(original: Callable[..., None]) -> Callable[..., None]:
 
     def assign(metadata: Any, key: str, value: Any) -> None:
         if key in KEYS and (key not in vars(metadata) or (metadata.name, key) in _filled):
-            _filled.discard((metadata.name, key))
+            _filled.pop((metadata.name, key), None)
             vars(metadata)[key] = value
         else:
             original(metadata, key, value)
@@ -188,4 +190,5 @@ def _mentions_dataset(value: Any, depth: int = 3) -> bool:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # it is still empty
             reached.append(cell.cell_contents)
+    reached += [vars(each).get(name) for each in reached if type(each) is ModuleType for name in names]
     return "LightCocoDataset" in names or any(_mentions_dataset(each, depth - 1) for each in reached)

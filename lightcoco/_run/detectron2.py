@@ -17,9 +17,7 @@ _loading: list[str] = []
 
 
 def install(module: ModuleType) -> None:
-    from lightcoco._detectron2.catalog import (
-        listed,
-    )  # it imports detectron2, which an old pickle of a StoreList does not need
+    from lightcoco._detectron2.catalog import listed  # it imports detectron2, which old pickles do not need
 
     def files_of(name: str) -> list[Any]:
         metadata = vars(module.MetadataCatalog.data[name]) if name in module.MetadataCatalog.data else {}

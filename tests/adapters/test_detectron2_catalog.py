@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 import pickle
+import types
 import uuid
 
 import pytest
@@ -78,9 +79,11 @@ def test_an_evaluator_that_is_made_first_finds_the_file(boxes):
     def helper():
         return LightCocoDataset(boxes)
 
+    module = types.ModuleType("project")
+    module.load = helper
     made = LightCocoDataset(boxes)
     sent = pickle.loads(pickle.dumps(made))
-    functions = [helper, lambda: helper(), lambda: made, lambda d=sent: d, lambda: Own(boxes)]
+    functions = [helper, lambda: module.load(), lambda: made, lambda d=sent: d, lambda: Own(boxes)]
     for function in [*functions, functools.partial(LightCocoDataset, boxes, filter_empty=True)]:
         assert average_precision(registered(function)) == 100
 
@@ -183,6 +186,13 @@ def test_the_users_metadata_wins(boxes, is_loaded_first):
     assert DatasetCatalog.get(name)[1]["annotations"][0]["category_id"] == 0  # a dog
     with pytest.raises(AssertionError, match="different value"):
         metadata.evaluator_type = "another"
+
+
+def test_metadata_that_is_edited_in_place_wins_too(boxes):
+    name = registered(lambda: LightCocoDataset(boxes))
+    MetadataCatalog.get(name).thing_classes[0] = "Katze"
+    DatasetCatalog.get(name)
+    assert MetadataCatalog.get(name).thing_classes == ["Katze", "dog"]
 
 
 def test_a_name_that_is_registered_again_describes_its_new_file(scenes, boxes):
