@@ -150,7 +150,7 @@ class Turn:
                 building = {pid: each for pid, each in board.builds.items() if each["is_building"] and pid != self._pid}
                 obstacle = self._obstacle(board, self._that_count(building, stalled), stalled)
                 self._post(board, is_building=obstacle is None)
-                is_long = self._cost(board) is not None or time.monotonic() - self._started > _ANNOUNCE_SECONDS
+                is_long = self._cost(board) or stalled or time.monotonic() - self._started > _ANNOUNCE_SECONDS
             if obstacle is None:
                 return
             if is_long and not has_said:
