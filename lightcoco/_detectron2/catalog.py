@@ -118,13 +118,18 @@ def _open(original: Callable[..., None]) -> Callable[..., None]:
                 "and evaluate this dataset. Import it at the top of the file."
             )
         original(dataset, *arguments, **keywords)
-        # The function may return a list of its own. Its evaluator still needs the way back to the ids of this file.
-        truth = name and vars(MetadataCatalog.get(name)).get("json_file")
-        if name and truth and os.path.abspath(truth) == os.path.abspath(dataset._source or ""):
-            if ids := dataset._format.class_metadata(dataset._store).get(THING_IDS):
-                _fill(name, THING_IDS, ids)
+        if name is not None:
+            _map_back_to_own_file(name, dataset)
 
     return __init__
+
+
+def _map_back_to_own_file(name: str, dataset: LightCocoDataset) -> None:
+    """The function may return a list of its own. An evaluator of the same file still needs the way back to its ids."""
+    truth = vars(MetadataCatalog.get(name)).get("json_file")
+    is_truth = truth and os.path.abspath(truth) == os.path.abspath(dataset._source or "")
+    if is_truth and (ids := dataset._format.class_metadata(dataset._store).get(THING_IDS)):
+        _fill(name, THING_IDS, ids)
 
 
 def _get(original: Callable[..., Any]) -> Callable[..., Any]:
