@@ -107,6 +107,17 @@ def stored(path: str, scratch: str) -> Iterator[Any]:
     yield dataset
 
 
+def unasked(path: str, scratch: str) -> Iterator[Any]:
+    """What a first start under `lightcoco run` does. The link keeps it from a store beside the file."""
+    from lightcoco._open import open_unasked
+
+    os.environ["LIGHTCOCO_CACHE"] = scratch
+    os.symlink(path, link := os.path.join(scratch, "link.json"))
+    yield
+    open_unasked(link)
+    yield None
+
+
 def copy(path: str, scratch: str) -> Iterator[Any]:
     yield
     with open(shutil.copyfile(path, os.path.join(scratch, "copy")), "rb") as file:
@@ -128,6 +139,7 @@ CONTENDERS = {
     "copy the file and sync": ("shutil", copy),
     "one validating scan": ("msgspec", scan),
     "lightcoco, open": ("lightcoco", stored),
+    "lightcoco, unasked": ("lightcoco", unasked),
     "hotcoco": ("hotcoco", _api("hotcoco")),
     "orjson, whole file": ("orjson", whole_file),
     "faster-coco-eval": ("faster_coco_eval", _api("faster_coco_eval")),

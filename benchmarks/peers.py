@@ -74,7 +74,8 @@ def targets(runs: dict[str, list[dict[str, Any]]], sizes: dict[str, float], is_t
         speedup = middle("lightcoco convert, 1 worker") / convert
         found.append(Target("Convert: 1 worker / 2 workers", speedup, 1.6, True))
     if "hotcoco" in runs:
-        found.append(Target("Convert / hotcoco's load", convert / middle("hotcoco"), 0.3 if is_text else 0.7))
+        for name in filter(runs.__contains__, ("lightcoco convert", "lightcoco, unasked")):
+            found.append(Target(f"{name} / hotcoco's load", middle(name) / middle("hotcoco"), 0.3 if is_text else 0.6))
     if "pycocotools" in runs:
         load = middle("pycocotools")
         found.append(Target("Convert / pycocotools' load", convert / load, 0.25))

@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightcoco._base import holds
 from lightcoco._base.access import Access
 from lightcoco._base.errors import SourceError, StoreError, printable
 from lightcoco._base.files import stamp_of
@@ -66,7 +65,7 @@ def ensure_store(source: Source, output: PathLike | None, options: ConvertOption
                 if not (store := _reusable(source, [target], options)):  # another process may have been quicker
                     store, converted = convert_claimed(source, target, options, access, output is not None), True
                     _remember_files(source, store)
-            if converted and lifetime.previous_generations(target) and not holds.sees_all_hosts(target):
+            if converted and any(map(lifetime.has_unseen_readers, lifetime.previous_generations(target))):
                 logger.warning(
                     "lightcoco: %s keeps its previous contents, since this file system does not show whether other "
                     "hosts read them. When none does, run `lightcoco cache prune` on it.",

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from lightcoco._base import files, holds
+from lightcoco._base import files
 from lightcoco._base.access import PRIVATE
 from lightcoco._base.errors import LightCocoError, StoreError
 from lightcoco._base.paths import STORE_SUFFIX, is_unasked, keeps_stores_in_cache, make_unasked_folder, unasked_folder
@@ -67,6 +67,7 @@ def _evict(limit: float) -> None:
     total = sum(size for _, size, _ in stores)
     for last_use, size, store in stores:
         if total > limit and size:  # an empty one is about to be written
-            can_tell = holds.sees_all_hosts(folder) or time.time() - last_use > _LONGEST_JOB_SECONDS
+            is_unseen = any(map(lifetime.has_unseen_readers, lifetime.generations(store)))
+            can_tell = not is_unseen or time.time() - last_use > _LONGEST_JOB_SECONDS
             if can_tell and lifetime.remove_if_unused(store, lifetime.held_files(store)):
                 total -= size

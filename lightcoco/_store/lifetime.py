@@ -15,6 +15,8 @@ from lightcoco._base.paths import is_writable
 from lightcoco._base.scratch import clear_abandoned, discard
 from lightcoco._store.manifest import CONTENTS, GENERATION, read_manifest
 
+_UNSEEN = ".unseen-readers"  # in a generation that was opened on a host whose locks others cannot see
+
 _holds: weakref.WeakValueDictionary[tuple[Path, int], Hold] = weakref.WeakValueDictionary()
 _until_exit: set[Hold] = set()
 
@@ -41,6 +43,18 @@ def _release(release: Callable[[], object], path: Path) -> None:
     release()
     if path.name == CONTENTS and path.parent in previous_generations(path.parent.parent):
         clear_debris(path.parent.parent)
+
+
+def note_if_unseen(generation: Path) -> None:
+    """Hosts differ: an NFS server sees no lock of a client that has mounted it with `nolock`."""
+    with suppress(OSError):
+        if not holds.sees_all_hosts(generation) and is_writable(generation):
+            (generation / _UNSEEN).touch(0o600)
+
+
+def has_unseen_readers(generation: Path) -> bool:
+    """Whether a process on another host may use the generation, without a hold that shows here."""
+    return os.path.exists(generation / _UNSEEN) or not holds.sees_all_hosts(generation)
 
 
 def generations(store: Path) -> list[Path]:
@@ -71,7 +85,7 @@ def clear_debris(store: Path, trusts_holds: bool = False) -> None:
             return
         for folder in previous_generations(store):
             held_by = list(folder.glob(CONTENTS))  # without it, the generation was never published
-            can_tell = holds.sees_all_hosts(store) and folder.name != read_manifest(store).previous
+            can_tell = not has_unseen_readers(folder) and folder.name != read_manifest(store).previous
             if trusts_holds or can_tell or not held_by:
                 with holds.if_unused(held_by) as is_unused:
                     # A converter may have begun meanwhile to publish this generation again.

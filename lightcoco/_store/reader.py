@@ -20,7 +20,7 @@ from lightcoco._store.batch import Columns, MappedFile
 from lightcoco._store.block import Block, Record
 from lightcoco._store.cache import Cache
 from lightcoco._store.ids import INT64, identity
-from lightcoco._store.lifetime import Hold, current_generation, hold
+from lightcoco._store.lifetime import Hold, current_generation, hold, note_if_unseen
 from lightcoco._store.manifest import (
     CONTENTS,
     FIELD_NAMES,
@@ -98,6 +98,8 @@ class Store:
         held = hold(folder / CONTENTS)
         store = cls(folder, read_contents(folder), leaves_no_trace)
         store._hold = held
+        if not leaves_no_trace:
+            note_if_unseen(folder)
         return store
 
     @classmethod

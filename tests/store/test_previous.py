@@ -65,6 +65,15 @@ def test_where_other_hosts_cannot_be_seen_only_the_user_prunes(tmp_path, monkeyp
     assert main(["cache", "prune", str(store)]) == 0 and generations(store) == 1
 
 
+def test_a_reader_whose_locks_stay_on_its_host_tells_the_others(tmp_path, monkeypatch):
+    store = lightcoco.convert(path := write(tmp_path / "a.json", many(9)))
+    with monkeypatch.context() as client:
+        client.setattr(holds, "sees_all_hosts", lambda path: False)
+        open_store(store)
+    lightcoco.convert(write(path, many(9, "b")))
+    assert generations(store) == 2
+
+
 def test_what_an_earlier_release_kept_stays_until_the_next_conversion(tmp_path):
     """Its jobs hold nothing, and its pickles name that generation."""
     old = lightcoco.convert(write(tmp_path / "old.json", many(9, "a")))
