@@ -89,9 +89,9 @@ def _lock(descriptor: int, command: int, kind: int, start: int = 0, length: int 
 
 def sees_all_hosts(path: Path) -> bool:
     """Some network file systems keep each host's locks to itself. Removing a file there could kill a running job."""
-    mounts = {Path(each.mountpoint): each for each in psutil.disk_partitions(all=True)}
-    path = path.resolve()
-    mount = next((mounts[each] for each in (path, *path.parents) if each in mounts), None)
+    place = os.path.join(os.path.realpath(path), "")
+    above = [each for each in psutil.disk_partitions(all=True) if place.startswith(os.path.join(each.mountpoint, ""))]
+    mount = max(reversed(above), key=lambda each: len(each.mountpoint), default=None)  # a later mount hides an earlier
     return mount is not None and _has_global_locks(mount.fstype, mount.opts.split(","))
 
 

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import ENVIRONMENT
@@ -51,3 +53,20 @@ for step in (lambda: None, holds.take(path)):
 """
     command = ["unshare", "-rm", "sh", "-c", f'{mount} && exec "$0" -c "$1"', sys.executable, code]
     assert subprocess.check_output(command, cwd=tmp_path, env={**os.environ, **ENVIRONMENT}) == b"False\nTrue\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "expected"),
+    [
+        ("nfs4", "rw,local_lock=none", True),
+        ("nfs", "rw,nolock,local_lock=all", False),
+        ("lustre", "rw,flock", True),
+        ("lustre", "rw,localflock", False),
+        ("fuse.sshfs", "rw", False),
+    ],
+)
+def test_which_mounts_show_other_hosts_holds(monkeypatch, kind, options, expected):
+    table = [("/", "ext4", "rw"), ("/nas", "autofs", "rw"), ("/nas", kind, options)]
+    mounts = [SimpleNamespace(mountpoint=point, fstype=fstype, opts=opts) for point, fstype, opts in table]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    assert holds.sees_all_hosts(Path("/nas/a")) == expected and holds.sees_all_hosts(Path("/nasty"))
