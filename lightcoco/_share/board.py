@@ -154,7 +154,13 @@ def _sizes_file() -> Path:
     return folders.private_folder(folders.SIZES) / xxhash.xxh3_64_hexdigest(_COMMAND.encode())
 
 
-_COMMAND = ascii([os.getcwd(), sys.argv])
+def _command() -> str:
+    with suppress(OSError):  # the working directory may have been deleted
+        return ascii([os.getcwd(), sys.argv])
+    return ascii(sys.argv)
+
+
+_COMMAND = _command()
 
 
 def _take_remembered() -> Record:

@@ -38,6 +38,7 @@ _SCANNER_SETTINGS = {
 }
 
 _json: Any = json  # for its private names
+_uncollected_bytes = 0  # of JSON that was loaded since this module last ran the collector
 
 
 def load(path: PathLike) -> Any:
@@ -160,7 +161,8 @@ def _load_file(file: Any) -> tuple[Any, ...]:
         # A decoder's error would give a position in one piece.
         with _large_load(f"the data of {file.name!r}", size), suppress(UnicodeError):
             loaded = _kernel_function("load_json")(pieces, _pythons_scanner())
-        file.read() if loaded else file.seek(0)  # `read` leaves a text file's decoder as `json.load` does
+        if not loaded:
+            file.seek(0)
     return loaded
 
 
@@ -186,6 +188,12 @@ def _with_end(loaded: tuple[Any, ...], text: str) -> Any:
 def _large_load(name: str, size: int) -> Iterator[None]:
     from lightcoco._share import heap, turns
 
+    # Python collects whenever a load has grown the heap by a quarter, which frees earlier loads that a cycle holds.
+    global _uncollected_bytes
+    if gc.isenabled() and 2 * _uncollected_bytes > heap.size() / 4:
+        _uncollected_bytes = 0
+        gc.collect()
+    _uncollected_bytes += size
     with turns.turn_to_load(name, _HEAP_FOR_EACH_BYTE * size), heap.collector_paused():
         try:
             yield

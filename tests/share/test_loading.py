@@ -9,6 +9,7 @@ import random
 import signal
 import sys
 import tracemalloc
+import weakref
 from collections import OrderedDict
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ from helpers import cli, many, write
 from lightcoco import _kernel
 from lightcoco._base.fingerprint import fingerprint
 from lightcoco._kernel import plain
-from lightcoco._share import loading
+from lightcoco._share import heap, loading
 from tools import fuzz_kernel
 
 pytestmark = pytest.mark.skipif(_kernel.backend is plain, reason="the kernel is not compiled")
@@ -226,6 +227,23 @@ def test_the_collector_rests_and_is_left_as_it_was(hooked, records):
         finally:
             gc.unfreeze()
             gc.enable()
+
+
+def test_earlier_loads_that_a_cycle_holds_are_freed(hooked, records):
+    class Holder:
+        def __init__(self):
+            self.content, self.itself = loading.load(records), self
+
+    with hooked() as patch:
+        patch.setattr(heap, "size", lambda pid=None: 20 * len(RECORDS))
+        holders = [weakref.ref(Holder()) for _ in range(8)]
+    assert not any(each() for each in holders[:4])
+
+
+def test_it_needs_no_working_directory(tmp_path):
+    (tmp_path / "gone").mkdir()
+    script = "import json, os; os.rmdir(os.getcwd()); print(len(json.loads(json.dumps(['ab'] * 10**6))))"
+    assert cli("run", sys.executable, "-c", script, cwd=tmp_path / "gone").stdout == "1000000\n"
 
 
 @contextmanager
