@@ -188,7 +188,7 @@ def check_loader(rng: random.Random) -> bool:
         source, expected = text, ()
     size = rng.choice([1, 2, 3, 7, 64, 1000, len(source) + 1])
     pieces = [source[at : at + size] for at in range(0, len(source), size)]
-    loaded = native.load_json(pieces, json.JSONDecoder().scan_once)
+    loaded = native.load_json(pieces, json.JSONDecoder().scan_once, rng.random() < 0.95)
     assert (b"[" * 200 in text and not loaded) or repr(loaded) == repr(expected), (size, text)
     if rng.random() < 0.01:
         native.forget_loaded()

@@ -60,8 +60,8 @@ def trim() -> None:
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Only for code that makes no cyclic garbage. A builder may, and would then grow without bound."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # if not, another thread may be about to enable it again
+        gc.disable()
     try:
         yield
     finally:

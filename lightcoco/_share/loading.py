@@ -3,8 +3,9 @@
 It reads a file in pieces, and makes equal strings and numbers one object. Lists and dicts are never shared. Its two
 functions have no twin in plain.py, since Python's own parser is what they must equal:
 
-    load_json(pieces, scan_once)   a tuple of the value, or an empty one if the text is invalid or unusual
-    forget_loaded()                empties the table of values that later texts could share
+    load_json(pieces, scan_once, is_common)   a tuple of the value, or an empty one if the text is invalid or unusual.
+                                              Texts that are `is_common` share values with one another too
+    forget_loaded()                           empties their table of values
 
 `lightcoco run` imports this at start-up, so it imports more than the standard library only when it is needed.
 """
@@ -70,8 +71,8 @@ def install(is_left: Callable[[Any], bool]) -> None:
 
         return load
 
-    def load_text(pieces: Any, scan_once: Any) -> Any:
-        return () if is_left(None) else _kernel_function("load_json")(pieces, scan_once)
+    def load_text(*arguments: Any) -> Any:
+        return () if is_left(None) else _kernel_function("load_json")(*arguments)
 
     if is_json_unpatched():
         divert(json.load, around)
@@ -160,7 +161,7 @@ def _load_file(file: Any) -> tuple[Any, ...]:
         pieces = iter(partial(file.read, PIECE), "" if type(file) is io.TextIOWrapper else b"")
         # A decoder's error would give a position in one piece.
         with _large_load(f"the data of {file.name!r}", size), suppress(UnicodeError):
-            loaded = _kernel_function("load_json")(pieces, _pythons_scanner())
+            loaded = _kernel_function("load_json")(pieces, _pythons_scanner(), False)
         if not loaded:
             file.seek(0)
     return loaded
@@ -171,10 +172,10 @@ def _scan(scan_once: Any, load_json: Any, least: int, text: str, start: int) -> 
     if start or type(text) is not str or len(text) < least:
         return scan_once(text, start)
     if len(text) < LARGE:
-        return _with_end(load_json((text,), scan_once), text) or scan_once(text, 0)
+        return _with_end(load_json((text,), scan_once, True), text) or scan_once(text, 0)
     with _large_load("the data of a JSON text", len(text)):
         pieces = (text[at : at + PIECE] for at in range(0, len(text), PIECE))
-        return _with_end(load_json(pieces, scan_once), text) or scan_once(text, 0)
+        return _with_end(load_json(pieces, scan_once, False), text) or scan_once(text, 0)
 
 
 def _with_end(loaded: tuple[Any, ...], text: str) -> Any:
@@ -195,10 +196,7 @@ def _large_load(name: str, size: int) -> Iterator[None]:
         gc.collect()
     _uncollected_bytes += size
     with turns.turn_to_load(name, _HEAP_FOR_EACH_BYTE * size), heap.collector_paused():
-        try:
-            yield
-        finally:
-            forget()
+        yield
         # The collector would go through the new objects once for each generation. This puts them in the oldest.
         if not gc.get_freeze_count():
             gc.freeze()

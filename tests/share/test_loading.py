@@ -268,8 +268,7 @@ def test_the_text_is_never_held_and_nothing_stays(hooked, records):
         texts = [valid, valid[:-9]] * 3
         with traced() as memory:
             for text in texts:
-                _kernel.backend.load_json([text], json.JSONDecoder().scan_once)
-            loading.forget()
+                _kernel.backend.load_json([text], json.JSONDecoder().scan_once, False)
         assert memory.now < 50_000  # Python keeps some dicts and floats for reuse
 
 
@@ -283,6 +282,14 @@ def test_lines_share_values_while_a_builder_runs_and_the_table_is_bounded():
     assert not is_shared(json.loads(RECORDS))
 
 
+def test_the_table_is_emptied_when_memory_is_given_back():
+    with loading.of_every_text():
+        name = json.loads('"a cat"')
+        before = sys.getrefcount(name)
+        heap.trim()
+        assert sys.getrefcount(name) == before - 1
+
+
 def test_a_texts_pickle_does_not_depend_on_what_was_loaded_before():
     """Or else ranks would move equal data to different files."""
     text = json.dumps([f"word {n % 40_000}" for n in range(80_000)])
@@ -290,6 +297,17 @@ def test_a_texts_pickle_does_not_depend_on_what_was_loaded_before():
         first = pickle.dumps(json.loads(text))
         json.loads(json.dumps([f"word {n}" for n in range(0, 100_000, 3)]))
         assert pickle.dumps(json.loads(text)) == first
+
+
+def test_a_large_load_is_not_disturbed_by_one_in_another_thread():
+    def pieces():
+        yield '[{"name": "a cat"},'
+        assert len(json.loads(json.dumps(list(range(500_000))))) == 500_000
+        loading.forget()
+        yield '{"name": "a cat"}]'
+
+    with loading.of_every_text():
+        assert is_shared(_kernel.backend.load_json(pieces(), json.JSONDecoder().scan_once, False)[0])
 
 
 def reads(file, parse=json.load):

@@ -17,11 +17,14 @@ enum {
 
 typedef struct {
     PyObject *pieces, *scan_token;
+    Table *table;
     const uint8_t *at, *end; /* in `text` */
     Buffer text;             /* what was left of the last piece, and this one */
     Buffer items;            /* of the lists that are open, so that each can be made at its exact size */
     Buffer letters;          /* a string without its escapes */
 } Loader;
+
+static Table *common_table; /* of the texts that share values with one another */
 
 static PyObject *load_value(Loader *loader, int depth);
 
@@ -109,7 +112,7 @@ static PyObject *load_number(Loader *loader) {
     const uint8_t *end = read_usual_number(loader, loader->at, &bits, &is_int);
     if (!end) return load_odd_token(loader);
     loader->at = end;
-    return equal_number(bits, is_int);
+    return equal_number(loader->table, bits, is_int);
 }
 
 static PyObject *load_word(Loader *loader, const char *word, PyObject *value) {
@@ -201,8 +204,9 @@ static PyObject *load_string(Loader *loader) {
         }
     }
     loader->at = after;
-    if (!made) return equal_string(letters, size, 1, NULL);
-    return equal_string(PyUnicode_DATA(made), (size_t)PyUnicode_GET_LENGTH(made), (int)PyUnicode_KIND(made), made);
+    if (!made) return equal_string(loader->table, letters, size, 1, NULL);
+    size_t length = (size_t)PyUnicode_GET_LENGTH(made);
+    return equal_string(loader->table, PyUnicode_DATA(made), length, (int)PyUnicode_KIND(made), made);
 }
 
 static inline bool take(Loader *loader, uint8_t token) {
@@ -226,12 +230,12 @@ static inline bool load_items(Loader *loader, int depth) {
     next_token(loader);
     for (const uint8_t *at = loader->at; count < RUN && is_digit(*at); at = skip_space(at + 1)) {
         if (!(at = read_usual_number(loader, at, &bits[count], &is_int[count]))) break;
-        __builtin_prefetch(bucket_of(bits[count++]));
+        __builtin_prefetch(bucket_of(loader->table, bits[count++]));
         loader->at = at;
         if (*at != ',') break;
     }
     for (int index = 0; index < count; index++) {
-        if (!add_item(loader, equal_number(bits[index], is_int[index]))) return false;
+        if (!add_item(loader, equal_number(loader->table, bits[index], is_int[index]))) return false;
     }
     return count || add_item(loader, load_value(loader, depth));
 }
@@ -294,9 +298,14 @@ static PyObject *load_json(PyObject *Py_UNUSED(module), PyObject *arguments) {
     static const uint8_t nothing[PADDING];
     Loader loader = {.at = nothing, .end = nothing};
     PyObject *pieces;
-    if (!PyArg_ParseTuple(arguments, "OO", &pieces, &loader.scan_token)) return NULL;
+    int is_common;
+    if (!PyArg_ParseTuple(arguments, "OOp", &pieces, &loader.scan_token, &is_common)) return NULL;
     if (!(loader.pieces = PyObject_GetIter(pieces))) return NULL;
-    if (remembered_bytes > MOST_REMEMBERED_BYTES) forget_values();
+    if (!(loader.table = is_common ? common_table : new_table())) {
+        Py_DECREF(loader.pieces);
+        return NULL;
+    }
+    if (loader.table->remembered_bytes > MOST_REMEMBERED_BYTES) empty_table(loader.table);
 
     PyObject *value = load_value(&loader, 0);
     bool is_whole = value && !next_token(&loader) && loader.at == loader.end;
@@ -304,6 +313,10 @@ static PyObject *load_json(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_XDECREF(value);
     for (size_t index = 0; index < loader.items.size / sizeof value; index++) {
         Py_DECREF(((PyObject **)loader.items.data)[index]);
+    }
+    if (!is_common) {
+        empty_table(loader.table);
+        munmap(loader.table, sizeof *loader.table);
     }
     free(loader.text.data);
     free(loader.items.data);
@@ -313,7 +326,7 @@ static PyObject *load_json(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyObject *forget_loaded(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    forget_values();
+    empty_table(common_table);
     Py_RETURN_NONE;
 }
 
@@ -323,4 +336,6 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-bool add_loading(PyObject *module) { return PyModule_AddFunctions(module, functions) == 0; }
+bool add_loading(PyObject *module) {
+    return (common_table = new_table()) && PyModule_AddFunctions(module, functions) == 0;
+}
