@@ -170,6 +170,17 @@ def test_a_class_is_combined_once(tmp_path):
     assert combined(tmp_path, word(1, 37), other)["categories"] == [{"id": 1, "name": "thing"}]
 
 
+def test_a_quoted_id_keeps_its_meaning_until_it_is_repaired(tmp_path):
+    quoted = document(map(image, range(4)), [annotation(n + 1, str(n), category_id="1") for n in range(4)])
+    for part in halves(write(tmp_path / "quoted.json", quoted)):
+        assert [each["image_id"] for each in part["annotations"]] == [str(each["id"]) for each in part["images"]]
+    with pytest.raises(LightCocoError, match="Add --repair"):
+        lightcoco.subset(tmp_path / "quoted.json", tmp_path / "out.json", categories="thing")
+    for other in (document([image(1, file_name="a")], []), document([], [], [{"id": 1, "name": "other"}])):
+        with pytest.raises(LightCocoError, match="differs by quotes"):
+            merged(tmp_path, other, quoted)
+
+
 def test_edit_keeps_references_true_and_ids_distinct(tmp_path):
     frames = [image(1, next_image_id=2), image(2, next_image_id=-1), image(3, next_image_id=1)]
     source = write(tmp_path / "a.json", document(frames, [annotation(1, 1)], scene_annotations=[{"image_id": 2}]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator
 
 import numpy as np
 
@@ -11,11 +11,25 @@ from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Selector, Store
 from lightcoco._tools.shapes import refuse_items
+from lightcoco._tools.validate.encodings import respelled
 
 
 def candidates(store: Store) -> Selector:
     """The records to choose from: the last image with each id. Results have no images, so there each `image_id`."""
     return Block.is_live if store.images.count else lambda block: ~block.is_image()
+
+
+def respelled_orphans(store: Store) -> Iterator[tuple[int, Any]]:
+    """Each record of orphans, with its image id in or out of quotes, which `subset --repair` would look for."""
+    for block in store.scan() if store.images.count else ():
+        for row in np.flatnonzero(~block.is_image() & block.id_keys("images")[1]).tolist():
+            if (other := respelled(key := block.image_id(row))) is not key:
+                yield block.records.start + row, other
+
+
+def image_row(store: Store, image_id: Any) -> int | None:
+    found = store.find(image_id)
+    return found[0].records.start + found[1] if found and found[0].has_image(found[1]) else None
 
 
 def shuffled(rows: np.ndarray, seed: int) -> np.ndarray:

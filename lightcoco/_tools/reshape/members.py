@@ -16,8 +16,10 @@ from lightcoco._store.document import Members
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.reshape import categories, references
+from lightcoco._tools.reshape.choice import image_row, respelled_orphans
 from lightcoco._tools.reshape.renumber import Renumbering
 from lightcoco._tools.reshape.rewrite import Rewrite, block_slice
+from lightcoco._tools.validate.encodings import respelled
 
 logger = logging.getLogger("lightcoco")
 
@@ -100,6 +102,19 @@ def refuse_unlisted_categories(inputs: Sequence[MergeInput], joined: list[Any]) 
             "is not in this file's categories, and would become a class of another input. Add the category, or remove "
             "the annotations.",
         )
+
+
+def refuse_quoted_ids(inputs: Sequence[MergeInput], joined: list[Any]) -> None:
+    """Refuse an id that differs by its quotes from another input's: a later repair would give it that meaning."""
+    cure = "Run `lightcoco subset --repair` on this file first, or --drop-invalid."
+    for each in inputs:
+        unchanged = each.store.categories_by_id.keys() - each.new_ids.get("categories", {})
+        spellings = set(map(respelled, {*_by_id(joined), *each.store.categories_by_id} - unchanged))
+        marks = categories.unlisted(each.store, spellings.__contains__)
+        each.refuse_annotations(marks, "category_id", f"differs by quotes from a category's id. {cure}")
+        for _, key in respelled_orphans(each.store):
+            if any(image_row(other.store, key) is not None for other in inputs if other is not each):
+                raise LightCocoError(f"{each.name}: an image_id differs by quotes from the id {shown(key)}. {cure}")
 
 
 def refuse_unlisted_ids(inputs: Sequence[MergeInput], members: Members, key: str) -> None:

@@ -12,6 +12,7 @@ from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.categories import category_of
+from lightcoco._tools.reshape.choice import image_row
 from lightcoco._tools.reshape.renumber import greatest_id
 from lightcoco._tools.validate.conventions import READINGS
 from lightcoco._tools.validate.encodings import are_finite, respelled
@@ -62,8 +63,7 @@ class Menders:
         self.trims = {kind: _by_record(mender) for kind, mender in trims.items()}
 
     def _is_image(self, key: Any) -> bool:
-        found = self._store.find(key)
-        return found is not None and found[0].has_image(found[1])
+        return image_row(self._store, key) is not None
 
     def _respelled_id(self, record: Record, table: str, position: int) -> Record | None:
         key = respelled(record["id"])

@@ -27,6 +27,7 @@ from lightcoco._tools.reshape.members import (
     MergeInput,
     join_categories,
     join_members,
+    refuse_quoted_ids,
     refuse_unlisted_categories,
     refuse_unlisted_ids,
 )
@@ -97,6 +98,7 @@ def merge(
     # Added annotations that come without categories mean the first input's.
     with_own_classes = [each for each in inputs if each.store.categories or each is first or not same_images]
     refuse_unlisted_categories(with_own_classes, categories)
+    refuse_quoted_ids(with_own_classes, categories)
     _renumber(inputs, same_images)
     # Tracks are kept apart even on the same images: a tracker makes up its own ids.
     apart = references.TRACKS if same_images else references.TRACKS + references.VIDEOS

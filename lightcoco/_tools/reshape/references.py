@@ -12,6 +12,7 @@ from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.categories import is_panoptic, labelled
+from lightcoco._tools.reshape.choice import image_row
 from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
 
 # By the key of a top-level list, a dict or a `Renumbering` from old ids to new ones, or to REMOVED.
@@ -69,11 +70,9 @@ def forget_dropped_images(rewrite: Rewrite) -> None:
 
     class Dropped:
         def get(self, key: Any, default: Any) -> Any:
-            found = rewrite.store.find(key)
-            is_dropped = found and found[0].has_image(found[1]) and not is_kept[found[0].records.start + found[1]]
-            return REMOVED if is_dropped else default
+            row = image_row(rewrite.store, key)
+            return default if row is None or rewrite.keep["images"][row] else REMOVED
 
-    is_kept = rewrite.keep["images"]
     if rewrite.count("images") < rewrite.store.images.count:
         follow_in_members(rewrite, {rewrite.store.key_of("images"): Dropped()})
 

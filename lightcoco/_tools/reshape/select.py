@@ -18,13 +18,14 @@ from lightcoco._convert.places.outputs import uploads
 from lightcoco._open import open_store
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice, invalid, references
-from lightcoco._tools.reshape.categories import containing_categories, ids_of
+from lightcoco._tools.reshape.categories import containing_categories, ids_of, unlisted
 from lightcoco._tools.reshape.groups import groups_of
 from lightcoco._tools.reshape.relabel import relabel
 from lightcoco._tools.reshape.renumber import renumber_repeats
 from lightcoco._tools.reshape.repair import Mending
 from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, records_with, writing
 from lightcoco._tools.shapes import refuse_items
+from lightcoco._tools.validate.encodings import respelled
 from lightcoco._tools.validate.faults import ERRORS, WARNINGS
 from lightcoco._tools.validate.validate import known_kinds
 
@@ -91,6 +92,8 @@ def subset(
                     "lightcoco: %s: some objects have only their box. To train on masks, add --drop missing-mask.",
                     printable(store.path),
                 )
+        if categories is not None or exclude_categories is not None or rename:
+            _refuse_quoted_categories(store)
         excluded |= set() if exclude_categories is None else ids_of(store, exclude_categories)
         wanted = None if categories is None else ids_of(store, categories)
         if wanted is not None:
@@ -103,7 +106,7 @@ def subset(
         if sample is not None:
             keep &= store.marks(choice.candidates(store)) & (rewrite.keep["images"] if store.images.count else True)
             keep = _marked(store, choice.sampled(np.flatnonzero(keep), sample, seed))
-        rewrite.keep_records(keep[_last_with_same_id(store)])
+        rewrite.keep_records(keep[_leaders(store)])
         references.forget_dropped_images(rewrite)
         if renumber:
             refuse_items(store, "renumber annotations")
@@ -145,7 +148,7 @@ def split(
     else:
         for part, dealt in enumerate(np.split(choice.shuffled(rows, seed), np.rint(ends).astype(np.int64))):
             parts[dealt] = part
-    parts, reports = parts[_last_with_same_id(store)], []
+    parts, reports = parts[_leaders(store)], []
     with writing(store.access) as writer:
         for part, target in enumerate(targets):
             rewrite = Rewrite(store)
@@ -172,12 +175,24 @@ def _deal_groups(store: Store, groups: np.ndarray, keys: list[Any], ends: np.nda
     return parts[groups]
 
 
+def _refuse_quoted_categories(store: Store) -> None:
+    if count := int(unlisted(store, lambda key: respelled(key) in store.categories_by_id).sum()):
+        raise LightCocoError(
+            f"{store.path}: {count:,} annotations would be missed: their category_id and the category's id differ by "
+            "quotes. Add --repair."
+        )
+
+
 def _marked(store: Store, rows: np.ndarray) -> np.ndarray:
     marks = np.zeros(store.record_count, bool)
     marks[rows] = True
     return marks
 
 
-def _last_with_same_id(store: Store) -> np.ndarray:
-    """For each record, the one that holds its id's annotations. Images that repeat an id stay together."""
-    return np.concatenate([np.empty(0, np.int64), *(block.records.start + block.holders() for block in store.scan())])
+def _leaders(store: Store) -> np.ndarray:
+    """For each record, the one that it goes with: the last image with its id, be that in quotes or not."""
+    rows = np.concatenate([np.empty(0, np.int64), *(block.records.start + block.holders() for block in store.scan())])
+    for orphans, image_id in choice.respelled_orphans(store):
+        if (row := choice.image_row(store, image_id)) is not None:
+            rows[orphans] = row
+    return rows

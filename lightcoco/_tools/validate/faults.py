@@ -75,8 +75,8 @@ ERRORS = {
         f"or: {_DROP}"
     ),
     "wrong-alphabet": (
-        "words are padded for another alphabet, so DeepSolo and AdelaiDet learn their padding as text, and their codes "
-        "as other characters. Set VOC_SIZE to the padding, and train on files of one alphabet"
+        "words are padded for another alphabet, so DeepSolo takes their padding for text, and their codes for other "
+        "characters. Set VOC_SIZE to the padding, and train on files of one alphabet"
     ),
     "missing-file": "image files do not exist. Check the root and file_name",
     "unreadable-file": "image files cannot be opened as images. Download or write them again",
@@ -132,8 +132,8 @@ WARNINGS = {
         "Use a loader for rotated boxes, or write the upright box around each"
     ),
     "missing-mask": (
-        "annotations have no segmentation while others do. When it trains on masks, detectron2 raises KeyError. For "
-        "that, run `lightcoco subset --drop missing-mask`"
+        "annotations have no segmentation while others do. Training on masks, detectron2 and mmdet raise KeyError. "
+        "For that, run `lightcoco subset --drop missing-mask`"
     ),
     "all-crowd": (
         "annotations are of classes that have only crowds, which detectron2 and mmdet do not train on. "

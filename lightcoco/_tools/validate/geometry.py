@@ -30,11 +30,13 @@ def mask_box(annotation: Record) -> list[Any] | None:
 
 def curve_box(annotation: Record) -> list[Any] | None:
     """The box around a word's two cubic Bezier curves."""
-    points, t = annotation.get("bezier_pts"), np.linspace(0, 1, 101)[:, None]
-    if not are_finite(points) or len(annotation["bezier_pts"]) != 16:
+    points: Any = annotation.get("bezier_pts")
+    if not are_finite(points) or len(points) != 16:
         return None
+    t = np.linspace(0, 1, 101)[:, None]
     weights = np.array([1, 3, 3, 1]) * t ** np.arange(4) * (1 - t) ** np.arange(4)[::-1]
-    return _around(*(weights @ np.reshape(annotation["bezier_pts"], (2, 4, 2))).reshape(-1, 2).round(2).T.tolist())
+    xs, ys = (weights @ np.array(points, np.float64).reshape(2, 4, 2)).reshape(-1, 2).round(2).T.tolist()
+    return _around(xs, ys)
 
 
 def mask_area(annotation: Record) -> float | None:
