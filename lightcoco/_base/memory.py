@@ -1,4 +1,4 @@
-"""Working under `ulimit -v`, which counts all addresses that a process reserves, whether or not they hold anything."""
+"""The allocators, and `ulimit -v`, which counts all addresses that they reserve, whether or not those hold anything."""
 
 from __future__ import annotations
 
@@ -31,6 +31,12 @@ def fit_address_limit() -> None:
         )
         if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
             libc.mallopt(_M_ARENA_MAX, 1)  # glibc would reserve 64 MiB for each thread
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a thread has freed, even after the thread has ended."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

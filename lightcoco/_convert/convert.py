@@ -9,7 +9,7 @@ from typing import Iterator
 
 from lightcoco._base.access import Access
 from lightcoco._base.errors import SourceError, StoreError
-from lightcoco._base.memory import is_out_of_memory, memory_advice
+from lightcoco._base.memory import is_out_of_memory, memory_advice, return_freed_memory
 from lightcoco._base.outputs import Outputs
 from lightcoco._base.paths import is_unasked
 from lightcoco._base.scratch import scratch_in
@@ -34,6 +34,7 @@ def convert_claimed(source: Source, target: Path, options: ConvertOptions, acces
     """Convert as the only output."""
     with Outputs(access) as outputs:
         generation = write_store(source, target, options, outputs, named)
+    return_freed_memory()  # the process may go on to train
     store = Store.open_generation(generation)
     store.cache.trust(generation / file.name for file in store.contents.files())
     return store

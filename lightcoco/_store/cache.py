@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator
 
@@ -41,8 +42,7 @@ class Cache:
     def __init__(self, generation: Path, access: Access, leaves_no_trace: bool = False) -> None:
         self._generation, self._access, self._leaves_no_trace = generation, access, leaves_no_trace
         self._folders = cache_folders(generation)
-        # A file that was never synced may pass from memory, and be lost in a crash that its mark survives.
-        self._marks_last_for = boot_id() if is_unasked(generation) else ""
+        self._is_synced = not is_unasked(generation)
         self._holds: set[Hold | None] = set()
 
     def array(self, name: str, compute: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
@@ -104,7 +104,9 @@ class Cache:
             lock.unlink(missing_ok=True)  # those who wait for it look for the result next
 
     def _mark_of(self, path: Path, stamp: str) -> str:
-        return _MARKS.replace("*", f"{path.name}-{stamp}{self._marks_last_for}")
+        """A file that is not synced, as no array is, may be lost in a crash that its mark survives."""
+        boot = "" if self._is_synced and not fnmatchcase(path.name, ARRAYS) else boot_id()
+        return _MARKS.replace("*", f"{path.name}-{stamp}{boot}")
 
     def _touch(self, path: Path) -> None:
         path.touch()

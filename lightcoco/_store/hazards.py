@@ -53,7 +53,8 @@ def _orphans(store: Store) -> Iterator[Finding]:
             "annotations", store.owner_field, lambda block: _respelled(store, block)[block.owners()]
         ).finding(
             "id-types-differ",
-            "id types differ: image_id is a string in one table and a number in the other. Use one type in both",
+            "id types differ: image_id is a string in one table and a number in the other. "
+            "Run `lightcoco subset --repair`",
         )
 
 
@@ -142,7 +143,8 @@ def _unknown_categories(store: Store) -> Iterator[Finding]:
     if not store.is_results:
         yield store.tally_of(traits.UNLISTED_CATEGORY, partial(needs_category, store)).finding(
             "unknown-category",
-            'annotations have a category_id that the "categories" list lacks. Add the category, or remove them',
+            'annotations have a category_id that the "categories" list lacks, or has with or without quotes. '
+            "Run `lightcoco validate`",
         )
 
 

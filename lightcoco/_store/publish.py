@@ -90,6 +90,7 @@ def install(staged: Path, contents: Contents, manifest: Manifest, store: Path, o
     for array in cache.damaged_arrays(generation):
         array.unlink(missing_ok=True)
     for name in [*(file.name for file in contents.files()), CONTENTS]:
+        files.sync(staged / name)
         files.install(staged / name, generation / name)
         outputs.access.limit(generation / name)
     files.sync(generation)

@@ -45,6 +45,16 @@ def flip(path, bit):
     return lambda: kept.replace(path)
 
 
+def test_an_index_is_not_synced_and_so_is_checked_again_after_a_restart(store, hashed, monkeypatch):
+    monkeypatch.setattr(files, "sync", None)
+    monkeypatch.setattr(cache, "_WORTH_A_MARK", 0)
+    read(store)
+    hashed.clear()
+    monkeypatch.setattr(cache, "boot_id", lambda: "another")
+    read(store)
+    assert hashed == [path.name for path in store.glob("g-*/cache/*.i64")] != []
+
+
 def test_no_flipped_bit_is_served(store):
     expected, draw = read(store), random.Random(0)
     paths = sorted([*store.glob("g-*/*.*"), *store.glob("g-*/cache/*.i64")])

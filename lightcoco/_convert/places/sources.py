@@ -173,6 +173,7 @@ def _fetch(remote: Remote, path: Path) -> None:
         if before.size not in (None, size) or (before.marks and after != before):
             raise SourceError(f"{remote.name}: it changed or was cut short while it was downloaded. Try again.")
         (path.parent / ORIGIN_NOTE).unlink(missing_ok=True)  # it must never describe another file
+        files.sync(partial)
         files.install(partial, path)
     with replacing(path.parent / ORIGIN_NOTE) as file:
         note = {"source": remote.name, "version": before, "size": size, "time": time.time()}
