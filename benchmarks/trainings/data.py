@@ -25,12 +25,12 @@ NEEDS_CHECKOUT = {
 }
 HEADER = [
     "First batches",
+    *jobs.COSTS,
     "Heap of each rank without (MiB)",
     "With (MiB)",
     "Most kept",
     "A worker's growth without: heap, private (MiB)",
     "With (MiB)",
-    "Seconds: without, with",
 ]
 
 
@@ -53,18 +53,20 @@ def compare(options: argparse.Namespace, project: Project) -> tuple[bool, list[s
     without, kept = plain.heap_growth(plain), ours.heap_growth(ours)
     return equal, [
         f"{sum(map(len, batches))} equal" if equal else "DIFFER",
+        *jobs.costs(plain, ours),
         jobs.whole_numbers(without),
         jobs.whole_numbers(kept),
         f"{max(part / whole for part, whole in zip(kept, without)):.0%}",
         worker_growth(plain),
         worker_growth(ours),
-        jobs.whole_numbers([plain.seconds, ours.seconds]),
     ]
 
 
 if __name__ == "__main__":
     parser = jobs.parser(__doc__, NEEDS_CHECKOUT)
-    parser.add_argument("--images", type=int, default=12_000, help="default: 12,000, which is 52 MB of JSON")
+    parser.add_argument(
+        "--images", type=int, default=9_000, help="in each file (default: 9,000, which is 39 MB of JSON)"
+    )
     parser.add_argument("--mosaic-images", type=int, default=20_000, help="for Ultralytics (default: 20,000)")
     options = parser.parse_args()
     sys.exit(not jobs.compare_all(NEEDS_CHECKOUT, options, HEADER, partial(compare, options)))

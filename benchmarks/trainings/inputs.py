@@ -15,12 +15,22 @@ from PIL import Image
 
 VALIDATION_IMAGES = 4
 _DISTINCT_PICTURES = 7
+_SERVED_BYTES = 34_000_000  # `lightcoco run` leaves smaller files to pycocotools
 
 
 def coco(project: Project, images: int) -> None:
     root = project.datasets / "coco"
     for split, count in (("train2017", images), ("val2017", VALIDATION_IMAGES)):
         _generate("coco", root / f"annotations/instances_{split}.json", root / split, count)
+    _pad(root / "annotations/instances_val2017.json")
+
+
+def roboflow(project: Project, images: int) -> None:
+    for split, count in (("train", images), ("valid", VALIDATION_IMAGES)):
+        file = project.datasets / f"{split}.json"
+        _generate("coco", file, project.datasets / split, count)
+        file.rename(project.datasets / split / "_annotations.coco.json")
+    _pad(project.datasets / "valid/_annotations.coco.json")
 
 
 def coco_for_detectron2(project: Project, images: int) -> None:
@@ -36,9 +46,9 @@ def coco_for_detectron2(project: Project, images: int) -> None:
 
 
 def lvis(project: Project, images: int) -> None:
-    """Two of the sets that Detic registers, with half of the images each."""
+    """Two of the sets that Detic registers."""
     for seed, name in enumerate(("lvis_v1_train_norare", "lvis_v1_train+coco_mask")):
-        _generate("coco", project.datasets / f"lvis/{name}.json", project.datasets / "coco", images // 2, seed)
+        _generate("coco", project.datasets / f"lvis/{name}.json", project.datasets / "coco", images, seed)
 
 
 def text(project: Project, images: int) -> None:
@@ -75,6 +85,11 @@ def _generate(kind: str, file: Path, pictures: Path, count: int, seed: int = 0) 
     subprocess.run([sys.executable, ROOT / "tools/generate.py", kind, file, *options], check=True)
     if not pictures.exists():
         _link_pictures(pictures, count, (640, 480))
+
+
+def _pad(file: Path) -> None:
+    """With spaces, so that a few images are evaluated against ground truth that is served as a large file's is."""
+    file.write_text(file.read_text().ljust(_SERVED_BYTES))
 
 
 def _link_pictures(folder: Path, count: int, size: tuple[int, int]) -> None:

@@ -15,9 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
+import psutil
+
 INSIDE = Path(__file__).resolve().with_name("inside")
 ROOT = INSIDE.parents[2]
 _TIMEOUT_SECONDS = 900
+_SAMPLING_SECONDS = 0.2
+
+COSTS = ["Peak without (MiB)", "With (MiB)", "First batch without (s)", "With (s)"]
 
 
 class JobFailed(Exception):
@@ -25,13 +30,18 @@ class JobFailed(Exception):
 
 
 class Result(NamedTuple):
-    seconds: float
+    started: float  # by the clock
+    peak: float  # the PSS of all its processes, in MiB
     records: list[list[Any]]  # a kind, a rank and a value each, from inside/probes.py
     messages: list[str]
 
     def by_rank(self, kind: str) -> list[list[Any]]:
         ranks = sorted({rank for each, rank, _ in self.records if each == kind})
         return [[value for *key, value in self.records if key == [kind, rank]] for rank in ranks]
+
+    def seconds_to_first_batch(self) -> float:
+        """Of the slowest rank."""
+        return max(times[0] for times in self.by_rank("time of first batch")) - self.started
 
     def heap_growth(self, start: Result) -> list[float]:
         """Of each rank, from where `start` was about to read the annotations to this job's first batch."""
@@ -48,7 +58,7 @@ class Project:
         self.python = os.path.abspath(shutil.which(python) or python)
         self.checkout = Path(*checkout).resolve() if checkout else INSIDE
         self.lightcoco = options.lightcoco.resolve()
-        self.folder = options.work.resolve() / name
+        self.folder = options.work.resolve() / name.partition("-")[0]  # a variant shares the plain job
         self.datasets = self.folder / "datasets"
 
     def prepare(self, write: Callable[[Project, int], None], images: int) -> None:
@@ -68,17 +78,22 @@ class Project:
         return json.loads(output.splitlines()[-1])
 
     def plain(self, arguments: Sequence[Any], **variables: str) -> Result:
-        saved = self.folder / "plain/result.json"
+        saved = self.folder / "plain/measured.json"
         if not saved.exists():
             result = self.without_lightcoco(self._empty("plain"), "plain", arguments, **variables)
             saved.write_text(json.dumps(result))
         return Result(*json.loads(saved.read_text()))
 
     def under_lightcoco(self, arguments: Sequence[Any], **variables: str) -> Result:
-        for store in list(self.datasets.rglob("*.lightcoco")):
-            shutil.rmtree(store)
-        environment = {**self._environment(self.lightcoco), **variables}
-        return self._run(self._empty("lightcoco"), "lightcoco", ["-m", "lightcoco", "run", *arguments], environment)
+        return self.with_lightcoco(["-m", "lightcoco", "run", *arguments], **variables)
+
+    def with_lightcoco(self, arguments: Sequence[Any], **variables: str) -> Result:
+        """A first start: it finds no store."""
+        cache = self.folder / "cache"
+        for store in [cache, *self.datasets.rglob("*.lightcoco")]:
+            shutil.rmtree(store, ignore_errors=True)
+        environment = {**self._environment(self.lightcoco), "LIGHTCOCO_CACHE": str(cache), **variables}
+        return self._run(self._empty("lightcoco"), "lightcoco", arguments, environment)
 
     def without_lightcoco(self, folder: Path, name: str, arguments: Sequence[Any], **variables: str) -> Result:
         environment = {**self._environment(), "TRAININGS_WITHOUT_LIGHTCOCO": "1", **variables}
@@ -102,6 +117,7 @@ class Project:
             "MKL_NUM_THREADS": "1",
             "MASTER_ADDR": "127.0.0.1",
             "GLOO_SOCKET_IFNAME": "lo",
+            "HF_HUB_OFFLINE": "1",
             "YOLO_OFFLINE": "1",  # no telemetry and no update check
             "YOLO_AUTOINSTALL": "0",
             "YOLO_CONFIG_DIR": str(self.folder),
@@ -114,26 +130,45 @@ class Project:
         records.write_text("")
         environment["TRAININGS_RECORDS"] = str(records)
         command = [self.python, *map(str, arguments)]
-        started = time.perf_counter()
+        started, peak = time.time(), 0.0
         with open(log, "w") as output:
             job = subprocess.Popen(
                 command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
             )
         try:
-            job.wait(_TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise JobFailed(f"timed out: see {log}") from None
+            while job.poll() is None:
+                if time.time() - started > _TIMEOUT_SECONDS:
+                    raise JobFailed(f"timed out: see {log}")
+                peak = max(peak, _pss_of_tree(job.pid))
+                time.sleep(_SAMPLING_SECONDS)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(job.pid, signal.SIGTERM)  # which a launcher passes on to its ranks
-        seconds = time.perf_counter() - started
+        seconds = time.time() - started
         messages = re.findall(r"lightcoco: .*", log.read_text(errors="replace"))
         print(f"{self.name}, {name}: {seconds:.0f} s", *messages, sep="\n    ", flush=True)
-        result = Result(seconds, [json.loads(line) for line in records.read_text().splitlines()], messages)
+        result = Result(started, peak, [json.loads(line) for line in records.read_text().splitlines()], messages)
         # YOLOX logs an exception, and then exits with 0.
         if job.returncode or "An error has been caught" in log.read_text(errors="replace"):
             raise JobFailed(f"failed: see {log}")
         return result
+
+
+def _pss_of_tree(pid: int) -> float:
+    root, total = psutil.Process(pid), 0
+    for process in [root, *root.children(recursive=True)]:
+        with suppress(psutil.Error):  # it has just ended
+            total += process.memory_full_info().pss
+    return total / 2**20
+
+
+def costs(plain: Result, ours: Result) -> list[str]:
+    """The cells under `COSTS`."""
+    return [
+        f"{plain.peak:,.0f}",
+        f"{ours.peak:,.0f}",
+        *(f"{each.seconds_to_first_batch():.1f}" for each in (plain, ours)),
+    ]
 
 
 def free_port() -> int:
@@ -153,7 +188,7 @@ def parser(description: str | None, needs_checkout: Mapping[str, bool]) -> argpa
     parser.add_argument("--lightcoco", type=Path, default=ROOT, help="the checkout to try (default: this one)")
     for name, needed in needs_checkout.items():
         words = ("PYTHON", "CHECKOUT") if needed else ("PYTHON",)
-        parser.add_argument(f"--{name}", nargs=len(words), metavar=words)
+        parser.add_argument(f"--{name}", dest=name, nargs=len(words), metavar=words)
     return parser
 
 

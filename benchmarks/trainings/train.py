@@ -7,10 +7,12 @@ Only the stacks that are named run. README.md says what each needs.
 
 from __future__ import annotations
 
+import argparse
 import hashlib
 import json
 import math
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
@@ -30,8 +32,9 @@ class Stack(NamedTuple):
     detections: str = ""  # a file of them, where pycocotools does not evaluate
     first_steps: int = STEPS
     ranks: int = 2
-    images: int = 5_000  # about 22 MB of JSON
+    images: int = 9_000  # 39 MB of JSON: `lightcoco run` leaves files under about 32 MB to pycocotools
     variables: tuple[tuple[str, str], ...] = ()
+    is_edited: bool = False  # to use lightcoco by name, in place of `lightcoco run`
 
 
 def train_net(project: Project, config: str, resume: bool, settings: str) -> list[Any]:
@@ -100,18 +103,27 @@ def lightning(project: Project, resume: bool) -> list[Any]:
     return [INSIDE / "lightning_script.py", STEPS * (1 + resume), *["out/last.ckpt"] * resume]
 
 
+def torchvision(project: Project, resume: bool) -> list[Any]:
+    settings = """--device cpu --data-path datasets/coco --output-dir out --model ssdlite320_mobilenet_v3_large
+    --workers 1 --lr 0.0001"""
+    return [
+        *(*jobs.torchrun(2), project.checkout / "references/detection/train.py", *settings.split()),
+        *("--epochs", 1 + resume, *["--resume", "out/checkpoint.pth"] * resume),
+    ]
+
+
+def rfdetr(project: Project, resume: bool) -> list[Any]:
+    return [INSIDE / "rfdetr_script.py", 1 + resume, *["out/checkpoint_0.ckpt"] * resume]
+
+
 # These checkpoints hold more than tensors, and their scripts are older than torch 2.6, which refuses that.
 _FULL_CHECKPOINTS = ("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
 
+_DEEPSOLO = Stack(True, inputs.text, deepsolo, "train_96voc.json", detections="out/inference/text_results.json")
+
 STACKS = {
-    "deepsolo": Stack(
-        True,
-        inputs.text,
-        deepsolo,
-        annotations="train_96voc.json",
-        detections="out/inference/text_results.json",
-        images=1_500,  # its loader adds large arrays to each word
-    ),
+    "deepsolo": _DEEPSOLO,
+    "deepsolo-line": _DEEPSOLO._replace(is_edited=True),
     "detectron2": Stack(True, inputs.coco_for_detectron2, detectron2),
     "mmdet": Stack(False, inputs.coco, mmdet, variables=(_FULL_CHECKPOINTS,)),
     "detr": Stack(True, inputs.coco, detr, batch_size=1, variables=(_FULL_CHECKPOINTS,)),
@@ -127,6 +139,8 @@ STACKS = {
         images=20_000,
     ),
     "lightning": Stack(False, inputs.coco, lightning),
+    "torchvision": Stack(True, inputs.coco, torchvision, variables=(_FULL_CHECKPOINTS,)),
+    "rfdetr": Stack(False, inputs.roboflow, rfdetr, "train/_annotations.coco.json"),
 }
 
 
@@ -142,9 +156,9 @@ def has_trained(result: Result, ranks: int, steps: int) -> bool:
     return [sum(map(math.isfinite, losses)) for losses in result.by_rank("loss")] == [steps] * ranks
 
 
-def compare(project: Project) -> tuple[bool, list[str]]:
+def compare(options: argparse.Namespace, project: Project) -> tuple[bool, list[str]]:
     stack = STACKS[project.name]
-    project.prepare(stack.write, stack.images)
+    project.prepare(stack.write, options.images or stack.images)
     variables = dict(stack.variables, TRAININGS_EPOCH_SAMPLES=str(STEPS * stack.batch_size))
     plain = project.plain(stack.arguments(project, False), TRAININGS_ANNOTATIONS=stack.annotations, **variables)
     expected = detections(stack, plain, project.folder / "plain")
@@ -152,7 +166,10 @@ def compare(project: Project) -> tuple[bool, list[str]]:
     if not (has_trained(plain, stack.ranks, stack.first_steps) and count):
         raise jobs.JobFailed(f"the plain job did not train and evaluate: see, then delete, {project.folder}/plain")
 
-    ours = project.under_lightcoco(stack.arguments(project, False), **variables)
+    if stack.is_edited:
+        ours = project.with_lightcoco(stack.arguments(project, False), TRAININGS_ONE_LINE="1", **variables)
+    else:
+        ours = project.under_lightcoco(stack.arguments(project, False), **variables)
     same_losses = ours.by_rank("loss") == plain.by_rank("loss")
     same_detections = detections(stack, ours, project.folder / "lightcoco") == expected
     resumed = project.without_lightcoco(
@@ -164,9 +181,9 @@ def compare(project: Project) -> tuple[bool, list[str]]:
         f"{stack.ranks * stack.first_steps} equal" if same_losses else "DIFFER",
         f"{count:,} equal" if same_detections else "DIFFER",
         "yes" if resumes else "NO",
+        *jobs.costs(plain, ours),
         jobs.whole_numbers(plain.heap_growth(plain)),
         jobs.whole_numbers(ours.heap_growth(plain)),
-        jobs.whole_numbers([plain.seconds, ours.seconds, resumed.seconds]),
     ]
 
 
@@ -175,11 +192,13 @@ HEADER = [
     "Losses",
     "Detections",
     "Resumes without lightcoco",
+    *jobs.COSTS,
     "Heap of each rank without (MiB)",
     "With (MiB)",
-    "Seconds: without, with, resumed",
 ]
 
 if __name__ == "__main__":
-    options = jobs.parser(__doc__, {name: stack.needs_checkout for name, stack in STACKS.items()}).parse_args()
-    sys.exit(not jobs.compare_all(STACKS, options, HEADER, compare))
+    parser = jobs.parser(__doc__, {name: stack.needs_checkout for name, stack in STACKS.items()})
+    parser.add_argument("--images", type=int, help="default: 9,000, or 20,000 for Ultralytics")
+    options = parser.parse_args()
+    sys.exit(not jobs.compare_all(STACKS, options, HEADER, partial(compare, options)))

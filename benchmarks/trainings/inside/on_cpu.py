@@ -66,6 +66,12 @@ def map_cuda_to_cpu(_: ModuleType) -> None:
     torch.cuda.max_memory_allocated = lambda: 0
 
 
+def seed_and_map_cuda(module: ModuleType) -> None:
+    """torchvision's reference script takes no seed."""
+    sys.modules["torch"].manual_seed(1)
+    map_cuda_to_cpu(module)
+
+
 def use_pytorch_attention(attention: ModuleType) -> None:
     def apply(value: Any, shapes: Any, starts: Any, locations: Any, weights: Any, step: int) -> Any:
         return attention.ms_deform_attn_core_pytorch(value, shapes, locations, weights)
@@ -83,5 +89,6 @@ HOOKS = {
     "yolox.core.launch": pass_gpu_checks,
     "yolox.core": map_cuda_to_cpu,
     "util.misc": map_cuda_to_cpu,  # DETR's
+    "group_by_aspect_ratio": seed_and_map_cuda,
     "adet.layers.ms_deform_attn": use_pytorch_attention,
 }

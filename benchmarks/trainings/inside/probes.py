@@ -7,24 +7,29 @@ import json
 import os
 import re
 import sys
+import time
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 _recorded: set[str] = set()
 
 
 def record(kind: str, value: Any) -> None:
     distributed = sys.modules["torch"].distributed
-    rank = distributed.get_rank() if distributed.is_initialized() else 0
+    rank = distributed.get_rank() if distributed.is_initialized() else int(os.environ.get("LOCAL_RANK", 0))
     with open(os.environ["TRAININGS_RECORDS"], "a") as file:
         file.write(json.dumps([kind, rank, value]) + "\n")
 
 
-def record_heap_once(kind: str) -> None:
+def record_once(kind: str, measure: Callable[[], Any]) -> None:
     if kind not in _recorded:
         _recorded.add(kind)
-        record(kind, mebibytes("self/status", "RssAnon"))
+        record(kind, measure())
+
+
+def record_heap_once(kind: str) -> None:
+    record_once(kind, lambda: mebibytes("self/status", "RssAnon"))
 
 
 def mebibytes(proc_file: str, field: str) -> float:
@@ -49,7 +54,9 @@ def watch_training(torch: ModuleType) -> None:
 
     def recording_next(self: Any) -> Any:
         record_heap_once("heap at first batch")
-        return next_batch(self)
+        batch = next_batch(self)
+        record_once("time of first batch", time.time)
+        return batch
 
     torch.Tensor.backward, iterator.__next__ = recording_backward, recording_next
 
@@ -66,4 +73,21 @@ def watch_evaluation(cocoeval: ModuleType) -> None:
     cocoeval.COCOeval._prepare = recording_prepare
 
 
-HOOKS = {"torch": watch_training, "pycocotools.cocoeval": watch_evaluation}
+def watch_rfdetr_evaluation(coco_map: ModuleType) -> None:
+    metric = coco_map.OnePassCocoMeanAveragePrecision
+    update = metric.update
+
+    def recording_update(self: Any, preds: list[Any], target: list[Any]) -> None:
+        values = [{key: value.tolist() for key, value in each.items()} for each in (*preds, *target)]
+        count = sum(len(each["scores"]) for each in preds)
+        record("detections", [count, hashlib.sha256(repr(values).encode()).hexdigest()])
+        update(self, preds, target)
+
+    metric.update = recording_update
+
+
+HOOKS = {
+    "torch": watch_training,
+    "pycocotools.cocoeval": watch_evaluation,
+    "rfdetr.training.coco_map": watch_rfdetr_evaluation,
+}

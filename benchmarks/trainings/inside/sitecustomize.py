@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 import on_cpu
+import one_line
 import probes
 
 
@@ -41,5 +42,7 @@ if os.environ.get("TRAININGS_WITHOUT_LIGHTCOCO"):
     sys.modules["lightcoco"] = None  # every import of it now fails
 if os.environ.get("TRAININGS_ANNOTATIONS"):
     probes.watch_opening(os.environ["TRAININGS_ANNOTATIONS"])
+if os.environ.get("TRAININGS_ONE_LINE"):
+    sys.meta_path.insert(0, AfterImport(one_line.HOOKS))
 sys.meta_path.insert(0, AfterImport(on_cpu.HOOKS))
 sys.meta_path.insert(0, AfterImport(probes.HOOKS))
