@@ -20,6 +20,7 @@ from lightcoco._detectron2.loaders import counterpart
 from lightcoco._detectron2.trial import only_call
 from lightcoco._open import open_unasked
 from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._share.loading import is_json_unpatched
 from lightcoco._store.reader import Store
 
 # What a loader imports, from where, and where that is defined.
@@ -84,6 +85,8 @@ def _counterpart(
     """`project` is the loader's globals, and `bound` its arguments, by name."""
     if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
         raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
+    if not is_json_unpatched():
+        raise NoCounterpart("json.load has been replaced or patched")
     if kind == "panoptic":
         return counterpart(kind, project, bound, _open_plain)
     if bound["dataset_name"] is None:

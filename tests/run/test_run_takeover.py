@@ -3,6 +3,7 @@
 import functools
 import gzip
 import importlib.util
+import json
 import os
 import random
 
@@ -141,6 +142,10 @@ def test_a_functions_other_effects_happen_once_and_see_the_metadata(loader):
 def test_an_unknown_loader_or_a_patched_library_has_to_run(loader, monkeypatch):
     from pycocotools.coco import COCO
 
+    with monkeypatch.context() as patches:
+        patches.setattr(json, "load", functools.partial(json.load, parse_int=float))
+        with pytest.raises(NoCounterpart, match=r"json\.load has been"):
+            from_store(lambda: loader("name"), list)
     monkeypatch.setattr(COCO, "loadImgs", lambda self, ids: [])
     with pytest.raises(NoCounterpart, match="COCO has been replaced or patched"):
         from_store(lambda: loader("name"), list)
