@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lightcoco._base import old_names
 from lightcoco._base.errors import LightCocoError, RecordError, SourceError, StoreError
 from lightcoco._base.patching import after_import as _after_import
 from lightcoco._base.version import __version__ as __version__
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from lightcoco._open import convert, export, verify
     from lightcoco._records.batching import collate
     from lightcoco._records.dataset import LightCocoDataset
+    from lightcoco._share.loading import load
     from lightcoco._share.once.api import share
     from lightcoco._tools.inspect.info import info
     from lightcoco._tools.inspect.show import show
@@ -35,6 +37,7 @@ __all__ = [
     "edit",
     "export",
     "info",
+    "load",
     "merge",
     "share",
     "show",
@@ -54,6 +57,7 @@ _MODULE_OF = {
     "edit": "_tools.reshape.edit",
     "export": "_open",
     "info": "_tools.inspect.info",
+    "load": "_share.loading",
     "merge": "_tools.reshape.merge",
     "share": "_share.once.api",
     "show": "_tools.inspect.show",
@@ -63,6 +67,8 @@ _MODULE_OF = {
     "verify": "_open",
     "watch": "_tools.watch.watch",
 }
+
+old_names.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,9 +6,10 @@ from typing import Any, Callable
 
 from torchvision import datasets
 
+from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.paths import PathLike
 from lightcoco._coco.api import COCO
-from lightcoco._coco.views import Images, SortedImageIds, deep_copy_sharing_views
+from lightcoco._coco.indexing import sorted_keys
 
 __all__ = ["CocoDetection"]
 
@@ -30,10 +31,11 @@ class CocoDetection(datasets.CocoDetection):
         # The parent's constructor would load the file.
         super(datasets.CocoDetection, self).__init__(root, transforms, transform, target_transform)
         self.coco = COCO(annFile)
-        images = self.coco.imgs
-        self.ids = SortedImageIds(images._index) if isinstance(images, Images) else sorted(images)
-        # Both build an index on first use. Do that here, and not in a worker.
-        len(self.ids), len(self.coco.anns)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> CocoDetection:
-        return deep_copy_sharing_views(self, memo)
+        try:
+            self.ids = sorted_keys(self.coco.imgs)
+        except TypeError:
+            kinds = shown(list({type(each): each for each in self.coco.imgs}.values()))
+            raise RecordError(
+                f"{annFile}: image ids such as {kinds} cannot be sorted. "
+                'Use one type, or read the file with LightCocoDataset(format="coco").'
+            ) from None

@@ -1,18 +1,30 @@
 """pycocotools' API, answered from a store.
 
-    api.py          `lightcoco.COCO`, which is read-only and quick
-    views.py        its lists and dicts, on the base classes of readonly.py
-    document.py     its `dataset` attribute
-    editable.py     fills pycocotools' own class with containers that keep edits, for `lightcoco run`
-    keys.py         the keys of the dicts and their order, for both
-    index.py        the look-ups behind all of these
-    refusals.py     the files that pycocotools cannot index
-    data_list.py, image_filter.py    what `lightcoco.mmdet` needs besides
+    tables.py      a store as the dict that `json.load` would give
+    indexing.py    the dicts that `createIndex` would build from it
+    queries.py     `getAnnIds` from the store's columns
+    fields.py      what both need: a field of every record, and whether an edit has touched it
+    derived.py     the arrays behind them, which all processes map
+    api.py         `lightcoco.COCO`, which puts those together
+    refusals.py    the files that pycocotools cannot index
+    data_list.py, image_filter.py, index.py, serialized.py    what `lightcoco.mmdet` needs besides
 
 Only api.py imports pycocotools, and this file must not: another library may yet take pycocotools' name.
-Released pickles name classes in api, views, document, index, data_list and image_filter, so those stay where they are.
 """
 
-from lightcoco._coco.editable import fill
+from typing import Any
 
-__all__ = ["fill"]
+from lightcoco._coco.indexing import lazy_index
+from lightcoco._coco.queries import speed_up
+from lightcoco._coco.tables import document_of
+
+__all__ = ["document_of", "lazy_index", "speed_up"]
+
+
+def fill(coco: Any, store: Any, library: Any) -> None:
+    coco.dataset = document_of(store)
+    is_own = type(coco).createIndex is library.COCO.createIndex
+    if is_own and (index := lazy_index(coco.dataset)):
+        vars(coco).update(index._asdict())
+    else:
+        coco.createIndex()

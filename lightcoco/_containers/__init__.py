@@ -21,10 +21,11 @@ The files
     sequences.py, mappings.py  the stand-ins themselves
     slots.py                   which record stands at each place of a sequence
     keeper.py                  reads records from a source, and keeps the edits to them
+    plain_keeper.py            what the kernel does for it, in Python
     fresh.py                   a snapshot whose reads are copies
     codec.py                   how a record is pickled
     graph.py, references.py    walking the parts of a record, and telling whether anything else refers to them
-    rescue.py                  what is left of a stand-in that lightcoco 0.2 saved as a path
+    rescue.py                  what is left of a stand-in that was saved as the path of a file that is gone
 """
 
 from lightcoco._containers.fresh import FreshList

@@ -22,7 +22,9 @@ Linker = Callable[[Any], Any]  # gives None, the number of another record, or (k
 Resolve = Callable[[Any], Any]
 
 # A NaN equals nothing, so `in`, `count` and `==` find it only by identity, and programs test `value is np.nan`.
-_NAMED_NANS = {id(np.nan): b"numpy\nnan\n", id(math.nan): b"math\nnan\n", id(json.loads("NaN")): b"json.decoder\nNaN\n"}
+NAMED_NANS = (np.nan, math.nan, json.loads("NaN"))
+_NAMES_OF_NANS = dict(zip(map(id, NAMED_NANS), (b"numpy\nnan\n", b"math\nnan\n", b"json.decoder\nNaN\n")))
+SCALAR_TYPES = (np.float64, np.float32, np.int64, np.int32)  # the kernel relies on this order
 PICKLED_NAN = pickle.BINFLOAT + struct.pack(">d", np.nan)
 
 
@@ -86,7 +88,7 @@ def reduce_tensor(tensor: Any, as_array: Callable[[Any], np.ndarray | None] = ar
     return tensor.__reduce_ex__(PROTOCOL) if array is None else (tensor_of, (array, str(tensor.dtype)))
 
 
-_SCALARS: dict[type, Any] = dict.fromkeys([np.float64, np.float32, np.int64, np.int32], _reduce_scalar)
+_SCALARS: dict[type, Any] = dict.fromkeys(SCALAR_TYPES, _reduce_scalar)
 
 
 def reducers() -> dict[type, Any]:
@@ -108,8 +110,8 @@ class _NanPickler(pickle._Pickler):
     """Writes `np.nan` and its like by name, so that they load as the same objects. The pickler in C cannot."""
 
     def save(self, value: Any, *others: Any, **named: Any) -> None:
-        if id(value) in _NAMED_NANS:
-            self.write(pickle.GLOBAL + _NAMED_NANS[id(value)])  # type: ignore[attr-defined]
+        if id(value) in _NAMES_OF_NANS:
+            self.write(pickle.GLOBAL + _NAMES_OF_NANS[id(value)])  # type: ignore[attr-defined]
         else:
             super().save(value, *others, **named)  # type: ignore[misc]
 

@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any, Callable, Iterator
 
 from lightcoco._containers import codec, graph
-from lightcoco._containers.keeper import LOCK, Keeper, Source
+from lightcoco._containers.keeper import Keeper, Source
 from lightcoco._containers.sequences import SharedSequence
 from lightcoco._containers.slots import MASK, SHIFT, Slots
 from lightcoco._containers.stand_in import SavedByValue
@@ -20,9 +20,8 @@ class FreshList(SavedByValue):
         """It pickles as `saved_as` of a real list."""
         self._saved_as = saved_as
         if items is not None:
-            with LOCK:
-                tables, codes, own = items._slots.copy().__getstate__()
-                self._slots = Slots(map(_frozen, tables), codes, dict(zip(own, codec.dump_each(own.values()))))
+            tables, codes, own = items._slots.__getstate__()
+            self._slots = Slots(map(_frozen, tables), codes, dict(zip(own, codec.dump_each(own.values()))))
 
     def __len__(self) -> int:
         return len(self._slots.codes)
@@ -43,30 +42,31 @@ class FreshList(SavedByValue):
 
 
 class _Snapshot:
-    """A keeper's records as they are now."""
+    """Reads from a copy of a keeper, to which nothing else has access."""
 
     def __init__(self, keeper: Keeper) -> None:
-        self.source, self.edits = keeper.source, keeper.changes()
-        self.outside = {
-            link: deepcopy(each) if type(each) in graph.BUILTIN else each for link, each in keeper.outside.items()
-        }
+        self._keeper = deepcopy(keeper, _left_out_of_copies(keeper))
+        self._keeper.sweep()
+        self._pickled = set(self._keeper.held)  # their edits could not be put away
 
     def __getitem__(self, number: int) -> Any:
-        if number < self.source.first_linked and number not in self.edits:
-            return self.source[number]
-        loaded: dict[Any, Any] = {}
-        record = self._load(number, loaded)
-        # Copying the record, and not what it links to, copies only its own rows of a large array.
-        return record if all(type(link) is int for link in loaded) else deepcopy(record)
+        keeper = self._keeper
+        if number < keeper.source.first_linked and not keeper.outside and number not in self._pickled:
+            return keeper.fresh(number)
+        return pickle.loads(
+            codec.dump_each([keeper[number]])[0]
+        )  # of a large array, this copies only the record's rows
 
-    def _load(self, link: Any, loaded: dict[Any, Any]) -> Any:
-        if link not in loaded:
-            if type(link) is int:
-                data = self.edits.get(link) or self.source.pickled(link)
-                loaded[link] = codec.load_linked(data, lambda inner: self._load(inner, loaded))
-            else:
-                loaded[link] = self.outside[link]
-        return loaded[link]
+
+def _left_out_of_copies(keeper: Keeper) -> dict[int, Any]:
+    """A memo for `deepcopy`, with the large arrays and the objects that records link to."""
+    memo: dict[int, Any] = {}
+    for target in keeper.outside.values():
+        if type(target) is Keeper:
+            memo.update(_left_out_of_copies(target))
+        elif type(target) not in graph.BUILTIN:
+            memo[id(target)] = target
+    return memo
 
 
 class _Pickles:
@@ -84,6 +84,5 @@ def _frozen(table: Any) -> Any:
         return _Pickles(table)
     if type(table) is not Keeper:
         return table
-    snapshot = _Snapshot(table)
-    is_plain = not snapshot.edits and table.source.first_linked == Source.first_linked
-    return table.source if is_plain else snapshot
+    is_plain = table.source.first_linked == Source.first_linked and not table.changes()
+    return table.source if is_plain else _Snapshot(table)

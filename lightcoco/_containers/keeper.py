@@ -1,43 +1,49 @@
 """Keeping edits to records that are read on demand.
 
 Each record that is handed out is held, so that the next read gives the same object. Once nothing else refers to it, at
-any depth, it is let go: forgotten if it is unchanged, else kept as a pickle. For most records, a snapshot that was
-taken at the read tells both. The others are walked in Python, and pickled to be compared.
+any depth, it is let go: it is compared with what the source gave, and only the difference is kept. The kernel does this
+for records of plain data, each step at once. For any other record it asks `_pickled_edit`.
 
-A record may have a part that other records, or the program, have too. Its pickle then holds a link in that part's
-place: the number of another record, or a key of `Keeper.outside`.
+A record may have a part that other records, or the program, have too. The source then gives a link in that part's
+place: the number of another record, a key of `Keeper.outside`, or the key of another keeper there with a number added.
 """
 
 from __future__ import annotations
 
-import os
-import threading
+import enum
 import weakref
-from collections import deque
-from itertools import islice
 from typing import Any, Callable
 
 import numpy as np
 
-from lightcoco._containers import codec, graph, references
+from lightcoco._containers import codec, graph, plain_keeper, references
+from lightcoco._containers.references import LOCK as LOCK
+from lightcoco._kernel import backend
 
-# Few enough that the records are still in the processor's cache, and do not set off the garbage collector.
-_SWEEP_BYTES = 1 << 16
-_BYTES_A_READ = 512  # what a read counts for, besides its record
-_HEAVY_BYTES = 1 << 14
-_BATCH = _SWEEP_BYTES // _BYTES_A_READ
-_MOST_SNAPSHOTS = 512  # beyond this they are dropped, or a program that holds every record would hold each twice
-
-LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+# Records of this size in all stay after their last use. So few are still in the processor's cache when they go.
+_YOUNG_BYTES = 1 << 16
+# What an edit names by its place here, and does not copy.
+_SYMBOLS = (*codec.NAMED_NANS, *map(np.dtype, "?bBhHiIlLqQefdFD"))
 
 KEEPERS: weakref.WeakSet[Keeper] = weakref.WeakSet()
 
 
-class Source:
-    """Numbered records, each read afresh. This one asks a sequence; a mapped file is the other kind."""
+def _array_from(data: bytes, shape: tuple[int, ...], dtype: np.dtype, writeable: bool) -> np.ndarray:
+    array = np.ndarray(shape, dtype, data).copy()
+    array.flags.writeable = writeable
+    return array
 
-    first_linked = 2**63  # records from this number on may link to other objects
+
+Core: Any = getattr(backend, "KeeperCore", plain_keeper.KeeperCore)
+if Core is not plain_keeper.KeeperCore:
+    backend.set_vocabulary(np.ndarray, enum.Enum, codec.SCALAR_TYPES, graph.VALUES, _array_from, codec.view_of)
+
+
+class Source:
+    """Numbered records. Each read gives a new object, equal to that of every other read. This one asks a sequence."""
+
+    first_linked = 2**63 - 1  # records from this number on may link to other objects
+    watched_keys: tuple[str, ...] = ()  # those about which `Keeper.has_put_away` can be asked
 
     def __init__(self, items: Any) -> None:
         self.items = items
@@ -48,180 +54,142 @@ class Source:
     def __getitem__(self, number: int) -> Any:
         return self.items[number]
 
-    def pickled(self, number: int) -> Any:
-        return codec.dump_each([self[number]])[0]
+    def reader(self) -> Callable[[int], Any]:
+        """The quickest way to call `__getitem__`."""
+        return self.__getitem__
 
-    def linked(self, number: int, resolve: Callable[..., Any]) -> Any:
-        """A record that may have links. If this has just read a link's target, `resolve` takes that too."""
+    def pickled(self, number: int) -> Any:
+        """The record's pickle, if the source has one at hand."""
+        return None
+
+    def linked(self, number: int, resolve: Callable[[Any], Any]) -> Any:
+        """A record that may have links."""
         return codec.load_linked(self.pickled(number), resolve)
 
 
-class Keeper(graph.Opaque):
-    def __init__(self, source: Source) -> None:
-        KEEPERS.add(self)
+class Keeper(Core, graph.Opaque):
+    """plain_keeper.py has the rest of its methods."""
+
+    def __init__(self, source: Source, outside: dict[Any, Any] | None = None) -> None:
+        super().__init__(source.reader(), source.first_linked, source.watched_keys, _YOUNG_BYTES)
         self.source = source
-        self.outside: dict[Any, Any] = {}  # what records link to, apart from one another
-        self.edits: dict[int, bytes] = {}  # may itself be moved to a file, if it grows large
-        self.held: dict[int, Any] = {}
-        self._numbers: dict[int, int] = {}  # of held records, by id
-        self._links: dict[int, list[Any]] = {}  # of the held records that are not plain reads
-        self._snapshots: dict[int, tuple[Any, ...]] = {}
-        self._old = 0  # how many were held after the last sweep. `held` has the young ones after those
-        self._young_bytes = self._sweeps_to_go = 0
-        self._heavy: deque[Any] = deque(maxlen=8)  # large link targets, or every read of a record might load one again
-        self._last_linked: Any = None  # stays over a sweep, since what it links to is often read next
+        self.outside = outside or {}
+        KEEPERS.add(self)
 
-    def __getitem__(self, number: int) -> Any:
-        """The caller holds `LOCK`."""
-        if self._young_bytes > _SWEEP_BYTES:
-            self._sweep_some()
-        self._young_bytes += _BYTES_A_READ
-        return self.held[number] if number in self.held else self._hold(number)
+    @property
+    def outside(self) -> dict[Any, Any]:
+        """What records link to, apart from one another. Set it before the first read."""
+        return self._outside
 
-    def number_of(self, item: object) -> int | None:
-        return self._numbers.get(id(item))
+    @outside.setter
+    def outside(self, targets: dict[Any, Any]) -> None:
+        self._outside = targets
+        self._set_symbols([*_SYMBOLS, *targets.values()])
 
-    def resolve(self, link: Any, fresh: Any = None) -> Any:
-        if type(link) is not int:
-            return self.outside[link]
-        if link in self.held:
-            return self.held[link]
-        before = self._young_bytes
-        target = self._hold(link, fresh)
-        if self._young_bytes - before > _HEAVY_BYTES:
-            self._heavy.append(target)
-        return target
+    def resolve(self, link: Any) -> Any:
+        if type(link) is int:
+            return self[link]
+        return self._outside[link] if len(link) == 2 else self._outside[link[:2]][link[2]]
 
-    def _hold(self, number: int, fresh: Any = None) -> Any:
-        links: Any = ()
-        if number < self.source.first_linked and number not in self.edits:
-            item = self.source[number] if fresh is None else fresh
-        else:
-            item, links = self._load(number)
-        if type(item) not in graph.VALUES:
-            self.held[number], self._numbers[id(item)] = item, number
-            if links:
-                self._links[number], self._last_linked = list(links.values()), item
-            self._snapshots[number] = notes = references.snapshot(item, links)
-            self._young_bytes += notes[-1] if notes else len(self._stored(number))
-        return item
-
-    def _stored(self, number: int) -> bytes:
-        return self.edits.get(number) or self.source.pickled(number)
-
-    def _load(self, number: int, edited: bool = True) -> tuple[Any, dict[int, Any]]:
-        """A new copy of a record, and its links by the ids of their targets."""
-        links = {}
-
-        def resolve(link: Any, fresh: Any = None) -> Any:
-            target = self.resolve(link, fresh)
-            links[id(target)] = link
-            return target
-
-        if edited and number in self.edits:
-            return codec.load_linked(self.edits[number], resolve), links
-        return self.source[number] if number < self.source.first_linked else self.source.linked(number, resolve), links
-
-    def _sweep_some(self) -> None:
-        """Usually check only the newest records. Check all so rarely that the cost of a read stays constant."""
-        self._sweeps_to_go -= 1
-        self._release(len(self.held) - (self._old if self._sweeps_to_go >= 0 else 0))
-        if self._sweeps_to_go < 0:
-            self._sweeps_to_go = len(self.held) // _BATCH
-            self.held, self._numbers = dict(self.held), dict(self._numbers)  # a dict never shrinks
-
-    def sweep(self) -> None:
-        with LOCK:
-            self._heavy.clear()
-            self._last_linked = None
-            self._release(len(self.held))
-            self._snapshots = {}  # they refer to the targets of links, and callers may be about to count those
-
-    def _release(self, count: int) -> None:
-        """Of that many records. It goes from the newest, since a record is newer than those that it links to."""
-        held, snapshots, is_untouched = self.held, self._snapshots, references.is_untouched
-        numbers = list(islice(reversed(held), count))
-        while numbers:
-            others = []
-            for number in numbers:
-                if is_untouched(held, number, snapshots.get(number, ())):
-                    self._forget(number)
-                else:
-                    others.append(number)
-            linked = [number for number in others if number in self._links]
-            for number, owners in zip(others, references.owners([held[number] for number in others])):
-                if owners == 1 and self._can_go(number):
-                    self._forget(number)
-            has_freed_targets = not all(map(held.__contains__, linked))
-            numbers = [number for number in others if number in held] if has_freed_targets else []
-        self._old, self._young_bytes = len(held), 0
-        if len(snapshots) > _MOST_SNAPSHOTS:
-            self._snapshots = {}
-
-    def _forget(self, number: int) -> None:
-        self._numbers.pop(id(self.held.pop(number)), None)
-        self._snapshots.pop(number, None)
-        self._links.pop(number, None)
-
-    def _can_go(self, number: int) -> bool:
-        """A closer look at a record to which nothing else refers. If it has been edited, this keeps the edit."""
-        links = self._links_of(number)
-        lacks_snapshot = self._snapshots.pop(number, None) is None and references.snapshot(self.held[number], links)
-        if lacks_snapshot and references.is_untouched(self.held, number, references.snapshot(*self._load(number))):
-            return True
-        parts = references.private_parts([self.held[number]], 1, links)
-        if parts is None or any(isinstance(part, graph.Opaque) for part in parts):
-            return False
-        try:
-            data = _dump(self.held[number], links)
-        except Exception:  # an edit has put in something that does not pickle
-            return False
-        if self._is_unchanged(number, data):
-            return not (hidden := codec.hidden_state(parts)) or hidden == self._hidden_state_at_first(number)
-        if not all(map(_is_whole_in_a_pickle, parts)):
-            return False
-        self.edits[number] = data
-        return True
-
-    def _hidden_state_at_first(self, number: int) -> list[Any]:
-        box = [self._load(number, edited=False)[0]]
-        return codec.hidden_state(references.private_parts(box, 0, self._links_of(number)) or [])
-
-    def _links_of(self, number: int) -> dict[int, Any]:
-        """By the ids of their targets. A target that an edit took out of the record may have been let go since."""
-        links = self._links.get(number, ())
-        return {id(self.resolve(link)): link for link in links if type(link) is not int or link in self.held}
-
-    def _is_unchanged(self, number: int, data: bytes) -> bool:
-        # Loading may merge equal strings or reorder a set, so an untouched record can pickle otherwise than it did.
-        return data == self._stored(number) or data == _dump(*self._load(number))
+    def has_put_away(self, key: str) -> bool:
+        """Whether an edit to a watched key may be among those of the records that are not held."""
+        return bool(self._edited_keys >> self.source.watched_keys.index(key) & 1)
 
     def changes(self) -> dict[int, bytes]:
-        """Every record that differs from the source's, as a pickle with links."""
-        with LOCK:
-            self.sweep()
-            changes = self.edits.copy()
-            for number, item in list(self.held.items()):
-                data = _dump(item, self._links_of(number))
-                if not self._is_unchanged(number, data):
-                    changes[number] = data
-            return changes
+        """For each record that differs from the source's, bytes that tell it from any other edit of it."""
+        self.sweep()
+        held, changes = self.held, self.edits
+        for number, record in held.items():
+            if (now := _Links(self, record).dump()) != _Links(self, self.fresh(number)).dump():
+                changes[number] = now
+        return changes
+
+    def members_named(self) -> list[Any]:
+        """The members of enums that records had, which edits name by their place in this list."""
+        return self._symbols[len(_SYMBOLS) + len(self._outside) :]
+
+    def share_edits(self, mapped: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Keep the edits in a file. `mapped` gives an array that is equal to its argument."""
+        if self.private_bytes:
+            shared, own, _ = self._state()[1]
+            self._share_log(mapped(np.frombuffer(own if shared is None else shared.tobytes() + own, np.uint8)))
 
     def __reduce__(self) -> Any:
-        with LOCK:
-            self.sweep()
-            return self.reduce_unswept()
+        self.sweep()
+        return self.reduce_unswept()
 
     def reduce_unswept(self) -> Any:
-        return Keeper, (self.source,), (self.outside, self.edits, dict(self.held), dict(self._links))
+        held, edits = self._state()
+        # Another thread may have read one of these records, and so its targets, after their keeper was copied.
+        targets = {key: each.held for key, each in self._outside.items() if type(each) is Keeper}
+        return Keeper, (self.source,), (self._outside, self.members_named(), edits, held, targets)
 
     def __setstate__(self, state: Any) -> None:
-        self.outside, self.edits, self.held, self._links = state
-        self._numbers = {id(item): number for number, item in self.held.items()}
+        self.outside, members, edits, held, targets = state
+        self._set_symbols([*self._symbols, *members])
+        self._restore(edits)
+        for keeper, records in [(self, held), *((self._outside[key], each) for key, each in targets.items())]:
+            for number, record in records.items():
+                keeper._adopt(number, record)
+
+    # The kernel calls the rest.
+
+    def _read_linked(self, number: int) -> Any:
+        return self.source.linked(number, self.resolve)
+
+    def _unpickle(self, edit: bytes) -> Any:
+        return codec.load_linked(edit, self.resolve)
+
+    def _pickled_edit(self, number: int, box: list[Any]) -> bytes | None:
+        """For the held record in `box`: no bytes if it is unchanged, else its pickle. None if it has to stay."""
+        links = _Links(self, box[0])
+        del links.record  # it would count as an owner
+        parts = references.private_parts(box, 1, links)
+        if parts is None or any(isinstance(part, graph.Opaque) for part in parts):
+            return None
+        links.record = box[0]
+        try:
+            data, hidden = links.dump(), codec.hidden_state(parts)
+        except Exception:  # an edit has put in something that does not pickle
+            return None
+        if not hidden and data == self.source.pickled(number):
+            return b""
+        # Loading may merge equal strings or reorder a set, so an untouched record can pickle otherwise than it did.
+        at_first = _Links(self, self.source[number] if number < self.source.first_linked else self._read_linked(number))
+        if data == at_first.dump():
+            same_hidden = not hidden or hidden == codec.hidden_state(at_first.parts())
+            return b"" if same_hidden else None
+        # Reading a record reads all that it links to, so a new link must not make a chain or a circle.
+        new = {link for link in links.found.values() if type(link) is int} - set(at_first.found.values())
+        are_links_safe = not new or max(new) < self.source.first_linked <= number
+        return data if are_links_safe and all(map(_is_whole_in_a_pickle, parts)) else None
 
 
-def _dump(item: Any, links: dict[int, Any]) -> bytes:
-    return codec.dump_each([item], link=(lambda part: links.get(id(part))) if links else None)[0]
+class _Links:
+    """The parts of one record that are links. `id(part) in links` tells, and notes those that it finds."""
+
+    def __init__(self, keeper: Keeper, record: Any) -> None:
+        self.record, self._address = record, id(record)
+        self._keepers = [(None, keeper), *(pair for pair in keeper.outside.items() if type(pair[1]) is Keeper)]
+        self.found = {id(target): link for link, target in keeper.outside.items()}
+        self._has_looked = False
+
+    def __contains__(self, address: Any) -> bool:
+        self._has_looked = True
+        for key, keeper in self._keepers if address != self._address else ():
+            if (number := keeper.number_at(address)) is not None:
+                self.found[address] = number if key is None else (*key, number)
+        return address in self.found
+
+    def parts(self) -> list[Any]:
+        return [
+            each for each in graph.reachable(self.record, lambda part: id(part) not in self) if id(each) not in self
+        ]
+
+    def dump(self) -> bytes:
+        if not self._has_looked:
+            self.parts()
+        return codec.dump_each([self.record], link=(lambda part: self.found.get(id(part))) if self.found else None)[0]
 
 
 def _is_whole_in_a_pickle(part: Any) -> bool:

@@ -6,19 +6,18 @@ from bisect import bisect_left
 from collections import OrderedDict, defaultdict
 from collections.abc import ItemsView, KeysView, MutableMapping, ValuesView
 from reprlib import recursive_repr
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import xxhash
 
-from lightcoco._containers.keeper import LOCK
+from lightcoco._containers.references import LOCK
 from lightcoco._containers.sequences import SharedList
 from lightcoco._containers.slots import INTEGERS, Slots
 from lightcoco._containers.stand_in import SavedByValue, StandIn, ask_real, disguise, real
 from lightcoco._kernel import backend
 
 _STABLE = {int, str, bytes, bool, float}
-_place_among = getattr(backend, "place_among", bisect_left)  # for a view of 64-bit integers
 
 
 def stable_hash(key: Any) -> int:
@@ -61,6 +60,9 @@ class Keys(_SetView, KeysView):
     def _real(self) -> Any:
         return dict.fromkeys(self).keys()
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._mapping)
+
 
 class _Items(_SetView, ItemsView):
     def _real(self) -> Any:
@@ -78,7 +80,7 @@ class _Values(_View, ValuesView):
         return dict(self._mapping.items()).values()
 
     def __iter__(self) -> Iterator[Any]:
-        return self._mapping._iterate(self._mapping._value_at, "values")
+        return self._mapping._iterate(self._mapping._values, self._mapping._replaced, "values")
 
 
 def _change_real(name: str) -> Callable[..., Any]:
@@ -96,6 +98,9 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
     _kind: Any = dict
     __class__ = disguise(dict)
     _keys_are_hashes = False
+    _removed: set[int]  # positions among the first keys
+    _replaced: dict[int, Any]  # values, by those positions
+    _added: dict[Any, Any]
 
     def __init__(self, *pairs: Any, **named: Any) -> None:
         self._reset(self._empty())
@@ -105,10 +110,8 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         return self._kind()
 
     def _reset(self, added: dict[Any, Any]) -> None:
-        self.fill(SharedList(), SharedList(), Slots(), Slots())
-        self._removed: set[int] = set()  # positions among the first keys
-        self._replaced: dict[int, Any] = {}
-        self._added = added
+        empty = {"_keys": SharedList(), "_values": SharedList(), "_hashes": Slots(), "_positions": Slots()}
+        vars(self).update(empty, _removed=set(), _replaced={}, _added=added)  # at once, whatever interrupts
 
     def fill(self, keys: Any, values: Any, hashes: Slots, positions: Slots) -> None:
         """Give an empty one its first contents. `hashes` and `positions` are those of `index_of(keys)`."""
@@ -120,7 +123,7 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         if type(hashes) is range:
             at = wanted - hashes.start if wanted in hashes else len(hashes)
         else:
-            at = (_place_among if type(hashes) is memoryview else bisect_left)(hashes, wanted)
+            at = bisect_left(hashes, wanted)
         while at < len(hashes) and hashes[at] == wanted:
             position = self._positions.codes[at]
             if position not in self._removed and (wanted if self._keys_are_hashes else self._keys[position]) == key:
@@ -128,23 +131,25 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
             at += 1
         return None
 
-    def _value_at(self, position: int) -> Any:
-        return self._replaced[position] if position in self._replaced else self._values[position]
-
     def __len__(self) -> int:
         return len(self._keys) - len(self._removed) + len(self._added)
 
-    def __contains__(self, key: Any) -> bool:
-        return key in self._added or self._find(key) is not None
+    def _has(self, key: Any) -> bool:
+        with LOCK:
+            return key in self._added or self._find(key) is not None
 
-    def __getitem__(self, key: Any) -> Any:
+    def _item(self, key: Any) -> Any:
         with LOCK:
             position = self._find(key)
             if position is not None:
-                return self._value_at(position)
+                return self._replaced[position] if position in self._replaced else self._values[position]
             if key in self._added or not hasattr(self, "__missing__"):
                 return self._added[key]
         return self.__missing__(key)
+
+    # The kernel finds integers among the first keys, and calls the two methods above for all else.
+    __contains__: Any = getattr(backend, "mapping_has", _has)
+    __getitem__: Any = getattr(backend, "mapping_item", _item)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         with LOCK:
@@ -163,17 +168,18 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
                 self._removed.add(position)
                 self._replaced.pop(position, None)
 
-    def _iterate(self, at: Callable[[int], Any], view: str) -> Iterator[Any]:
-        size, keys = len(self), self._keys
-        for position in range(len(keys)):
-            if position not in self._removed:
-                yield at(position)
-                if len(self) != size or self._keys is not keys:
+    def _iterate(self, items: Iterable[Any], replaced: dict[int, Any], view: str) -> Iterator[Any]:
+        keys, removed, added = self._keys, self._removed, self._added
+        growth = len(added) - len(removed)
+        for position, item in enumerate(items):
+            if position not in removed:
+                yield replaced[position] if position in replaced else item  # noqa: SIM401
+                if len(added) - len(removed) != growth or self._keys is not keys:
                     raise RuntimeError("dictionary changed size during iteration")
-        yield from getattr(self._added, view)()
+        yield from getattr(added, view)()
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterate(self._keys.__getitem__, "keys")
+        return self._iterate(self._keys, {}, "keys")
 
     def keys(self) -> Any:
         return Keys(self)
@@ -203,11 +209,14 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         with LOCK:
             self._reset(self._empty())
 
-    def copy(self) -> Any:
-        made = type(self)()
+    def _by_reference(self) -> tuple[Any, ...]:
         with LOCK:
             changes = {name: vars(self)[name].copy() for name in ("_removed", "_replaced", "_added")}
-            vars(made).update(vars(self), **changes)
+            return type(self), (), {**vars(self), **changes}
+
+    def copy(self) -> Any:
+        made = type(self)()
+        vars(made).update(self._by_reference()[2])
         return made
 
     def __copy__(self) -> Any:

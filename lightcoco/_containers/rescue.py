@@ -14,16 +14,16 @@ from lightcoco._containers.keeper import Source
 
 def _lost(*_: Any) -> NoReturn:
     raise LightCocoError(
-        "this list or dict is lost: lightcoco 0.2 saved it as the path of a file that is gone. "
+        "this list or dict is lost: an earlier lightcoco saved it as the path of a file that is gone. "
         "Replace it with the one that your code builds, or delete it from the checkpoint"
     )
 
 
 class LostFile(Source):
-    def __init__(self, path: Any, stamp: str | None = None) -> None:
+    def __init__(self, path: Any = None, stamp: str | None = None) -> None:
         warnings.warn(
-            "lightcoco: this pickle holds a list or dict that lightcoco 0.2 saved as the path of a file that is gone. "
-            "All else in it is whole, and only that container raises when it is used.",
+            "lightcoco: this pickle holds a list or dict that an earlier lightcoco saved as the path of a file that is "
+            "gone. All else in it is whole, and only that container raises when it is used.",
             stacklevel=2,
         )
 

@@ -12,9 +12,11 @@ from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 
-from lightcoco._containers.keeper import LOCK, Keeper, Source
+from lightcoco._containers.keeper import Keeper, Source
+from lightcoco._containers.references import LOCK
 from lightcoco._containers.slots import MASK, SHIFT, Slots, as_numpy
 from lightcoco._containers.stand_in import SavedByValue, StandIn, ask_real, disguise, real
+from lightcoco._kernel import backend
 
 SHORT = 256  # a slice of up to this many items is a real list
 
@@ -37,7 +39,7 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
 
     @classmethod
     def over(cls, items: Any) -> Any:
-        """`items` has `__len__` and `__getitem__`, gives a fresh item at each read, and pickles."""
+        """`items` has `__len__` and `__getitem__`, gives a new and equal item at each read, and pickles."""
         return cls.of(Slots([Keeper(Source(items))], range(len(items))))
 
     @classmethod
@@ -74,7 +76,7 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
     def __len__(self) -> int:
         return len(self._slots.codes)
 
-    def __getitem__(self, index: Any) -> Any:
+    def _item(self, index: Any) -> Any:
         with LOCK:
             slots = self._slots
             if type(index) is slice:
@@ -89,7 +91,7 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
                 raise
             return slots.tables[code >> SHIFT][code & MASK]
 
-    def __iter__(self) -> Iterator[Any]:
+    def _items(self) -> Iterator[Any]:
         index = 0
         while True:
             with LOCK:
@@ -98,6 +100,10 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
                 box = [self[index]]
             yield box.pop()  # a variable would keep the record in memory
             index += 1
+
+    # The kernel has the usual cases of these two, and calls `_item` for the rest.
+    __getitem__: Any = getattr(backend, "sequence_item", _item)
+    __iter__: Any = getattr(backend, "sequence_iterator", _items)
 
     def __add__(self, other: Any) -> Any:
         return self.joined([self, other]) if isinstance(other, self._kind) else NotImplemented

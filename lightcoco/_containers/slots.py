@@ -7,11 +7,13 @@ the objects that the program has put in, each for one place, and drops an object
 from __future__ import annotations
 
 from array import array
+from itertools import count
 from typing import Any, Iterable
 
 import numpy as np
 
 from lightcoco._containers.keeper import Keeper
+from lightcoco._containers.references import LOCK
 
 SHIFT = 44
 MASK = (1 << SHIFT) - 1
@@ -37,11 +39,11 @@ class Slots:
         self.tables: list[Any] = [*tables, self.own]
         self.span = codes if hasattr(codes, "numbers") else None  # a place in a file, which pickles as such
         self.codes = codes if self.span is None else codes.numbers()
-        self._next_row = max(self.own, default=-1) + 1
+        self._free_rows = count(max(self.own, default=-1) + 1)
 
     def writable(self) -> array[int]:
         if not isinstance(self.codes, array):
-            self.codes, self.span = as_codes(as_numpy(self.codes)), None
+            vars(self).update(codes=as_codes(as_numpy(self.codes)), span=None)  # at once, whatever interrupts
         return self.codes
 
     def code_for(self, item: object) -> int:
@@ -49,12 +51,12 @@ class Slots:
         for index, table in enumerate(self.tables):
             if type(table) is Keeper and (number := table.number_of(item)) is not None:
                 return index << SHIFT | number
-            if table is INTEGERS and type(item) is int and 0 <= item <= MASK:
+            if type(table) is range and type(item) is int and 0 <= item <= MASK:
                 return index << SHIFT | item
         return self._keep(item)
 
     def _keep(self, item: object) -> int:
-        row, self._next_row = self._next_row, self._next_row + 1
+        row = next(self._free_rows)
         self.own[row] = item
         return _OWN << SHIFT | row
 
@@ -82,7 +84,7 @@ class Slots:
         return len(self.tables) - 2
 
     def copy(self) -> Slots:
-        return Slots(self.tables[:_OWN], self.codes[:] if self.span is None else self.span, self.own.copy())
+        return Slots(*self.__getstate__())
 
     def sliced(self, where: slice) -> Slots:
         codes = self.codes[where]
@@ -103,7 +105,9 @@ class Slots:
         return self.tables[indices[0]] if len(indices) == 1 and codes.min() >= 0 else None
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.tables[:_OWN], self.codes if self.span is None else self.span, self.own
+        """Copies, since another thread may go on changing these."""
+        with LOCK:
+            return self.tables[:_OWN], self.codes[:] if self.span is None else self.span, self.own.copy()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Slots.__init__(self, *state)

@@ -2,6 +2,7 @@
 
 plain.py        each function in Python, which also says what it does
 c/module.c      the same functions in C, which call the other files of c/
+c/keeper.c, c/lookup.c    the stand-ins' hot paths, whose plain twins are in _containers
 layout.py       the constants that both share
 reference.py    a short reader of packed records, which the format's documentation prints
 """
@@ -14,14 +15,19 @@ from typing import Any
 
 import orjson
 
-from lightcoco._kernel import plain
-
 try:
     backend: Any = import_module("lightcoco._kernel._native")
 except ImportError:  # installed without a compiler
-    backend = plain
+    backend = import_module("lightcoco._kernel.plain")
 
 _AS_JSON_DOES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+
+
+def __getattr__(name: str) -> Any:
+    """`plain` imports numpy, which a script's `json.load` must not do before the script has set its threads."""
+    if name != "plain":
+        raise AttributeError(name)
+    return import_module(f"{__name__}.plain")
 
 
 def dumps(value: Any) -> bytes:

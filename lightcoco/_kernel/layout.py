@@ -18,6 +18,8 @@ SPELLED_KEY = 255
 # What `unpack` does with a record's key. Any other number is the key's place in the result, from 1.
 SKIP, KEEP, MAX_PLACED = 0, 255, 64
 
+PLACE_BITS = 40  # for `unpack_numbered`: the lower bits of a place are an offset, and the upper ones a block
+
 # What the converter knows of a record, as in c/facts.h. `key` and `check` identify its image: see _store/ids.py.
 ROW = np.dtype(
     [

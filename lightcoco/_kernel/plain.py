@@ -14,7 +14,7 @@ from typing import Any, List, Sequence
 import msgspec
 import numpy as np
 
-from lightcoco._kernel.layout import KEEP, MAX_DEPTH, MAX_PLACED, ROW, SKIP, SPELLED_KEY, Ending, Pending
+from lightcoco._kernel.layout import KEEP, MAX_DEPTH, MAX_PLACED, PLACE_BITS, ROW, SKIP, SPELLED_KEY, Ending, Pending
 from lightcoco._kernel.reference import read_value
 
 _SPACE: Any = re.compile(r"[ \t\r\n]*")
@@ -166,6 +166,12 @@ def unpack_each(data: Any, starts: np.ndarray, keys: tuple[str, ...], as_json: b
     """The record at each of the int64 `starts`, or its JSON."""
     records = [_record(_Window(data, start), keys) for start in starts.tolist()]
     return [json.dumps(record).encode() for record in records] if as_json else records
+
+
+def unpack_numbered(blocks: Any, places: Any, keys: tuple[str, ...], number: int) -> dict[str, Any]:
+    """The record at `places[number]`, where `blocks[n]` are the packed bytes of block n."""
+    block, start = divmod(places[number], 1 << PLACE_BITS)
+    return _record(_Window(blocks[block], start), keys)
 
 
 def gather(data: Any, starts: np.ndarray, sizes: np.ndarray) -> bytes:

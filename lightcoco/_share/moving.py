@@ -58,7 +58,7 @@ def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bo
     report = Report()
     with LOCK, heap.collector_paused():
         search = _Search(root, least, spares, report)
-        if not search.large:
+        if not (search.large or search.edited):
             return report
         if thread := watching.thread_at_work(set(map(id, search.nearby))):
             report.left.update(dict.fromkeys(search.large, f"the thread {thread!r} may still be changing it"))
@@ -191,6 +191,7 @@ class _Search:
         self.containers: dict[int, Any] = {}  # those that seem plain, and arrays of serialised records, by id
         self.large: dict[int, None] = {}  # the ids of those that are worth moving, in order
         self.nearby: list[Any] = []  # the objects on the way to them
+        self.edited: list[Keeper] = []  # whose edits are worth moving
         self._least, self._spares, self._report = least, spares, report
         self._attribute_dicts: set[int] = set()
         self._sets: list[set[Any]] = []
@@ -231,14 +232,12 @@ class _Search:
         return True
 
     def _add_edits_of(self, stand_in: Any) -> None:
-        """A program that edits every mapped record has them all on the heap again, as pickles."""
+        """A program that edits every mapped record has the differences on the heap."""
         for table in survey.tables_of(stand_in):
             if type(table) is Keeper:
                 table.sweep()
-            edits = getattr(table, "edits", None)
-            if type(edits) is dict and len(edits) >= FEW and survey.weight(edits) >= _LEAST_PICKLED_BYTES:
-                self.containers[id(edits)], self.large[id(edits)] = edits, None
-                self.nearby.append(table)
+                if table.private_bytes >= _LEAST_PICKLED_BYTES:
+                    self.edited.append(table)
 
     def _add_serialised(self, kind: type, attributes: dict[str, Any]) -> None:
         for name in (name for base in kind.__mro__ for name in _SERIALISED.get(base.__module__, ())):
@@ -339,7 +338,7 @@ class _Search:
 
     def _add_holders_of(self, records: tuple[Any, ...]) -> None:
         """The program's own containers of the same records, such as the list that the dataset has made an index of."""
-        ours = {id(each) for keeper in KEEPERS for each in (keeper.held, keeper.outside)}
+        ours = {id(keeper.outside) for keeper in KEEPERS}
         ours.update(self.containers, (id(self.containers), id(self.nearby)))
         for _ in range(2):  # a record may be in a small list, and that in a large one
             found = tuple(each for each in gc.get_referrers(*records) if type(each) in (list, *DICTS))
@@ -348,10 +347,15 @@ class _Search:
 
     def move_arrays(self) -> None:
         for key in list(self.large):
-            with Output() as output:
-                file = Writer(output, Survey(), {}).write(self.containers[key], ())
-            self._swap(key, reader.load(file, ()))
-            self._report.files.update(_sizes([file]))
+            self._swap(key, self._mapped(self.containers[key]))
+        for keeper in self.edited:
+            keeper.share_edits(self._mapped)
+
+    def _mapped(self, array: Any) -> Any:
+        with Output() as output:
+            file = Writer(output, Survey(), {}).write(array, ())
+        self._report.files.update(_sizes([file]))
+        return reader.load(file, ())
 
     def renew_small_containers(self) -> None:
         """Give those that stay fresh, equal contents.

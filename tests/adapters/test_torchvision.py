@@ -1,11 +1,11 @@
 import copy
-import pickle
 
 import pytest
 from coco_files import examples, instances, write_with_pictures
 from helpers import assert_same, convert_in_pieces, document, image, write
 
 from lightcoco import COCO, LightCocoDataset, RecordError
+from tools.twin_records import as_a_worker_gets_it
 
 torchvision = pytest.importorskip("torchvision")
 import torch  # noqa: E402
@@ -41,17 +41,13 @@ def test_ids_that_cannot_be_sorted_are_refused(tmp_path):
     assert len(LightCocoDataset(path, format="coco")) == 2
 
 
-def test_ids_can_be_replaced_but_not_edited(arguments):
+def test_ids_can_be_edited_and_replaced(arguments):
     dataset = CocoDetection(*arguments)
-    third = dataset[2]
-    with pytest.raises(TypeError, match="would not keep the edit") as refusal:
-        dataset.ids.reverse()
-    exec(str(refusal.value).partition("first run: ")[2], {"dataset": (edited := copy.copy(dataset))})
-    edited.ids.reverse()
-    assert edited[0] == dataset[-1]
-    dataset.ids = dataset.ids[2:4]
-    assert len(dataset) == 2
-    assert dataset[0] == third
+    first, last = dataset[0], dataset[-1]
+    dataset.ids.reverse()
+    assert dataset[0] == last and list(dataset.coco.imgs) == [each["id"] for each in instances()["images"]]
+    dataset.ids = dataset.ids[-2:]
+    assert len(dataset) == 2 and dataset[1] == first and dataset.coco.loadImgs(dataset.ids)
 
 
 def test_the_v2_wrapper_in_a_spawned_worker(arguments):
@@ -89,7 +85,7 @@ def test_a_deep_copy_honours_a_subclass_state(arguments):
     dataset.handle = (line for line in ())
     twin = copy.deepcopy(dataset)
     assert twin.handle is None
-    assert twin.ids is dataset.ids
+    assert twin.ids == dataset.ids
 
 
 class DetrStyle(CocoDetection):
@@ -104,13 +100,12 @@ class DetrStyle(CocoDetection):
 
 def test_a_subclass_and_its_copies_stay_lazy(arguments):
     dataset, expected = DetrStyle(*arguments), torchvision.datasets.CocoDetection(*arguments)
-    for twin in (dataset, copy.deepcopy(dataset), pickle.loads(pickle.dumps(dataset))):
+    for twin in (dataset, copy.deepcopy(dataset), as_a_worker_gets_it(dataset)):
         assert isinstance(twin, torchvision.datasets.CocoDetection)
         assert isinstance(twin.coco, COCO)
         assert twin.extra == ["kept"]
         assert_same(twin[3], {"image_id": expected.ids[3], "annotations": expected[3][1]})
-        assert len(pickle.dumps(twin)) < 2000
-        assert not isinstance(twin.ids, list)
+        assert list not in (type(twin.ids), type(twin.coco.dataset["annotations"]))
 
 
 def test_the_example(arguments, tmp_path, monkeypatch):

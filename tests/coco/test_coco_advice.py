@@ -1,9 +1,7 @@
-"""What COCO refuses or warns of, and that following its advice works."""
+"""What COCO refuses, and that following its advice works."""
 
-import copy
 import gzip
 import json
-import warnings
 import zipfile
 
 import pytest
@@ -16,49 +14,6 @@ from lightcoco import COCO, LightCocoDataset, RecordError
 @pytest.fixture
 def small(tmp_path):
     return COCO(write(tmp_path / "small.json", document([image(1), image(2)], [annotation(5, 1), annotation(6, 1)])))
-
-
-def follow(advice, coco):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        exec(str(advice).partition("first run: ")[2], {"coco": coco, "copy": copy})
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        "coco.anns[9] = {}",
-        "del coco.imgs[1]",
-        "coco.anns.pop(5)",
-        "coco.anns[5]['area'] = 0",
-        "coco.anns[5]['ignore'] = 1",
-        "coco.imgs[1].update(width=1)",
-        "coco.imgToAnns[2].append({})",
-        "coco.imgToAnns[1][0].pop('bbox')",
-        "coco.catToImgs[1].sort()",
-        "coco.dataset['images'].append({})",
-        "coco.dataset['images'] += [{}]",
-        "for record in coco.dataset['annotations']: record['iscrowd'] = 1",
-        "def loadRes():\n for record in coco.dataset['images']: record['width'] = 1\nloadRes()",
-    ],
-)
-def test_an_edit_that_would_be_lost_raises(small, edit):
-    with pytest.raises(TypeError, match=r"would not keep the edit.*createIndex") as refusal:
-        exec(edit, {"coco": small})
-    follow(refusal.value, small)
-    exec(edit, {"coco": small})
-
-
-def test_indexing_warns_that_edits_were_not_kept(small):
-    small.loadAnns(5)[0]["category_id"] = 3
-    with pytest.warns(UserWarning, match="images and annotations.*was not kept") as caught:
-        small.createIndex()
-    assert caught[0].filename == __file__
-    assert small.getAnnIds(catIds=3) == []
-    follow(caught[0].message, small)
-    small.loadAnns(5)[0]["category_id"] = 3
-    small.createIndex()
-    assert small.getAnnIds(catIds=3) == [5]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import pickle
 from importlib import import_module
 
 import numpy as np
@@ -59,16 +58,6 @@ def test_results_loaded_as_detr_does(path):
     coco = copy.deepcopy(COCO(path))
     results = Reference.loadRes(coco, detections(instances(), "segm"))
     assert_same(evaluated(coco, results, "segm").stats, expected(path, "segm").stats)
-
-
-def test_images_are_parsed_once_for_all_results(path):
-    coco = COCO(path)
-    first, second = (load(coco, detections(instances(), "bbox")) for load in (Reference.loadRes, COCO.loadRes))
-    assert_same(first.dataset["images"], instances()["images"])
-    assert all(first.imgs[id] is second.imgs[id] for id in coco.getImgIds())
-    first.dataset["images"][0]["width"] = 0
-    assert list(coco.dataset["images"]) == instances()["images"]
-    assert b"file_name" not in pickle.dumps(coco)
 
 
 @pytest.mark.parametrize("form", [list, lambda _: np.empty((0, 7)), lambda file: file, str])

@@ -1,6 +1,6 @@
 """Random queries to lightcoco's COCO and to pycocotools': the same values, types and order."""
 
-import copy
+import pickle
 import random
 
 import numpy as np
@@ -11,6 +11,10 @@ from pycocotools.coco import COCO as Reference
 
 from lightcoco import COCO, RecordError
 from tools.generate import generate
+
+
+def real(value):
+    return pickle.loads(pickle.dumps(value))
 
 
 def outcome(coco, method, arguments):
@@ -39,7 +43,6 @@ def queries(reference, chance):
             "iscrowd": chance.choice([0, 1, True, False, 2]),
         }
         yield "getAnnIds", {name: value for name, value in filters.items() if chance.random() < 0.5}
-        # Loading what was just listed takes a way of its own.
         listing = {name: value for name, value in filters.items() if chance.random() < 0.3}
         listing["imgIds"] = [chance.choice(images)] if images else []
         yield "getAnnIds", listing
@@ -55,12 +58,12 @@ def queries(reference, chance):
 
 
 def assert_agree(coco, reference, seed=0):
-    assert_same(copy.deepcopy(coco.dataset), reference.dataset, "dataset", key_order=True)
+    assert_same(real(coco.dataset), reference.dataset, "dataset", key_order=True)
     for name in ("anns", "imgs", "cats", "imgToAnns", "catToImgs"):
         actual, expected = getattr(coco, name), getattr(reference, name)
         assert len(actual) == len(expected), name
         assert_same(list(actual), list(expected), name)
-        assert_same(copy.deepcopy(actual), expected, name, key_order=True)
+        assert_same(real(actual), expected, name, key_order=True)
         for key in (*range(-3, 30), *map(str, range(5)), None):
             assert (key in actual) == (key in expected), (name, key)
     for method, arguments in queries(reference, random.Random(seed)):

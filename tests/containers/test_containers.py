@@ -9,7 +9,6 @@ import sys
 import threading
 import tracemalloc
 from collections import OrderedDict, defaultdict
-from multiprocessing.context import set_spawning_popen
 
 import numpy as np
 import pytest
@@ -23,6 +22,7 @@ from lightcoco._containers import FreshList, SharedDict, SharedList, keeper, seq
 from lightcoco._share import moving
 from lightcoco._share.once import whole
 from lightcoco._share.result import reader, survey, writer
+from tools.twin_records import as_a_worker_gets_it
 
 
 def world(kind=dict):
@@ -134,14 +134,6 @@ OPERATIONS = [
 SMALL = st.integers(-3, 12)
 
 
-def as_a_worker_gets_it(value):
-    set_spawning_popen(True)
-    try:
-        return pickle.loads(pickle.dumps(value))
-    finally:
-        set_spawning_popen(None)
-
-
 def attempt(operation, *arguments):
     try:
         return plain(operation(*arguments))
@@ -154,7 +146,7 @@ def mapped(request, monkeypatch):
     """Maps a value by either way in, with limits so low that a dozen records meet all of them."""
     for module, name, value in [(survey, "FEW", 5), (moving, "FEW", 5), (sequences, "SHORT", 2), (survey, "SHORT", 2)]:
         monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(keeper, "_SWEEP_BYTES", 1500)
+    monkeypatch.setattr(keeper, "_YOUNG_BYTES", 1500)
     for module in (survey, writer):
         monkeypatch.setattr(module, "CHUNK", 4)  # so that only the last records are written with links
 

@@ -138,13 +138,13 @@ assert repr(vars(ours)) == repr(vars(real)) and ours.anns[3] is ours.dataset["an
     without_lightcoco(loading, cwd=tmp_path)
 
 
-def test_a_detectron2_list_from_a_store(tmp_path):
+def test_a_detectron2_list_from_a_store(tmp_path, private_cache):
     pytest.importorskip("detectron2")
     write(tmp_path / "a.json", many(300))
     register = "from detectron2.data import *; datasets.register_coco_instances('a', {}, 'a.json', ''); import pickle\n"
     log = run(tmp_path, f"{register}pickle.dump(get_detection_dataset_dicts('a'), open('a.pickle', 'wb'))").stderr
     assert "serving 'a'" in log
-    shutil.rmtree(tmp_path / "a.lightcoco")
+    shutil.rmtree(private_cache)
     loading = "assert pickle.load(open('a.pickle', 'rb')) == get_detection_dataset_dicts('a')"
     without_lightcoco(register + loading, cwd=tmp_path)
 

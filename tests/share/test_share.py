@@ -416,7 +416,7 @@ def test_a_fresh_read_copies_only_its_rows():
     fresh = FreshList(share(build)())
     row = fresh[5]["row"]
     row[0] = 1
-    assert row.base is None and fresh[5]["row"][0] == 0
+    assert memoryview(row.base).nbytes == row.nbytes and fresh[5]["row"][0] == 0
 
 
 def test_a_builder_that_sets_a_seed_leaves_every_rank_at_the_same_state():

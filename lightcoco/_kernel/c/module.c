@@ -7,6 +7,8 @@
 #include "parts.h"
 #include "scan.h"
 
+enum { PLACE_BITS = 40 }; /* as in layout.py */
+
 static PyObject *parse_text;
 
 static PyObject *bytes_of(const Buffer *buffer) {
@@ -117,6 +119,28 @@ static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *const *arguments,
     PyObject *records = place_cursor(&unpacker.cursor, &data, start, end) ? unpack_records(&unpacker, choice) : NULL;
     PyBuffer_Release(&data);
     return records;
+}
+
+static PyObject *unpack_numbered(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 4 || !PyTuple_Check(arguments[2])) {
+        return PyErr_Format(PyExc_TypeError, "unpack_numbered(blocks, places, keys, number)");
+    }
+    PyObject *found = PyObject_GetItem(arguments[1], arguments[3]), *record = NULL;
+    int64_t place = found ? PyLong_AsLongLong(found) : 0;
+    PyObject *index = PyErr_Occurred() ? NULL : PyLong_FromLongLong(place >> PLACE_BITS);
+    PyObject *block = index ? PyObject_GetItem(arguments[0], index) : NULL;
+    Py_buffer data;
+    if (block && PyObject_GetBuffer(block, &data, PyBUF_SIMPLE) == 0) {
+        Unpacker unpacker = {.keys = arguments[2], .parse_text = parse_text};
+        if (place_cursor(&unpacker.cursor, &data, place & ((1LL << PLACE_BITS) - 1), data.len)) {
+            record = unpack_record(&unpacker, NULL);
+        }
+        PyBuffer_Release(&data);
+    }
+    Py_XDECREF(found);
+    Py_XDECREF(index);
+    Py_XDECREF(block);
+    return record;
 }
 
 enum { IMAGE_OFFSETS, IMAGES, ANNOTATION_OFFSETS, ANNOTATIONS, FLAGS, COLUMNS };
@@ -239,13 +263,11 @@ static PyMethodDef functions[] = {
     {"scan", scan, METH_VARARGS, NULL},
     {"unpack", (PyCFunction)(void (*)(void))unpack, METH_FASTCALL, NULL},
     {"unpack_row", (PyCFunction)(void (*)(void))unpack_row, METH_FASTCALL, NULL},
+    {"unpack_numbered", (PyCFunction)(void (*)(void))unpack_numbered, METH_FASTCALL, NULL},
     {"unpack_each", unpack_each, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"sample_curves", sample_curves, METH_VARARGS, NULL},
     {"parts_of", parts_of, METH_O, NULL},
-    {"place_among", (PyCFunction)(void (*)(void))place_among, METH_FASTCALL, NULL},
-    {"snapshot", (PyCFunction)(void (*)(void))snapshot, METH_FASTCALL, NULL},
-    {"is_untouched", (PyCFunction)(void (*)(void))is_untouched, METH_FASTCALL, NULL},
     {0},
 };
 
@@ -257,6 +279,8 @@ __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__native(void) {
     parse_text = json ? PyObject_GetAttrString(json, "loads") : NULL;
     Py_XDECREF(json);
     PyObject *module = parse_text && prepare_unpacking() ? PyModule_Create(&definition) : NULL;
-    if (module && !(add_loading(module) && add_moving(module))) Py_CLEAR(module);
+    if (module && !(add_keeping(module) && add_lookups(module) && add_loading(module) && add_moving(module))) {
+        Py_CLEAR(module);
+    }
     return module;
 }

@@ -1,4 +1,4 @@
-/* Loops over Python objects, for the stand-ins. Their plain twins are in _containers, beside their callers. */
+/* A step of the walks over records. Its plain twin is in _containers/graph.py. */
 #ifndef OBJECTS_H
 #define OBJECTS_H
 
@@ -6,8 +6,5 @@
 #include <Python.h>
 
 PyObject *parts_of(PyObject *module, PyObject *level);
-PyObject *place_among(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-PyObject *snapshot(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-PyObject *is_untouched(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 #endif

@@ -6,6 +6,8 @@
 #include <Python.h>
 #include <stdbool.h>
 
+bool add_keeping(PyObject *module);
+bool add_lookups(PyObject *module);
 bool add_loading(PyObject *module);
 bool add_moving(PyObject *module);
 

@@ -82,5 +82,6 @@ def _described(value: Any) -> Any:
     if issubclass(kind, SavedByValue):  # its pickle would read every record
         return list(value._by_reference())
     if kind is Keeper:  # reading changes what it holds
-        return [value.source, sorted(value.changes().items())]
+        changes = sorted(value.changes().items())
+        return [value.source, changes, changes and value.members_named()]
     return None

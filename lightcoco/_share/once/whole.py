@@ -131,7 +131,8 @@ def _on_the_heap(stand_in: Any, links: dict[int, Any]) -> list[Any]:
     for table in survey.tables_of(stand_in):
         if type(table) is Keeper and id(table) not in links:
             table.sweep()
-            found += [table.edits, *table.held.values(), *table.outside.values()]
+            table.share_edits(np.asarray)  # as an array, which the file maps
+            found += [*table.held.values(), *table.outside.values()]
         elif type(table) is dict:
             found += table.values()
         elif type(table) is list:
