@@ -121,6 +121,11 @@ def test_drop_invalid_leaves_warnings(tmp_path):
     assert subset(tmp_path, content, drop_invalid=True)[0] == content
 
 
+def test_objects_among_a_few_words_need_no_text(tmp_path):
+    annotations = [annotation(1, 1), annotation(2, 1, bezier_pts=CURVE, rec=[1, 96, 96]), annotation(3, 1)]
+    assert subset(tmp_path, document([image(1)], annotations), drop_invalid=True)[0]["annotations"] == annotations
+
+
 def test_images_and_categories_are_repaired(tmp_path):
     images = [image(1), {"id": 1, "width": 0}, {**image("2"), "width": "64.0"}, image(3, next_image_id="2")]
     images.append({"id": 4, "filename": "4.jpg", "width": 64, "height": 48})

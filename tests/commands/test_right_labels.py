@@ -58,6 +58,11 @@ def test_split_of_one_video_is_refused(tmp_path):
     assert not (tmp_path / "train.json").exists()
 
 
+def test_still_images_are_no_video(tmp_path):
+    source = write(tmp_path / "a.json", document([image(n, video_id=-1) for n in range(4)], []))
+    assert [len(part["images"]) for part in halves(source)] == [2, 2]
+
+
 def test_split_of_the_reported_file(corpus_file, tmp_path):
     source = corpus_file("split-by-group.json", "reports")
     assert "equal video_id stay together" in cli("split", source, "a.json=0.5", "b.json=0.5", cwd=tmp_path).stdout

@@ -30,7 +30,9 @@ def groups_of(store: Store, key: str | None) -> tuple[np.ndarray, list[str]]:
 
     def values_of(image: Record) -> list[tuple[int, int]]:
         file = next(filter(None, (_value(plain_name(image.get(each))) for each in file_keys)), None)
-        return [(0, 0) if value is None else (value[0], 1) for value in (*map(_value, map(image.get, keys)), file)]
+        # Still images among frames often have the video -1.
+        videos = (None if key is None and image.get(each) == -1 else _value(image.get(each)) for each in keys)
+        return [(0, 0) if value is None else (value[0], 1) for value in (*videos, file)]
 
     def values(block: Block) -> np.ndarray:
         images = each_parsed(block, "images", np.flatnonzero(block.is_live()))

@@ -20,6 +20,7 @@ from lightcoco._tools.validate.geometry import is_box
 from lightcoco._tools.validate.indexed import image_sizes
 
 _NUMBERS = frozenset((int, float))
+_NO_WORD = -2  # in place of a word's length
 
 
 class RecordChecks:
@@ -46,6 +47,9 @@ class RecordChecks:
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
         self._has_words = "rec" in store.annotations.fields and not store.is_results
+        # Where most annotations are not words, those that are not lack nothing.
+        words = max(store.annotations.fields.get(field, 0) for field in ("rec", "bezier_pts"))
+        self._mixes_words = 0 < 2 * words < store.annotations.count
         self._has_keypoints = "keypoints" in store.annotations.fields and not store.is_results
         # LVIS has no crowds, and an evaluator of its own.
         self.needs_crowd = not store.is_results and "not_exhaustive_category_ids" not in store.images.fields
@@ -62,7 +66,7 @@ class RecordChecks:
         yield from self._uneven_keypoints()
         lengths = np.asarray(self._word_lengths)
         self.word_length = int(np.bincount(lengths[lengths >= 0], minlength=1).argmax())
-        yield "rec-length", _words_at(self._store, np.flatnonzero(lengths != self.word_length))
+        yield "rec-length", _words_at(self._store, np.flatnonzero(~np.isin(lengths, (self.word_length, _NO_WORD))))
         if len(self._by_id_type) > 1:
             yield "mixed-id-types", min(self._by_id_type.values(), key=lambda tally: tally.count)
 
@@ -89,6 +93,9 @@ class RecordChecks:
                     self._fields(position, annotation, category)
                 if self._has_segments:
                     self._segments(position, annotation)
+                if self._mixes_words and "rec" not in annotation and "bezier_pts" not in annotation:
+                    self._word_lengths.extend([_NO_WORD] * self._has_words)
+                    continue
                 if self._has_curves and bad_curve:
                     self._note("bad-curve", position, annotation, "bezier_pts", _length(annotation.get("bezier_pts")))
                 if self._has_words:
