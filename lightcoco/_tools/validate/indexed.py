@@ -185,11 +185,16 @@ def _annotations(store: Store) -> Iterator[Found]:
         yield boxes("box-empty", lambda block: _boxes(block)[:, 2:].min(axis=1) == 0)
         yield boxes("box-outside-image", _outside)
         if not any((_boxes(block) > 1).any() for block in store.scan()):
-            yield boxes("box-fractions", lambda block: _boxes(block)[:, 2:].min(axis=1) % 1 > 0)
+            yield boxes("box-fractions", _is_under_a_pixel)
 
 
 def _boxes(block: Block) -> np.ndarray:
     return block.annotations["bbox"]
+
+
+def _is_under_a_pixel(block: Block) -> np.ndarray:
+    side = _boxes(block)[:, 2:].min(axis=1)
+    return (side > 0) & (side < 1)
 
 
 def _outside(block: Block) -> np.ndarray:
