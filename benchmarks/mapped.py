@@ -3,7 +3,7 @@
     python benchmarks/mapped.py --scale 0.1
 
 All figures are CPU time. The contenders take turns, and each counts its best round. Files that are not given are
-generated. share.py measures an epoch over mapped records.
+generated. share.py measures an epoch over mapped records, and served.py a COCO object that reads from a store.
 """
 
 from __future__ import annotations
@@ -21,14 +21,11 @@ from pathlib import Path
 from typing import Any
 
 import builders
-import pycocotools.coco
 from common import IMAGES, Target, finish, generated, in_fresh_process, machine, print_table
 from pycocotools.coco import COCO
 
 from lightcoco import share
-from lightcoco._coco import fill
 from lightcoco._containers import StandIn
-from lightcoco._open import open_store
 from lightcoco._share.moving import move
 
 BUILDS = ("plain", "share", "moved afterwards")
@@ -49,8 +46,7 @@ def time_build(how: str, kind: str, path: str) -> float:
 
 def time_queries(path: str) -> dict[str, float]:
     """Microseconds for one image's annotations. Each round asks for other images, as an epoch does."""
-    contenders = {"real": COCO(path), "mapped": share(lambda: COCO(path))(), "--pycocotools": COCO()}
-    fill(contenders["--pycocotools"], open_store(path), pycocotools.coco)
+    contenders = {"real": COCO(path), "mapped": share(lambda: COCO(path))()}
     gc.freeze()  # or the collector's walks over the real object would be charged to the others
     best, draw, images = dict.fromkeys(contenders, float("inf")), random.Random(0), contenders["real"].getImgIds()
     for _ in range(_ROUNDS):
@@ -60,8 +56,8 @@ def time_queries(path: str) -> dict[str, float]:
             for id in ids:
                 coco.loadAnns(coco.getAnnIds(imgIds=id))
             best[name] = min(best[name], (time.process_time() - started) / _QUERIES * 1e6)
-    real, *others = ([coco.loadAnns(coco.getAnnIds(imgIds=id)) for id in ids] for coco in contenders.values())
-    if any(each != real for each in others):
+    real, mapped = ([coco.loadAnns(coco.getAnnIds(imgIds=id)) for id in ids] for coco in contenders.values())
+    if mapped != real:
         raise SystemExit("The contenders gave different annotations")
     return best
 
@@ -72,8 +68,7 @@ def compare(kind: str, file: Path, rounds: int) -> tuple[dict[str, Any], list[Ta
     print_table([kind, "Building (s)"], builds.items())
     print_table([kind, "One image's annotations (microseconds)"], queries.items())
     targets = [Target(f"{kind}: {how} / the plain build", builds[how] / builds["plain"], 1.4) for how in BUILDS[1:]]
-    for name, limit in [("mapped", 8), ("--pycocotools", 12)]:
-        targets.append(Target(f"{kind}: annotations, {name} / real", queries[name] / queries["real"], limit))
+    targets.append(Target(f"{kind}: annotations, mapped / real", queries["mapped"] / queries["real"], 8))
     return {"builds": builds, "queries": queries}, targets
 
 

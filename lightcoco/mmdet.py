@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
+from contextlib import suppress
 from typing import Any, Sequence
 
 from mmdet import datasets
 from mmdet.datasets import api_wrappers
 from mmdet.registry import DATASETS
 
+from lightcoco._base.errors import StoreError
 from lightcoco._base.urls import is_url
-from lightcoco._coco import data_list
+from lightcoco._coco import data_list, document_of, lazy_index
 from lightcoco._coco.api import COCO
 from lightcoco._coco.index import Index
 from lightcoco._coco.serialized import adapt_mmengine, serialize
 from lightcoco._containers import SharedList
 from lightcoco._open import open_store, plain_json
-from lightcoco._store import traits
 from lightcoco._store.block import Record
 
 __all__ = ["CocoDataset"]
@@ -43,7 +44,7 @@ class CocoDataset(datasets.CocoDataset):
         coco, index = COCO(self.ann_file), Index(open_store(self.ann_file))
         if self.ANN_ID_UNIQUE and not (index.ids_are_unique or self._hides("load_data_list")):
             data_list.refuse_repeated_ids(index.store, self.ann_file)
-        if reason := self._other_loader(index) or data_list.obstacle(self, index):
+        if reason := self._obstacle(index):
             return self._load_as_mmdet(reason)
         return data_list.load(self, coco, index)
 
@@ -61,15 +62,12 @@ class CocoDataset(datasets.CocoDataset):
     def _is_lazy_for(self, name: str) -> bool:
         return type(self.data_list) is SharedList and not self._hides(name)
 
-    def _other_loader(self, index: Index) -> str | None:
+    def _obstacle(self, index: Index) -> str | None:
         if self._hides("load_data_list"):
             return "it has its own load_data_list"
         if self.COCOAPI is not api_wrappers.COCO:
             return "it has its own COCOAPI"
-        has_odd_ids = any(map(index.store.tally_of, (traits.IMAGE_WITH_ODD_ID, traits.ODD_IMAGE_ID)))
-        if has_odd_ids and self.COCOAPI.__base__.__module__ != "pycocotools.coco":
-            return "its image ids may be rewritten on loading"
-        return None
+        return data_list.obstacle(self, index)
 
     def _load_as_mmdet(self, reason: str) -> list[Record]:
         _logger.warning("lightcoco: %s loads into memory, as mmdet does, since %s.", type(self).__name__, reason)
@@ -97,9 +95,12 @@ class CocoDataset(datasets.CocoDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if type(state.get("data_list")) is data_list.DataList:  # as lightcoco 0.3 and earlier pickled it
+        if type(state.get("data_list")) is not data_list.DataList:
+            return
+        # lightcoco 0.3 and earlier pickled the bare list, and added proposals at each read.
+        with suppress(StoreError):  # the store is gone, which only a read should raise
             self.data_list = SharedList.over(self.data_list)
-            self.cat_img_map = COCO(self._index.store.path).catToImgs
+            self.cat_img_map = lazy_index(document_of(self._index.store)).catToImgs  # type: ignore[union-attr]
             for record in self.data_list if state.get("_proposals") else ():
                 folder, name = os.path.split(record["img_path"])
                 record["proposals"] = state["_proposals"][os.path.join(os.path.basename(folder), name)]

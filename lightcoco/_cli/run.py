@@ -23,7 +23,9 @@ def add_commands(commands: Any) -> None:
         "--share", **repeated, type=_target, metavar="MODULE:NAME", help="build this once on each node, for all ranks"
     )
     option("--cache", action="store_true", help="keep what --share, detectron2 or mmengine builds, for later jobs")
-    option("--pycocotools", action="store_true", help="also serve every pycocotools COCO(file) from a store")
+    option(
+        "--pycocotools", action="store_true", help="serve every COCO(file), even a small one, from a store beside it"
+    )
     option("--leave", **repeated, metavar="NAME", help="leave this dataset, class, function or annotation file alone")
     option("--memory", type=byte_size, metavar="SIZE", help="memory for the ranks that build at once, such as 40GiB")
     option("-m", dest="is_module", action="store_true", help="COMMAND is a module, as with python -m")

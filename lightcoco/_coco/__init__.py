@@ -6,25 +6,15 @@
     fields.py      what both need: a field of every record, and whether an edit has touched it
     derived.py     the arrays behind them, which all processes map
     api.py         `lightcoco.COCO`, which puts those together
+    serving.py, known.py    another library's class on a store, and the versions that may be
     refusals.py    the files that pycocotools cannot index
     data_list.py, image_filter.py, index.py, serialized.py    what `lightcoco.mmdet` needs besides
 
 Only api.py imports pycocotools, and this file must not: another library may yet take pycocotools' name.
 """
 
-from typing import Any
-
 from lightcoco._coco.indexing import lazy_index
 from lightcoco._coco.queries import speed_up
 from lightcoco._coco.tables import document_of
 
 __all__ = ["document_of", "lazy_index", "speed_up"]
-
-
-def fill(coco: Any, store: Any, library: Any) -> None:
-    coco.dataset = document_of(store)
-    is_own = type(coco).createIndex is library.COCO.createIndex
-    if is_own and (index := lazy_index(coco.dataset)):
-        vars(coco).update(index._asdict())
-    else:
-        coco.createIndex()

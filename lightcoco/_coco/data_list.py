@@ -13,6 +13,7 @@ from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.lazy import cached_property
 from lightcoco._coco.image_filter import ImageFilter
 from lightcoco._coco.index import Index, id_keys
+from lightcoco._coco.serving import rewrites_ids
 from lightcoco._containers import SharedList
 from lightcoco._store import traits
 from lightcoco._store.block import Record
@@ -61,6 +62,8 @@ def obstacle(dataset: Any, index: Index) -> str | None:
         return "it has its own parse_data_info"
     if getattr(dataset, "caption_prompt", None) and not dataset.serialize_data:
         return "its records share one caption_prompt"
+    if rewrites_ids(dataset.COCOAPI.createIndex.__module__, index.store):
+        return "faster-coco-eval turns its image ids into integers"
     if not index.ids_are_unique:
         return "the file repeats annotation ids"
     return None

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from detectron2.utils.file_io import PathHandler, PathManager
 
 from lightcoco._base.paths import PathLike
+from lightcoco._coco.serving import serve_to_evaluators
 from lightcoco._open import local_name
 
 
 def offer_to_evaluators(file: PathLike) -> None:
     name = os.fspath(file)
-    _serve(name)
+    serve_to_evaluators(name)
     if name.startswith(("http://", "https://")) and find_spec("fsspec") and find_spec("aiohttp"):
         PathManager.register_handler(_Handler(name), allow_override=True)
-
-
-def _serve(file: str) -> None:
-    import_module("lightcoco._run.pycocotools").serve_to_evaluators(file)
 
 
 class _Handler(PathHandler):
@@ -38,7 +34,7 @@ class _Handler(PathHandler):
         return [self._url]
 
     def _get_local_path(self, path: str, **options: Any) -> str:
-        _serve(local := local_name(path))
+        serve_to_evaluators(local := local_name(path))
         return local
 
     def _open(self, path: str, mode: str = "r", **options: Any) -> Any:

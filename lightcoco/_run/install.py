@@ -10,6 +10,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Callable
 
+from lightcoco._base import coco_classes
 from lightcoco._base.patching import after_import
 from lightcoco._run import job, named
 from lightcoco._share import loading
@@ -18,7 +19,7 @@ from lightcoco._share import loading
 _HOOKS = {
     "torch.utils.data": "datasets",
     "detectron2.data": "detectron2",
-    "pycocotools.coco": "pycocotools",
+    **dict.fromkeys(coco_classes.CLASSES, "pycocotools"),
     "mmengine.dataset.base_dataset": "mmengine",
 }
 _NAMES_OF_STAND_INS = re.compile(r"Shared(List|Tuple|\w*Dict)|_Indexed|StoreList|from lightcoco")

@@ -1,15 +1,22 @@
-"""Every mmengine dataset loads in its `full_init`. Where lightcoco knows that code, one rank on each node runs it."""
+"""Every mmengine dataset loads in its `full_init`.
+
+mmdet's CocoDataset is served from a store. For other code that lightcoco knows, one rank on each node runs it.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+from lightcoco._base.coco_classes import CLASSES
+from lightcoco._base.errors import RecordError
 from lightcoco._base.fingerprint import fingerprint, is_unpatched
-from lightcoco._run import builders, datasets, job
+from lightcoco._base.patching import replaced
+from lightcoco._run import builders, datasets, job, pycocotools
 
 # The methods that `full_init` reaches.
 _LOADING = (
@@ -18,8 +25,9 @@ _LOADING = (
 )
 # Versions that have been read, and whose result follows from their arguments and files alone. To add one, read those
 # methods, and print `fingerprint_of` its class.
+_COCO_DATASET = "bdfe7fae6442855972bbff9259d0a32fca6a1a7a3c162db168f96f9f"  # of mmdet 3.3 on mmengine 0.10.7
 _KNOWN = {
-    "bdfe7fae6442855972bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # CocoDataset, of mmdet 3.3 on mmengine 0.10.7
+    _COCO_DATASET,
     "bdfe7fae560856cd72bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # LVISV05Dataset
     "bdfe7faea90353da72bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # LVISV1Dataset
     "bdfe7fae45af5c6372bbff9259d0a32fca6a1a7a3c162db168f96f9f",  # Objects365V1Dataset
@@ -61,9 +69,40 @@ def _load(dataset: Any, call: functools.partial[Any]) -> Any:
         return call()
     is_left = job.leaves_file(getattr(dataset, "ann_file", None))
     with datasets.building(dataset, is_left):
-        if not is_left and (job.options.cache or _is_known(dataset)):
+        is_known = not is_left and _is_known(dataset)
+        if is_known and fingerprint_of(kind) == _COCO_DATASET and (steps := _lazy_steps(dataset)):
+            with ExitStack() as stack:
+                for name, step in steps.items():
+                    stack.enter_context(replaced(dataset, name, lambda _, step=step: step))  # type: ignore[misc]
+                return call()
+        if is_known or (job.options.cache and not is_left):
             return builders.call_shared(call, kind.__name__, unasked=True)
         return call()
+
+
+def _lazy_steps(dataset: Any) -> dict[str, Any]:
+    """What takes the place of each method that a CocoDataset's `full_init` calls, if a store can serve it."""
+    library = sys.modules["pycocotools.coco"]
+    is_local = isinstance(dataset.ann_file, str) and not dataset.backend_args
+    if not is_local or dataset.proposal_file is not None:
+        return {}
+    if library.__name__ not in CLASSES or not (store := pycocotools.store_for(library, dataset.ann_file)):
+        return {}
+    from lightcoco._coco import data_list, serialized
+    from lightcoco._coco.index import Index
+
+    if data_list.obstacle(dataset, index := Index(store)):
+        return {}
+    try:
+        records = data_list.load(dataset, dataset.COCOAPI(dataset.ann_file), index)
+    except RecordError:  # mmdet will raise its own
+        return {}
+    return {
+        "load_data_list": lambda: records,
+        "filter_data": lambda: data_list.filtered(dataset, is_as_loaded=True),
+        "_get_unserialized_subset": lambda indices: data_list.subset(dataset.data_list, indices),
+        "_serialize_data": lambda: serialized.serialize(dataset.data_list),
+    }
 
 
 def _is_known(dataset: Any) -> bool:

@@ -1,78 +1,67 @@
-"""Making `pycocotools.coco.COCO(file)` read from a store, in evaluators or everywhere.
-
-The hook is the class's `__init__`, so it holds for subclasses, and under whichever name a module imported the class.
-"""
+"""Which files the COCO classes of pycocotools and its kin read from a store. `_coco/serving.py` says how."""
 
 from __future__ import annotations
 
-import functools
 import os
-import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
+from lightcoco._base import coco_classes
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.patching import after_import, keep_old_name
 from lightcoco._run import job
 
-_EVALUATORS = ("detectron2.evaluation.", "adet.evaluation.")
+if TYPE_CHECKING:
+    from lightcoco._store.reader import Store
 
-_registered: set[str] = set()
-
-
-def serve_to_evaluators(file: str) -> None:
-    """Without `lightcoco run`, only these files are served."""
-    _registered.add(os.path.abspath(file))
-    after_import("pycocotools.coco", install)
+SMALLEST = 32_000_000  # bytes. Some evaluators write a small file for each call, and a store for it costs 25 ms
 
 
-@functools.lru_cache(maxsize=None)  # once a process
-def install(module: ModuleType) -> None:
-    if module.__name__ != "pycocotools.coco":
-        if job.options.pycocotools:
-            job.left_alone("pycocotools", f"{module.__name__} has taken its place")
-        return
-    original = module.COCO.__init__
-
-    @functools.wraps(original)
-    def __init__(self: Any, annotation_file: Any = None, *others: Any, **named: Any) -> None:
-        is_wanted = not (others or named) and _is_wanted(annotation_file, sys._getframe(1).f_globals.get("__name__"))
-        if is_wanted:
-            original(self)
-            try:
-                _serve(self, os.fspath(annotation_file), module)
-                return
-            except LightCocoError as error:
-                job.left_alone(f"COCO({os.fspath(annotation_file)!r})", str(error))
-        original(self, annotation_file, *others, **named)
-
-    module.COCO.__init__ = __init__
+def install(library: ModuleType) -> None:
+    coco_classes.hook(_serve, library)
 
 
-def _serve(coco: Any, file: str, module: ModuleType) -> None:
-    from lightcoco._coco import fill
-    from lightcoco._open import open_store
-
-    store = open_store(file)
-    if reason := fill(coco, store, module):
-        job.left_alone(f"the index of COCO({file!r})", reason)
-    else:
-        job.serving(f"serving COCO({file!r}) from {store.path}")
-
-
-def _is_wanted(file: Any, caller: str | None) -> bool:
-    if not isinstance(file, (str, os.PathLike)) or job.is_leaving():
+def _serve(call: coco_classes.Call) -> bool:
+    store = store_for(call.library, call.file, call.is_for_registered_truth)
+    if store is None:
         return False
-    is_chosen = job.is_running() or os.path.abspath(file) in _registered
-    if not (job.options.pycocotools or (is_chosen and str(caller).startswith(_EVALUATORS))):
-        return False
-    if job.leaves_ground_truth(file):
-        job.left_alone(f"COCO({os.fspath(file)!r})", "--leave covers it")
-        return False
+    from lightcoco._coco import serving
+
+    serving.initialise(call, store)
     return True
 
 
-# In lightcoco 0.2, this module was a package.
-_KEYS = ("ImageIds", "AnnotationIds", "AnnotatedImageIds", "CategoryIds")
-keep_old_name(f"{__name__}.contents", "lightcoco._coco.editable", "_Indexed", "_IndexedDefault")
-keep_old_name(f"{__name__}.records", "lightcoco._coco.editable", "Records", "ImageIdsByCategory", *_KEYS)
+def store_for(library: ModuleType, file: str, is_registered: bool = False) -> Store | None:
+    """None if the class is to load the file itself. The log then says why, unless the file is small or missing."""
+    label = coco_classes.label(library, file)
+    if job.is_leaving():
+        return None
+    if job.leaves_ground_truth(file):
+        job.left_alone(label, "--leave covers it")
+        return None
+    smallest = 0 if job.options.pycocotools else SMALLEST
+    if not (is_registered or (os.path.isfile(file) and os.path.getsize(file) >= smallest)):
+        return None
+    from lightcoco._coco import serving
+
+    try:
+        store = serving.store_for(library, file, lambda file: _open(file, is_registered))
+    except (LightCocoError, OSError) as error:
+        job.left_alone(label, str(error))
+        return None
+    job.serving(f"serving {label} from {store.path}")
+    return store
+
+
+def _open(file: str, is_registered: bool) -> Store:
+    from lightcoco import _kernel
+    from lightcoco._coco.serving import require_plain
+    from lightcoco._open import open_store, open_unasked
+
+    if is_registered:
+        return open_store(file)
+    require_plain(file)
+    if job.options.pycocotools:
+        return open_store(file)
+    if _kernel.backend is _kernel.plain:
+        raise LightCocoError("lightcoco was installed without a C compiler, so a store would be slower than loading")
+    return open_unasked(file)

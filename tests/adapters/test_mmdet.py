@@ -1,11 +1,12 @@
 import copy
 import pickle
 import random
+import shutil
 
 import numpy as np
 import pytest
 from coco_files import examples, instances, write_with_pictures
-from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
+from helpers import ROOT, VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
 
 from lightcoco import RecordError
 
@@ -131,6 +132,7 @@ def test_subsets_and_copies(path, serialize_data):
         assert_agree(twin, expected)
     for twin in (actual, copy.deepcopy(actual), subsets[0]):
         assert "_real" not in vars(twin.data_bytes) if serialize_data else type(twin.data_list) is not list
+    assert b"lightcoco" not in pickle.dumps(vars(actual))
     with pytest.raises(AssertionError if serialize_data else IndexError):
         actual.get_subset([6])
 
@@ -156,6 +158,13 @@ def test_edits_are_kept_where_mmdet_keeps_them(path, serialize_data):
         dataset.data_prefix["img"] = "too late"
     assert len(pair[0].data_list) == len(pair[1].data_list)
     assert_agree(*pair)
+
+
+def test_a_pickle_of_the_third_release_reads(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/frozen/pickles", tmp_path / "pickles"))  # the path is relative
+    dataset = pickle.loads((tmp_path / "pickles/mmdet.pickle").read_bytes())
+    found = [(info["img_id"], info["proposals"], len(info["instances"])) for info in infos(dataset)]
+    assert found == [(3, [3], 3), (1, [1], 3)] and dataset.cat_img_map[1][:3] == [0, 2, 4]
 
 
 def test_a_subclass_parses_once(path):

@@ -35,7 +35,7 @@ def test_any_command_has_the_hooks_in_its_pythons(tmp_path, command):
     script_at(tmp_path / "train.sh", f"#!/bin/sh\n{lines}", 0o755)
     script_at(tmp_path / "bare.sh", lines, 0o755)
     result = cli("run", "--pycocotools", *command.split(), "5", status=5, cwd=tmp_path)
-    assert result.stdout == "y\n[4]\n"
+    assert result.stdout.startswith("y\nloading") and result.stdout.endswith("\n[4]\n")
     assert result.stderr.endswith(f"lightcoco: serving COCO('a.json') from {tmp_path / 'a.lightcoco'}\n")
     assert NOTHING not in result.stderr and "Broken pipe" not in result.stderr
 
@@ -195,7 +195,7 @@ def test_the_users_sitecustomize_is_theirs_and_cannot_lose_the_hooks(tmp_path, o
     text += f"\n{SERVED}"
     paths = {"PYTHONPATH": os.pathsep.join([ENVIRONMENT["PYTHONPATH"], str(tmp_path)])}
     result = cli("run", "--pycocotools", script_at(tmp_path / "train.py", text), cwd=tmp_path, env=paths)
-    assert result.stdout.splitlines()[-2:] == [f"{seen} False", "True"]
+    assert f"{seen} False\nloading" in result.stdout and result.stdout.endswith("\nTrue\n")
 
 
 def test_the_settings_reach_a_node_that_gets_only_pythons_variables_unquoted(tmp_path):
@@ -207,7 +207,7 @@ def test_the_settings_reach_a_node_that_gets_only_pythons_variables_unquoted(tmp
         exports = "".join(f"export {{k}}={{v}}; " for k, v in os.environ.items() if k.startswith("PYTHON"))
         subprocess.run(exports + "{sys.executable} train.py", shell=True, env={{"HOME": "."}})"""
     launcher = script_at(tmp_path / "launcher.py", text)
-    assert cli("run", "--pycocotools", "--leave", "a b'c", launcher, cwd=tmp_path).stdout == "True\n"
+    assert cli("run", "--pycocotools", "--leave", "a b'c", launcher, cwd=tmp_path).stdout.endswith("\nTrue\n")
 
 
 def test_an_error_about_a_stand_in_names_the_option(tmp_path):

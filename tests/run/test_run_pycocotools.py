@@ -28,16 +28,10 @@ def test_every_idiom_prints_the_same(tmp_path):
     actual = python("-m", "lightcoco", "run", "--pycocotools", "--share", "__main__:Slimmed", *script)
     assert actual.stdout.splitlines() == expected.stdout.splitlines() and "in a worker" in expected.stdout
     assert "served: False False" in expected.stderr and "served: True True" in actual.stderr
-    for line in (
-        "__main__:Slimmed: its data is",
-        "a createIndex of its own",
-        "the file repeats ids",
-        "no ids.json') alone",
-    ):
-        assert line in actual.stderr
+    assert "lightcoco: left" not in actual.stderr
 
 
-def test_without_the_option_only_evaluators_are_served(tmp_path):
+def test_without_the_option_a_small_file_is_loaded(tmp_path):
     path = write(tmp_path / "a.json", many(3))
     (tmp_path / "a.py").write_text(f"from pycocotools.coco import COCO; assert type(COCO({str(path)!r}).anns) is dict")
     assert "serving" not in python("-m", "lightcoco", "run", tmp_path / "a.py").stderr

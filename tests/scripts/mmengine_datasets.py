@@ -11,6 +11,7 @@ import sys
 
 import numpy as np
 from mmdet import datasets
+from mmdet.evaluation import CocoMetric
 from mmengine.dataset import BaseDataset, ClassBalancedDataset
 from mmpose.datasets import CocoDataset as PoseDataset
 
@@ -24,6 +25,7 @@ def make():
     common = {"data_prefix": {"img": "images"}, "filter_cfg": {"filter_empty_gt": True, "min_size": 32}}
     named = {**common, "metainfo": {"classes": ("c1", "c2", "c3")}}
     coco = datasets.CocoDataset(ann_file="a.json", pipeline=[lambda record: record["img_id"]], **named)
+    print(f"has an array: {isinstance(coco.data_bytes, np.ndarray)}")
     yield coco
     yield coco.get_subset([5, 1, 700])
     yield ClassBalancedDataset(coco, 0.9)
@@ -41,10 +43,18 @@ def make():
     yield Sampled()
 
 
+def scores():
+    metric = CocoMetric("a.json", sort_categories=True, classwise=True)
+    metric.dataset_meta = {"classes": ("c1", "c2", "c3")}
+    found = {"bboxes": np.array([[2.0, 3, 12, 14]]), "scores": np.ones(1), "labels": np.zeros(1, int)}
+    return metric.compute_metrics([({"img_id": n}, {"img_id": n, **found}) for n in range(1, 500)])
+
+
 def rank(number, barrier):
     random.seed(number)
     np.set_printoptions(threshold=sys.maxsize, floatmode="unique")
     with open(f"rank{number}", "w") as file:
+        print(number or scores(), file=file)
         for dataset in make():
             records = [dataset.get_data_info(index) for index in range(len(dataset))]
             item = re.sub("0x[0-9a-f]+", "", repr(dataset[1]))  # mmpose's holds the dataset, with its address
