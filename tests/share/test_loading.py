@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import cli, many, write
 
+import lightcoco
 from lightcoco import _kernel
 from lightcoco._base.fingerprint import fingerprint
 from lightcoco._kernel import plain
@@ -138,7 +139,11 @@ def test_options_and_wrong_calls(hooked, records):
 def test_every_way_of_loading_shares_values_but_no_container(hooked, records):
     records.with_suffix(".gz").write_bytes(gzip.compress(RECORDS.encode()))
     with hooked(), open(records) as text, open(records, "rb") as binary, gzip.open(records.with_suffix(".gz")) as gz:
-        loads = [*map(json.load, (text, binary, gz, io.StringIO(RECORDS))), json.loads(RECORDS), loading.load(records)]
+        loads = [
+            *map(json.load, (text, binary, gz, io.StringIO(RECORDS))),
+            json.loads(RECORDS),
+            lightcoco.load(records),
+        ]
         nan, *empty = json.loads("[NaN, [], [], {}, {}]")
     assert nan is json.loads("NaN") and len(set(map(id, empty))) == 4
     for first, second in loads:
@@ -240,10 +245,16 @@ def test_earlier_loads_that_a_cycle_holds_are_freed(hooked, records):
     assert not any(each() for each in holders[:4])
 
 
-def test_it_needs_no_working_directory(tmp_path):
+def test_it_needs_no_working_directory_and_imports_no_numpy(tmp_path):
+    """A script may set OMP_NUM_THREADS after its load."""
     (tmp_path / "gone").mkdir()
-    script = "import json, os; os.rmdir(os.getcwd()); print(len(json.loads(json.dumps(['ab'] * 10**6))))"
-    assert cli("run", sys.executable, "-c", script, cwd=tmp_path / "gone").stdout == "1000000\n"
+    script = """
+import json, os, sys
+os.rmdir(os.getcwd())
+words = json.loads(json.dumps(["ab"] * 10**6))
+print(words[0] is words[1], "numpy" in sys.modules)
+"""
+    assert cli("run", sys.executable, "-c", script, cwd=tmp_path / "gone").stdout == "True False\n"
 
 
 @contextmanager
