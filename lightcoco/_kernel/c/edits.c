@@ -33,14 +33,16 @@ static bool write_step(Buffer *out, Cursor new_bytes, size_t old_start, size_t o
     return true;
 }
 
-/* It looks for each run where the last one would have gone on, and then by a hash. A run that it misses costs only room. */
+/* It looks for each run where the last one would have gone on, and then by a hash. A run that it misses costs only
+ * room. */
 bool write_difference(Cursor before, Cursor after, Buffer *out) {
     size_t old_size = size_of(before), slots = 64, expected = 0;
     while (slots < old_size / 2) slots *= 2;
     uint32_t sum = checksum(before), *starts = calloc(slots, sizeof *starts);
     out->size = 0;
     bool ok = starts && append(out, &(uint8_t){DIFFERENCE}, 1) && append(out, &sum, sizeof sum);
-    for (size_t at = 0; ok && at + WORD <= old_size; at += WORD / 2) starts[mixed_word(before.at + at) & (slots - 1)] = (uint32_t)at;
+    for (size_t at = 0; ok && at + WORD <= old_size; at += WORD / 2)
+        starts[mixed_word(before.at + at) & (slots - 1)] = (uint32_t)at;
 
     const uint8_t *unwritten = after.at;
     while (ok && size_of(after) >= WORD) {
@@ -68,8 +70,8 @@ bool apply_difference(Cursor before, Cursor difference, Buffer *out) {
     while (size_of(difference)) {
         Token new_bytes;
         uint64_t size, start;
-        if (!read_string(&difference, &new_bytes) || !read_varint(&difference, &size) || !read_varint(&difference, &start) ||
-            start > size_of(before) || size > size_of(before) - start ||
+        if (!read_string(&difference, &new_bytes) || !read_varint(&difference, &size) ||
+            !read_varint(&difference, &start) || start > size_of(before) || size > size_of(before) - start ||
             !append(out, new_bytes.bytes, new_bytes.count) || !append(out, before.at + start, size)) {
             return false;
         }
@@ -82,7 +84,8 @@ static size_t log_size(const EditLog *log) { return (size_t)log->shared.len + lo
 /* The entry at an offset. Returns its whole size, or 0 if it is cut off. */
 static size_t read_entry(const EditLog *log, size_t offset, uint64_t *number, Cursor *edit) {
     size_t shared = (size_t)log->shared.len;
-    const uint8_t *first = offset < shared ? (const uint8_t *)log->shared.buf + offset : log->own.data + (offset - shared);
+    const uint8_t *first =
+        offset < shared ? (const uint8_t *)log->shared.buf + offset : log->own.data + (offset - shared);
     Cursor cursor = {first, first + ((offset < shared ? shared : log_size(log)) - offset)};
     Token bytes;
     if (!read_varint(&cursor, number) || !read_string(&cursor, &bytes)) return 0;
@@ -91,7 +94,8 @@ static size_t read_entry(const EditLog *log, size_t offset, uint64_t *number, Cu
 }
 
 static uint64_t *find_slot(const EditLog *log, uint64_t number) {
-    return number / PAGE < log->page_count && log->pages[number / PAGE] ? log->pages[number / PAGE] + number % PAGE : NULL;
+    return number / PAGE < log->page_count && log->pages[number / PAGE] ? log->pages[number / PAGE] + number % PAGE
+                                                                        : NULL;
 }
 
 static uint64_t *make_slot(EditLog *log, uint64_t number) {
@@ -158,7 +162,8 @@ bool replay_log(EditLog *log) {
     for (size_t offset = 0, size; offset < log_size(log); offset += size) {
         uint64_t number, *slot;
         Cursor edit;
-        if (!(size = read_entry(log, offset, &number, &edit)) || number >> 44 || !(slot = make_slot(log, number))) return false;
+        if (!(size = read_entry(log, offset, &number, &edit)) || number >> 44 || !(slot = make_slot(log, number)))
+            return false;
         *slot = offset + 1;
     }
     return true;

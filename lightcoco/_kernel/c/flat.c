@@ -25,6 +25,7 @@ enum {
 
 enum {
     DEEPEST = 32,
+    FLOAT_BYTES = 9,  /* with the tag */
     FLOAT_TYPES = 2,  /* of `scalar_types`. The rest are integers */
     LONG_TEXT = 4096, /* a text of this size that the program has too is not copied into every record */
     HEAD_BYTES = 32,  /* enough for a tag and what follows it, apart from contents */
@@ -71,17 +72,29 @@ static bool write_string(Buffer *out, PyObject *text) {
     return true;
 }
 
+/* Most of a record is runs of floats. Returns how many there were. `out` has room for them. */
+static Py_ssize_t write_floats(Buffer *out, PyObject *const *items, Py_ssize_t most) {
+    uint8_t *at = out->data + out->size; /* or the compiler reads the fields again after each store */
+    Py_ssize_t count = 0;
+    for (; count < most && items[count] && PyFloat_CheckExact(items[count]); count++, at += FLOAT_BYTES) {
+        double number = PyFloat_AS_DOUBLE(items[count]);
+        if (isnan(number)) break;
+        *at = FLAT_FLOAT;
+        memcpy(at + 1, &number, sizeof number);
+    }
+    out->size = (size_t)(at - out->data);
+    return count;
+}
+
 static bool write_items(Writer *writer, int tag, PyObject *sequence, int depth, bool is_private) {
-    if (!write_head(writer, tag, (uint64_t)Py_SIZE(sequence))) return false;
     PyObject **items = PySequence_Fast_ITEMS(sequence);
-    for (Py_ssize_t index = 0; index < Py_SIZE(sequence); index++) {
-        PyObject *item = items[index];
-        if (!item) return false; /* C code is still filling the list */
-        bool is_number = PyFloat_CheckExact(item) && !isnan(PyFloat_AS_DOUBLE(item));
-        if (is_number ? !reserve(writer->out, HEAD_BYTES) || !write_float(writer->out, PyFloat_AS_DOUBLE(item))
-                      : !write_value(writer, item, depth + 1, is_private)) {
-            return false;
-        }
+    Py_ssize_t count = Py_SIZE(sequence);
+    if (!write_head(writer, tag, (uint64_t)count)) return false;
+    for (Py_ssize_t index = 0; index < count; index++) {
+        if (!reserve(writer->out, FLOAT_BYTES * (size_t)(count - index))) return false;
+        if ((index += write_floats(writer->out, items + index, count - index)) == count) break;
+        /* An item is missing while C code is still filling the list. */
+        if (!items[index] || !write_value(writer, items[index], depth + 1, is_private)) return false;
     }
     return true;
 }
@@ -144,7 +157,8 @@ static bool write_array(Writer *writer, PyObject *array, int depth) {
     bool is_own = base == Py_None || PyBytes_CheckExact(base) || (PyByteArray_CheckExact(base) && Py_REFCNT(base) == 1);
     bool done = (PyObject *)Py_TYPE(base) == vocabulary.array_type
                     ? write_view(writer, array, &memory, base, depth)
-                    : is_own && PyBuffer_IsContiguous(&memory, 'C') && write_layout(writer, FLAT_ARRAY, array, &memory) &&
+                    : is_own && PyBuffer_IsContiguous(&memory, 'C') &&
+                          write_layout(writer, FLAT_ARRAY, array, &memory) &&
                           write_head(writer, FLAT_BYTES, (uint64_t)memory.len) &&
                           (!memory.len || append(writer->out, memory.buf, (size_t)memory.len));
     PyBuffer_Release(&memory);
@@ -178,7 +192,8 @@ static bool write_contents(Writer *writer, PyObject *value, int depth) {
         return write_head(writer, FLAT_BYTES, (uint64_t)Py_SIZE(value)) &&
                append(writer->out, PyBytes_AS_STRING(value), (size_t)Py_SIZE(value));
     }
-    if (PyFloat_CheckExact(value)) return reserve(writer->out, HEAD_BYTES) && write_float(writer->out, PyFloat_AS_DOUBLE(value));
+    if (PyFloat_CheckExact(value))
+        return reserve(writer->out, HEAD_BYTES) && write_float(writer->out, PyFloat_AS_DOUBLE(value));
     return (PyObject *)Py_TYPE(value) == vocabulary.array_type && write_array(writer, value, depth);
 }
 
@@ -207,7 +222,8 @@ static bool write_value(Writer *writer, PyObject *value, int depth, bool is_priv
         return true;
     }
     for (Py_ssize_t place = 0; place < PyTuple_GET_SIZE(vocabulary.scalar_types); place++) {
-        if (PyTuple_GET_ITEM(vocabulary.scalar_types, place) == (PyObject *)kind) return write_scalar(writer, value, place);
+        if (PyTuple_GET_ITEM(vocabulary.scalar_types, place) == (PyObject *)kind)
+            return write_scalar(writer, value, place);
     }
     if (Py_REFCNT(value) == 1 && is_private) return write_contents(writer, value, depth);
 
@@ -337,7 +353,8 @@ static PyObject *read_array(Reader *reader, int tag, int depth) {
     }
     if (shape && tag == FLAT_VIEW && (strides = read_sizes(reader, dimensions)) &&
         read_signed(&reader->cursor, &offset) && (content = read_value(reader, depth + 1, -1))) {
-        array = PyObject_CallFunction(vocabulary.make_view, "OLOOOO", content, (long long)offset, shape, strides, dtype, flag);
+        array = PyObject_CallFunction(vocabulary.make_view, "OLOOOO", content, (long long)offset, shape, strides, dtype,
+                                      flag);
     }
     Py_XDECREF(dtype);
     Py_XDECREF(shape);
@@ -347,7 +364,8 @@ static PyObject *read_array(Reader *reader, int tag, int depth) {
 }
 
 static PyObject *read_scalar(Reader *reader, int depth) {
-    PyObject *kind = read_choice(reader, vocabulary.scalar_types), *number = kind ? read_value(reader, depth + 1, -1) : NULL;
+    PyObject *kind = read_choice(reader, vocabulary.scalar_types),
+             *number = kind ? read_value(reader, depth + 1, -1) : NULL;
     PyObject *scalar = number ? PyObject_CallFunctionObjArgs(kind, number, NULL) : NULL;
     Py_XDECREF(kind);
     Py_XDECREF(number);
@@ -357,7 +375,8 @@ static PyObject *read_scalar(Reader *reader, int depth) {
 static PyObject *read_shared(Reader *reader, int depth) {
     if (!reader->shared && !(reader->shared = PyList_New(0))) return NULL;
     Py_ssize_t place = PyList_GET_SIZE(reader->shared);
-    return PyList_Append(reader->shared, Py_None) ? NULL : remembered(reader, place, read_value(reader, depth + 1, place));
+    return PyList_Append(reader->shared, Py_None) ? NULL
+                                                  : remembered(reader, place, read_value(reader, depth + 1, place));
 }
 
 /* `shared_place` is the value's place in `shared`, or -1. */
@@ -377,7 +396,8 @@ static PyObject *read_value(Reader *reader, int depth, Py_ssize_t shared_place) 
         if (!read_bytes(cursor, sizeof token.real, &token.bytes)) return unreadable();
         memcpy(&token.real, token.bytes, sizeof token.real);
         return PyFloat_FromDouble(token.real);
-    case FLAT_STRING: return read_byte(cursor, &width) && read_string(cursor, &token) ? string_of(width, &token) : unreadable();
+    case FLAT_STRING:
+        return read_byte(cursor, &width) && read_string(cursor, &token) ? string_of(width, &token) : unreadable();
     case FLAT_BYTES:
         if (!read_string(cursor, &token)) return unreadable();
         return PyBytes_FromStringAndSize((const char *)token.bytes, (Py_ssize_t)token.count);

@@ -1,5 +1,5 @@
-/* Python code can run whenever this calls it or makes a container: another thread, a signal handler, a finaliser. So each
- * change of state is made in one stretch of C, and what was learnt before a call is checked again after it. */
+/* Python code can run whenever this calls it or makes a container: another thread, a signal handler, a finaliser. So
+ * each change of state is made in one stretch of C, and what was learnt before a call is checked again after it. */
 #include "keeper.h"
 
 #include <stddef.h>
@@ -9,14 +9,14 @@
 #include "pool.h"
 
 enum {
-    TOUCHED = 1,            /* a bit beside a held record's address: it has been handed out since this was cleared */
-    RECORD_WEIGHT = 512,    /* what a young record counts for, besides its flat bytes */
-    LINK_WEIGHT = 2048,     /* more than its target, so that a list of records leaves before they do */
-    UNKNOWN_WEIGHT = 4096,  /* of a record that has no flat bytes */
+    TOUCHED = 1,           /* a bit beside a held record's address: it has been handed out since this was cleared */
+    RECORD_WEIGHT = 512,   /* what a young record counts for, besides its flat bytes */
+    LINK_WEIGHT = 2048,    /* more than its target, so that a list of records leaves before they do */
+    UNKNOWN_WEIGHT = 4096, /* of a record that has no flat bytes */
     FEWEST_YOUNG = 2,
-    ROUND = 256,            /* an old record is looked at no more than once in this many reads */
+    ROUND = 256, /* an old record is looked at no more than once in this many reads */
     MOST_OLD_AT_ONCE = 32,
-    CROWDED = 4096,         /* with more records held, their numbers are pooled */
+    CROWDED = 4096, /* with more records held, their numbers are pooled */
     LARGE_SCRATCH = 1 << 20,
 };
 
@@ -59,7 +59,8 @@ static _Thread_local bool is_releasing;
 static bool resize_queue(Queue *queue, size_t capacity) {
     Ticket *tickets = malloc(capacity * sizeof *tickets);
     if (!tickets) return false;
-    for (size_t at = 0; at < queue->count; at++) tickets[at] = queue->tickets[(queue->first + at) & (queue->capacity - 1)];
+    for (size_t at = 0; at < queue->count; at++)
+        tickets[at] = queue->tickets[(queue->first + at) & (queue->capacity - 1)];
     free(queue->tickets);
     *queue = (Queue){tickets, 0, queue->count, capacity};
     return true;
@@ -128,7 +129,8 @@ static bool find_link(Context *context, PyObject *part, Link *link) {
 
 static PyObject *follow_link(Context *context, Link link) {
     Keeper *keeper = linked_keeper(keeper_of(context), link.keeper);
-    return keeper ? keeper_record((PyObject *)keeper, link.number) : PyErr_Format(PyExc_ValueError, "a link leads nowhere");
+    return keeper ? keeper_record((PyObject *)keeper, link.number)
+                  : PyErr_Format(PyExc_ValueError, "a link leads nowhere");
 }
 
 /* Reading a record reads all that it links to. So an edit is put away only if it cannot make a chain or a circle. */
@@ -156,7 +158,8 @@ static Snapshot *snapshot_of(Keeper *self, PyObject *fresh) {
     size_t size = flatten(&self->context, fresh, &flat_now, &links_now) == FLAT ? flat_now.size : 0;
     Snapshot *snapshot = malloc(sizeof *snapshot + size);
     if (!snapshot) return (Snapshot *)PyErr_NoMemory();
-    *snapshot = (Snapshot){size, size ? RECORD_WEIGHT + size + links_now.size / sizeof(Link) * LINK_WEIGHT : UNKNOWN_WEIGHT, false};
+    *snapshot = (Snapshot){
+        size, size ? RECORD_WEIGHT + size + links_now.size / sizeof(Link) * LINK_WEIGHT : UNKNOWN_WEIGHT, false};
     if (size) memcpy(snapshot->bytes, flat_now.data, size);
     return snapshot;
 }
@@ -168,7 +171,9 @@ static PyObject *apply_edit(Keeper *self, int64_t number, Snapshot *snapshot, Cu
     PyObject *record = NULL;
     if (apply_difference(bytes_of(snapshot), edit, &after)) record = unflatten(&self->context, contents_of(&after));
     else if (after.exhausted) PyErr_NoMemory();
-    else PyErr_Format(PyExc_RuntimeError, "lightcoco: record %lld was edited, and its source now gives another", (long long)number);
+    else
+        PyErr_Format(PyExc_RuntimeError, "lightcoco: record %lld was edited, and its source now gives another",
+                     (long long)number);
     snapshot->weight += size_of(edit);
     free(after.data);
     return record;
@@ -250,9 +255,11 @@ static Outcome release(Keeper *self, Ticket *ticket) {
 
     Cursor before = bytes_of(ticket->snapshot), after = contents_of(&flat_now);
     if (are_equal(before, after)) return forget(self, ticket->number, record, (Cursor){0});
-    if (!are_links_safe(self, ticket->number, before) || !write_difference(before, after, &difference_now)) return STAYS;
+    if (!are_links_safe(self, ticket->number, before) || !write_difference(before, after, &difference_now))
+        return STAYS;
     for (Py_ssize_t key = 0; key < Py_SIZE(self->watched_keys); key++) {
-        if (!have_same_member(before, after, PyTuple_GET_ITEM(self->watched_keys, key))) self->edited_keys |= 1UL << key;
+        if (!have_same_member(before, after, PyTuple_GET_ITEM(self->watched_keys, key)))
+            self->edited_keys |= 1UL << key;
     }
     return forget(self, ticket->number, record, contents_of(&difference_now));
 }
@@ -311,9 +318,11 @@ PyObject *keeper_record(PyObject *keeper, int64_t number) {
         Snapshot *snapshot = NULL;
         PyObject *record = make_room(self) ? load(self, number, &edit, &snapshot) : NULL;
         int needs_no_holding = record ? is_value(record) : -1;
-        bool is_outdated = needs_no_holding >= 0 && (map_find(&self->held, (uint64_t)number) ||
-                                                     !are_equal(contents_of(&edit), find_edit(&self->log, (uint64_t)number)));
-        if (needs_no_holding < 0 || is_outdated || !(needs_no_holding || hold(self, number, record, &snapshot))) Py_CLEAR(record);
+        bool is_outdated =
+            needs_no_holding >= 0 && (map_find(&self->held, (uint64_t)number) ||
+                                      !are_equal(contents_of(&edit), find_edit(&self->log, (uint64_t)number)));
+        if (needs_no_holding < 0 || is_outdated || !(needs_no_holding || hold(self, number, record, &snapshot)))
+            Py_CLEAR(record);
         free(edit.data);
         free(snapshot);
         if (!is_outdated) return record;
@@ -388,7 +397,9 @@ static PyObject *get_held(Keeper *self, void *Py_UNUSED(closure)) {
     return dict;
 }
 
-static PyObject *bytes_object(Cursor bytes) { return PyBytes_FromStringAndSize((const char *)bytes.at, (Py_ssize_t)size_of(bytes)); }
+static PyObject *bytes_object(Cursor bytes) {
+    return PyBytes_FromStringAndSize((const char *)bytes.at, (Py_ssize_t)size_of(bytes));
+}
 
 static PyObject *get_edits(Keeper *self, void *Py_UNUSED(closure)) {
     PyObject *dict = PyDict_New();
@@ -398,9 +409,13 @@ static PyObject *get_edits(Keeper *self, void *Py_UNUSED(closure)) {
     return dict;
 }
 
-static PyObject *get_edited_keys(Keeper *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(self->edited_keys); }
+static PyObject *get_edited_keys(Keeper *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromUnsignedLong(self->edited_keys);
+}
 
-static PyObject *get_private_bytes(Keeper *self, void *Py_UNUSED(closure)) { return PyLong_FromSize_t(self->log.own.size); }
+static PyObject *get_private_bytes(Keeper *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromSize_t(self->log.own.size);
+}
 
 static PyObject *state(Keeper *self, PyObject *Py_UNUSED(nothing)) {
     PyObject *held = PyDict_New(), *log = held ? PyTuple_New(3) : NULL, *result = NULL;
@@ -474,7 +489,8 @@ static PyObject *set_symbols(Keeper *self, PyObject *given) {
     Buffer keepers = {0};
     for (int64_t place = 0; symbols && place < Py_SIZE(symbols); place++) {
         PyObject *symbol = PyList_GET_ITEM(symbols, place);
-        if (!map_reserve(&places) || (PyObject_TypeCheck(symbol, &keeper_type) && !append(&keepers, &place, sizeof place))) {
+        if (!map_reserve(&places) ||
+            (PyObject_TypeCheck(symbol, &keeper_type) && !append(&keepers, &place, sizeof place))) {
             Py_SETREF(symbols, PyErr_NoMemory());
         } else {
             map_put(&places, (uintptr_t)symbol, (uint64_t)place);
@@ -496,7 +512,8 @@ static int initialise(Keeper *self, PyObject *arguments, PyObject *Py_UNUSED(nam
     PyObject *read, *keys;
     long long first_linked;
     Py_ssize_t most_young_weight;
-    if (!PyArg_ParseTuple(arguments, "OLO!n", &read, &first_linked, &PyTuple_Type, &keys, &most_young_weight)) return -1;
+    if (!PyArg_ParseTuple(arguments, "OLO!n", &read, &first_linked, &PyTuple_Type, &keys, &most_young_weight))
+        return -1;
     bool is_valid = vocabulary.array_type && !self->read && Py_SIZE(keys) <= 32;
     for (Py_ssize_t at = 0; is_valid && at < Py_SIZE(keys); at++) {
         PyObject *key = PyTuple_GET_ITEM(keys, at);
@@ -570,8 +587,7 @@ static PyGetSetDef attributes[] = {
 };
 
 PyTypeObject keeper_type = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "lightcoco._kernel._native.KeeperCore",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "lightcoco._kernel._native.KeeperCore",
     .tp_basicsize = sizeof(Keeper),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .tp_new = PyType_GenericNew,

@@ -1,5 +1,5 @@
-/* The usual reads of a stand-in: a list's item, its iterator, and a dict's value for an integer key. They become methods
- * of the classes in _containers, read the attributes of those, and leave every other case to their Python. */
+/* The usual reads of a stand-in: a list's item, its iterator, and a dict's value for an integer key. They become
+ * methods of the classes in _containers, read the attributes of those, and leave every other case to their Python. */
 #include "keeper.h"
 #include "parts.h"
 
@@ -7,8 +7,9 @@ enum { SHIFT = 44 }; /* as in _containers/slots.py */
 static const int64_t MASK = (1LL << SHIFT) - 1;
 
 enum { SLOTS, CODES, TABLES, START, STEP, ARE_HASHES, HASHES, POSITIONS, VALUES, REMOVED, REPLACED, ITEM, HAS, NAMES };
-static const char *const SPELLINGS[NAMES] = {"_slots", "codes", "tables", "start", "step", "_keys_are_hashes",
-                                             "_hashes", "_positions", "_values", "_removed", "_replaced", "_item", "_has"};
+static const char *const SPELLINGS[NAMES] = {"_slots",           "codes",   "tables",     "start",   "step",
+                                             "_keys_are_hashes", "_hashes", "_positions", "_values", "_removed",
+                                             "_replaced",        "_item",   "_has"};
 static PyObject *names[NAMES];
 
 /* A reference that its owner keeps alive until Python code next runs. NULL, without an exception, if there is none. */
@@ -29,7 +30,8 @@ static bool read_codes(PyObject *slots, Codes *codes) {
     PyObject *object = peek(slots, CODES);
     Py_buffer buffer;
     if (object && PyRange_Check(object)) {
-        *codes = (Codes){NULL, PyLong_AsLongLong(peek(object, START)), PyLong_AsLongLong(peek(object, STEP)), PyObject_Size(object)};
+        *codes = (Codes){NULL, PyLong_AsLongLong(peek(object, START)), PyLong_AsLongLong(peek(object, STEP)),
+                         PyObject_Size(object)};
     } else if (object && PyObject_GetBuffer(object, &buffer, PyBUF_SIMPLE) == 0) {
         *codes = (Codes){buffer.buf, 0, 0, buffer.len / 8};
         PyBuffer_Release(&buffer);
@@ -156,8 +158,7 @@ static void deallocate(Iterator *self) {
 }
 
 static PyTypeObject iterator_type = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "lightcoco._kernel._native.iterator",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "lightcoco._kernel._native.iterator",
     .tp_basicsize = sizeof(Iterator),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_dealloc = (destructor)deallocate,

@@ -2,7 +2,7 @@
 
 #include <stdbool.h>
 
-enum { BITS = 18, DEEPEST = 8 };
+enum { BITS = 18, DEEPEST = 8, MOST_PREFETCHED = 128 };
 
 /* Unlike `==`, this tells 0.0 from -0.0. False for what the pool does not take. */
 static inline bool bits_of(PyObject *value, uint64_t *bits) {
@@ -17,26 +17,44 @@ static inline bool bits_of(PyObject *value, uint64_t *bits) {
     return !overflows;
 }
 
+static inline PooledNumber *pair_for(const Pool *pool, uint64_t bits) {
+    return pool->numbers + (((bits ^ bits >> 32) * 0x9E3779B97F4A7C15 >> (64 - BITS)) & ~(uint64_t)1);
+}
+
 /* The pool's equal of a value, or NULL. A new number takes the place of one that has not been met twice. */
 static PyObject *pooled(Pool *pool, PyObject *value) {
-    uint64_t bits, other;
+    uint64_t bits;
     if (!bits_of(value, &bits)) return NULL;
-    PyObject **pair = pool->numbers + (((bits ^ bits >> 32) * 0x9E3779B97F4A7C15 >> (64 - BITS)) & ~(uint64_t)1);
-    for (PyObject **each = pair; each < pair + 2 && *each; each++) {
-        if (Py_TYPE(*each) == Py_TYPE(value) && bits_of(*each, &other) && other == bits) return *each;
+    PooledNumber *pair = pair_for(pool, bits);
+    for (PooledNumber *each = pair; each < pair + 2 && each->object; each++) {
+        if (each->bits == bits && Py_TYPE(each->object) == Py_TYPE(value)) return each->object;
     }
-    PyObject **rarer = pair + (pair[0] && (!pair[1] || Py_REFCNT(pair[1]) < Py_REFCNT(pair[0])));
-    if (!*rarer || Py_REFCNT(*rarer) <= 2) {
+    PyObject *first = pair[0].object, *second = pair[1].object;
+    PooledNumber *rarer = pair + (first && (!second || Py_REFCNT(second) < Py_REFCNT(first)));
+    if (!rarer->object || Py_REFCNT(rarer->object) <= 2) {
         Py_INCREF(value);
-        Py_XSETREF(*rarer, value);
+        Py_XSETREF(rarer->object, value);
+        rarer->bits = bits;
     }
     return NULL;
+}
+
+/* The pool and its numbers are too large for the processor's cache. This way, the waits for a list's overlap. */
+static void prefetch(const Pool *pool, PyObject *list) {
+    const PooledNumber *pairs[MOST_PREFETCHED];
+    int count = 0;
+    for (Py_ssize_t index = 0; index < Py_SIZE(list) && count < MOST_PREFETCHED; index++) {
+        uint64_t bits;
+        if (bits_of(PyList_GET_ITEM(list, index), &bits)) __builtin_prefetch(pairs[count++] = pair_for(pool, bits));
+    }
+    while (count--) __builtin_prefetch(pairs[count]->object, 1);
 }
 
 static void visit(Pool *pool, PyObject *container, int depth) {
     PyObject *key, *value, *equal;
     if (depth > DEEPEST || Py_REFCNT(container) != 1) return;
     if (PyList_CheckExact(container)) {
+        prefetch(pool, container);
         for (Py_ssize_t index = 0; index < Py_SIZE(container); index++) {
             PyObject **item = PySequence_Fast_ITEMS(container) + index;
             if (Py_REFCNT(*item) == 1 && (equal = pooled(pool, *item))) {
@@ -60,7 +78,7 @@ void pool_numbers(Pool *pool, PyObject *record) {
 }
 
 void clear_pool(Pool *pool) {
-    for (size_t at = 0; pool->numbers && at < 1 << BITS; at++) Py_XDECREF(pool->numbers[at]);
+    for (size_t at = 0; pool->numbers && at < 1 << BITS; at++) Py_XDECREF(pool->numbers[at].object);
     free(pool->numbers);
     pool->numbers = NULL;
 }

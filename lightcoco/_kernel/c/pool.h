@@ -1,4 +1,5 @@
-/* One object for equal numbers, for a program that holds many records at once. Most of a record is floats that repeat. */
+/* One object for equal numbers, for a program that holds many records at once. Most of a record is floats that repeat.
+ */
 #ifndef POOL_H
 #define POOL_H
 
@@ -6,7 +7,12 @@
 #include <Python.h>
 
 typedef struct {
-    PyObject **numbers; /* made on first use */
+    uint64_t bits;
+    PyObject *object;
+} PooledNumber;
+
+typedef struct {
+    PooledNumber *numbers; /* made on first use */
 } Pool;
 
 /* Put the pool's numbers into a record that nothing else has seen yet. It runs no Python code, and cannot fail. */
