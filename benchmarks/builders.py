@@ -36,6 +36,18 @@ class Boxes(Dataset):
         return boxes, (height, width), (int(height * scale), int(width * scale)), image["file_name"]
 
 
+class Indexed(Dataset):
+    """Calls `json.load` itself, and keeps an index of the annotations by image."""
+
+    def __init__(self, path: str) -> None:
+        with open(path) as file:
+            content = json.load(file)
+        by_image = defaultdict(list)
+        for annotation in content["annotations"]:
+            by_image[annotation["image_id"]].append(annotation)
+        self.records = [{**image, "annotations": by_image[image["id"]]} for image in content["images"]]
+
+
 class Words:
     """Each word has three arrays, as DeepSolo derives them. This works an image at a time, and so is much quicker."""
 

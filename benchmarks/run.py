@@ -1,11 +1,13 @@
 """An unedited multi-rank job under `lightcoco run`, beside plain Python.
 
     python benchmarks/run.py coco.json
+    python benchmarks/run.py coco.json --dataset Indexed --quick
     python benchmarks/run.py coco.json --mmdet --against ../earlier-checkout
 
-The dataset is a class like YOLOX's, or mmdet's CocoDataset. Ranks start with torch.multiprocessing.spawn and gloo, and
-read one shuffled epoch. Memory is the PSS of all processes, above a plain run whose records are empty, and a load is
-the peak of one plain rank. Times leave out imports. At full size, four plain ranks need about 15 GB. Linux only.
+The dataset is a class like YOLOX's, one that calls json.load itself, or mmdet's CocoDataset. Ranks start with
+torch.multiprocessing.spawn and gloo, and read one shuffled epoch. Memory is the PSS of all processes, above a plain run
+whose records are empty, and a load is the peak of one plain rank. Times leave out imports. At full size, four plain
+ranks need about 15 GB. Linux only.
 """
 
 from __future__ import annotations
@@ -34,8 +36,13 @@ RUN = [*LIGHTCOCO, "run"]
 def compare(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     store = Store.open(lightcoco.convert(file, folder / "facts.lightcoco"))
     settings = {"script": "run_ranks.py", "file": str(file), "mmdet": options.mmdet, "workers": options.workers}
-    settings.update(images=store.images.count, classes=[each["name"] for each in store.member("categories")])
-    empty = {n: run({**settings, "contender": "empty", "ranks": n}, options.limit) for n in {1, options.ranks}}
+    settings.update(
+        dataset=options.dataset,
+        images=store.images.count,
+        classes=[each["name"] for each in store.member("categories")],
+    )
+    counts = {options.ranks} if options.quick else {1, options.ranks}
+    empty = {n: run({**settings, "contender": "empty", "ranks": n}, options.limit) for n in counts}
 
     def job(launcher: list[str], ranks: int = options.ranks) -> dict[str, Any]:
         warm(file)
@@ -45,10 +52,12 @@ def compare(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, 
         result.pop("processes", None)
         return above(result, empty[ranks])
 
-    results = {ALONE: job([sys.executable], ranks=1), PLAIN: job([sys.executable])}
-    flags = {FIRST: [], SECOND: [], TIGHT: ["--memory", f"{results[ALONE]['peak']:.0f}MiB"]}
-    if not options.mmdet:  # whose own classes are built once in any case
-        flags[SHARED] = ["--share", "builders:Boxes"]
+    results, flags = {PLAIN: job([sys.executable])}, {FIRST: [], SECOND: []}
+    if not options.quick:
+        results = {ALONE: job([sys.executable], ranks=1), **results}
+        flags[TIGHT] = ["--memory", f"{results[ALONE]['peak']:.0f}MiB"]
+    if not (options.quick or options.mmdet):  # whose own classes are built once in any case
+        flags[SHARED] = ["--share", f"builders:{options.dataset}"]
     for checkout in filter(None, [ROOT, options.against]):
         os.environ["PYTHONPATH"] = str(checkout.resolve())
         usage = subprocess.run([*RUN, "--help"], cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -76,6 +85,15 @@ def small_datasets(folder: Path) -> dict[str, float]:
     return {"the first": added[0], "the next seven": median(added[1:8]), "each of 1,000": mean(added)}
 
 
+def ratios(results: dict[str, dict[str, Any]]) -> list[Target]:
+    limits = {"first_batch": ("time to the first batch", 1.0), "peak": ("peak", 0.45)}
+    return [
+        Target(f"{SECOND}: {name} / plain Python's", results[SECOND][key] / results[PLAIN][key], limit)
+        for key, (name, limit) in limits.items()
+        if "steady" in results[SECOND] and "steady" in results[PLAIN]
+    ]
+
+
 def targets(results: dict[str, dict[str, Any]], built_once: str) -> list[Target]:
     load, found = results[ALONE]["peak"], []
     if "steady" in results[TIGHT]:
@@ -98,7 +116,7 @@ def show(results: dict[str, dict[str, Any]]) -> None:
     }
     rows = []
     for name, result in results.items():
-        cells = {**result, "loads": result["peak"] / results[ALONE]["peak"]}
+        cells = {**result, "loads": result["peak"] / results[ALONE]["peak"] if ALONE in results else ""}
         rows.append([name + (", killed" if "killed_after" in result else ""), *(cells.get(key, "") for key in columns)])
     print_table(["", *columns.values()], rows)
 
@@ -109,6 +127,8 @@ def main() -> None:
     parser.add_argument(
         "--scale", type=float, default=1.0, help="the generated file's size (default: 1, the full size)"
     )
+    parser.add_argument("--dataset", choices=["Boxes", "Indexed"], default="Boxes", help="a class of builders.py")
+    parser.add_argument("--quick", action="store_true", help="only plain Python, and two starts with no option")
     parser.add_argument("--mmdet", action="store_true", help="build mmdet's CocoDataset")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also run this one, with its kernel built")
     parser.add_argument("--ranks", type=int, default=4)
@@ -119,10 +139,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="run-", dir=".") as name:
         folder = Path(name).absolute()
         file = options.file or generated("coco", options.scale, name)
-        results, small = compare(file.resolve(strict=True), folder, options), small_datasets(folder)
+        results, small = (
+            compare(file.resolve(strict=True), folder, options),
+            {} if options.quick else small_datasets(folder),
+        )
     show(results)
-    print_table(["A small dataset", "Added by `run` (ms)"], small.items())
-    found = targets(results, FIRST if options.mmdet else SHARED)
+    found = ratios(results) if options.dataset == "Indexed" else []
+    if not options.quick:
+        print_table(["A small dataset", "Added by `run` (ms)"], small.items())
+        found += targets(results, FIRST if options.mmdet else SHARED)
     found += [Target(f"a small dataset, {name}: ms added", added, 1) for name, added in small.items()]
     finish({"machine": machine("torch", "mmdet", "pycocotools"), "jobs": results, "small": small}, found, options.json)
 

@@ -34,7 +34,8 @@ def opener(settings: dict[str, Any]) -> Callable[[], Any]:
     if settings["mmdet"]:
         named = {"metainfo": {"classes": settings["classes"]}, "data_prefix": {"img": ""}}
         return lambda: Instances(CocoDataset(ann_file=settings["file"], **named))
-    return lambda: builders.Counted((dataset := builders.Boxes(settings["file"])).records, dataset)
+    build = getattr(builders, settings["dataset"])
+    return lambda: builders.Counted((dataset := build(settings["file"])).records, dataset)
 
 
 class Small(Dataset):

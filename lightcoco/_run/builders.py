@@ -9,17 +9,19 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import traceback
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, Iterable, Iterator
 
 from lightcoco._base.fingerprint import is_importable, module_of
-from lightcoco._run import job, reports
+from lightcoco._run import job, reports, summary
 from lightcoco._share import moving, turns, watching
 from lightcoco._share.heap import MIB
 from lightcoco._share.once.api import ShareOptions, is_building_for_all, wrap
 
 turns.memory_limit = job.options.memory
+_joiners: list[str] = []  # what `--share` would call the functions for which a list was left on the heap
 
 
 @contextmanager
@@ -38,16 +40,45 @@ def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterat
             yield
         moving.spare(built)
     else:
+        summary.note_build()
         with turns.turn(label) as turn:
             turn.wait()
+            summary.seconds["turns"] += turn.waited
             with watching.noting_threads(built), _noting_left_files() as left_files:
                 yield
             if left_files:
                 job.left_alone(label, f"it reads {left_files[0]!r}, which --leave names")
                 moving.spare(built)
+            elif type(built) is list and (joiner := _function_that_joins()):
+                _joiners.append(joiner)
             elif type(built) is list or turn.has_grown(MIB):  # searching a small dataset costs more than building it
+                if turn.has_grown(moving.LEAST_MOVED_BYTES):
+                    summary.note_peak()
                 report = moving.move(built, spares=is_of_left_class)
                 reports.note_moved(label, turn.key, report, turn.waited, _target_of(code))
+
+
+def _function_that_joins() -> str | None:
+    """The caller, if it makes one list of several with `chain.from_iterable`, as copies of detectron2's code do.
+
+    That would put every moved record back on the heap. So its lists are moved later, when a dataset is made of them.
+    """
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        if not module.startswith(("lightcoco.", "contextlib")) and code.co_name not in ("<listcomp>", "<genexpr>"):
+            is_joiner = "from_iterable" in code.co_names and code.co_name != "<module>"
+            return f"{module.replace('__mp_main__', '__main__')}:{code.co_name}" if is_joiner else None
+    return None
+
+
+def pickle_to_file(records: list[Any]) -> Any:
+    """For detectron2's DatasetFromList, which would have the pickles on the heap twice before they could be moved."""
+    if job.is_leaving() or is_building_for_all() or is_named_by_leave(sys.modules["detectron2.data"].DatasetFromList):
+        return records
+    records = moving.pickled(records, report := moving.Report())
+    reports.note_moved("DatasetFromList", turns.next_key("pickles"), report, target=_joiners[-1] if _joiners else None)
+    _joiners.clear()
+    return records
 
 
 def call_shared(call: functools.partial[Any], label: str, unasked: bool = False) -> Any:
@@ -57,10 +88,12 @@ def call_shared(call: functools.partial[Any], label: str, unasked: bool = False)
 
     def on_mapped(turn: turns.Turn, report: moving.Report) -> None:
         job.met(job.SERVED)
+        summary.seconds["turns"] += turn.waited
         if not unasked or sum(report.files.values()) >= MIB:  # a small dataset is not worth a line
             reports.note_moved(label, turn.key, report)
         reports.note_left(label, report)
 
+    summary.note_build()
     options = ShareOptions(cache=job.options.cache, unasked=unasked, label=label, on_mapped=on_mapped)
     return wrap(call.func, options)(*call.args, **call.keywords)
 

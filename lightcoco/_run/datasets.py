@@ -10,8 +10,8 @@ from types import FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
 from lightcoco._containers import libraries
-from lightcoco._run import builders, job, reports
-from lightcoco._share import folders, moving, turns
+from lightcoco._run import builders, job, reports, summary
+from lightcoco._share import folders, frameworks, moving, turns
 from lightcoco._share.once.api import is_building_for_all
 
 _being_built: set[int] = set()  # ids of datasets
@@ -26,6 +26,7 @@ def install(module: ModuleType) -> None:
     # A dataclass gets its `__init__` only after this hook has run, and loads in `__post_init__`.
     hook_subclasses(module.Dataset, ["__init__", "__post_init__"], _hook_init)
     _hook_loader(module.DataLoader)
+    frameworks.pickle_to_file = builders.pickle_to_file
 
 
 def hook_subclasses(base: Any, methods: list[str], hook: Callable[[Any], Any]) -> None:
@@ -110,6 +111,7 @@ def _hook_loader(kind: Any) -> None:
         if reports.has_moved_anything_new():
             moving.compact([self.dataset], builders.is_of_left_class)
         reports.say_what_is_due()
+        summary.note_first_batch()
         return iterate(self)
 
     kind.__init__, kind.__iter__ = __init__, __iter__

@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from lightcoco._base import coco_classes
 from lightcoco._base.patching import after_import
-from lightcoco._run import job, named
+from lightcoco._run import job, named, summary
 from lightcoco._share import loading
 
 # A library's module, and ours that hooks it.
@@ -30,6 +30,7 @@ def install() -> None:
     job.logger.setLevel(logging.INFO)
     job.logger.propagate = False
     atexit.register(job.say_what_is_unmet)
+    summary.install()
     _explain_errors()
     loading.install(is_left=lambda file: job.is_leaving() or job.leaves_file(file))
     for library, hooks in _HOOKS.items():

@@ -13,13 +13,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._run import job
+from lightcoco._run import job, summary
 from lightcoco._share import folders
 from lightcoco._share.board import Board, Record, open_board
 from lightcoco._share.heap import MIB
 from lightcoco._share.moving import Report
 
 _LONG_WAIT_SECONDS = 60
+_WORTH_SHARING_BYTES = 32 * MIB  # of the files
 _PATIENCE_SECONDS = 30  # after which a rank that has not begun the same build is taken to have no such dataset
 
 
@@ -38,6 +39,8 @@ def note_moved(label: str, key: str, report: Report, waited: float = 0.0, target
         job.met(job.SERVED)
         _due[key] = _Line(label, target, time.monotonic())
         _new.append(key)
+        summary.seconds["moving"] += report.seconds
+        summary.note_peak()
         folders.at_exit(_say_the_rest)
         with suppress(OSError, LightCocoError), open_board() as board:
             moved = board.record(key).setdefault("moved", {})
@@ -93,9 +96,13 @@ def _say(label: str, target: str | None, processes: list[Record]) -> None:
         who = f"since {len(processes)} processes built different data"
     job.logger.info("lightcoco: %s: %s, %s", label, what, who)
     waited = max(each["waited"] for each in processes)
-    if target and are_equal and len(processes) > 1 and waited > _LONG_WAIT_SECONDS:
-        advice = f"If that is always so, --share {target} would build it once"
+    if not (target and are_equal and len(processes) > 1):
+        return
+    advice = f"If that is always so, --share {target} would build it once"
+    if waited > _LONG_WAIT_SECONDS:
         job.say(f"all ranks built the same {label}, and took turns for {waited:.0f} s. {advice}.", logging.WARNING)
+    if waited > _LONG_WAIT_SECONDS or sum(files.values()) >= _WORTH_SHARING_BYTES:
+        summary.advice.append(f"All ranks built the same {label}. {advice}")
 
 
 def _mebibytes(size: int) -> str:

@@ -193,19 +193,19 @@ def at_exit(task: Callable[[], None]) -> None:
         _exit_tasks[os.getpid()] = [_leave]
         # multiprocessing's forked children skip atexit, and its spawned ones forget finalizers made while importing.
         atexit.register(_exit_after_workers)
-        multiprocessing.util.Finalize(None, _exit, exitpriority=-100)
+        multiprocessing.util.Finalize(None, run_exit_tasks, exitpriority=-100)
     if task not in _exit_tasks[os.getpid()]:
         _exit_tasks[os.getpid()].append(task)
 
 
 def _exit_after_workers() -> None:
     if multiprocessing.active_children():  # multiprocessing ends them later, and then runs its finalizers
-        multiprocessing.util.Finalize(None, _exit, exitpriority=-100)
+        multiprocessing.util.Finalize(None, run_exit_tasks, exitpriority=-100)
     else:
-        _exit()
+        run_exit_tasks()
 
 
-def _exit() -> None:
+def run_exit_tasks() -> None:
     tasks = _exit_tasks.get(os.getpid(), [])
     while tasks:
         with suppress(OSError, LightCocoError):

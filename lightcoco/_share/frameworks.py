@@ -11,6 +11,8 @@ from typing import Any, Callable
 from lightcoco._base.patching import after_import
 from lightcoco._containers import FreshList, SharedList, SharedSequence
 
+pickle_to_file: Callable[[list[Any]], Any] | None = None  # for real lists, which only `lightcoco run` takes over
+
 
 def _adapt_detectron2(module: Any) -> None:
     original = module.DatasetFromList.__init__
@@ -20,6 +22,8 @@ def _adapt_detectron2(module: Any) -> None:
     def __init__(self: Any, *arguments: Any, **named: Any) -> None:
         call = inspect.signature(original).bind(self, *arguments, **named)
         call.apply_defaults()
+        if type(call.arguments["lst"]) is list and call.arguments["serialize"] is True and pickle_to_file:
+            call.arguments["lst"] = pickle_to_file(call.arguments["lst"])
         if isinstance(call.arguments["lst"], SharedSequence) and call.arguments["serialize"]:
             call.arguments.update(lst=FreshList(call.arguments["lst"], packed), copy=False, serialize=False)
         original(*call.args, **call.kwargs)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import mmap
 import re
 import resource
+import sys
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
+from lightcoco._base.memory import return_freed_memory
 from lightcoco._share import loading
 
 MIB = 1 << 20
@@ -29,6 +30,10 @@ def _figures(pid: int | str = "self") -> dict[bytes, int]:
 def size(pid: int | str = "self") -> int:
     """A process's anonymous memory: what the kernel cannot drop and read again."""
     return _figures(pid)[b"RssAnon"]
+
+
+def peak() -> int:
+    return _figures()[b"VmHWM"]
 
 
 class Growth:
@@ -51,10 +56,15 @@ def _page_faults() -> int:
 
 
 def trim() -> None:
-    """glibc keeps freed memory for later, unless it is asked to return it."""
+    """Give freed memory back to the system. Python returns a block only when nothing at all is left in it."""
     loading.forget()
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    if not gc.get_freeze_count():  # a full collection, here of nothing, empties its lists of spare floats and the like
+        gc.freeze()
+        gc.collect()
+        gc.unfreeze()
+    # Python's cache of attributes keeps each name that was looked up, and with it the block in which the name lies.
+    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+    return_freed_memory()
 
 
 @contextmanager

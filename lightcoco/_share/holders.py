@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Callable, Container, Iterable, Iterator
 
+from lightcoco._base.patching import namespaces
 from lightcoco._containers import graph, references
 
 Place = Callable[[Any], None]  # puts a value there
@@ -81,7 +82,24 @@ def slots_of(kind: type) -> dict[str, Any]:
     return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
 
 
-def describe_holder(key: int) -> str:
+def name_of(box: list[Any], depth: int = 3) -> str:
+    """What a user would call the object in `box`: by the attribute, the global or the variable that leads to it."""
+    referrers = [each for each in gc.get_referrers(box[0]) if each is not box and type(each) is not types.FrameType]
+    modules = {id(each): each.get("__name__") for each in namespaces()}
+    for holder in referrers:
+        attributes = holder if type(holder) is dict else graph.attributes_of(holder) or {}
+        for name in [name for name, value in attributes.items() if value is box[0] and type(name) is str]:
+            if id(holder) in modules:
+                return f"the global `{name}` of {modules[id(holder)]}"
+            owners = gc.get_referrers(holder) if attributes is holder else [holder]
+            if kinds := [type(each) for each in owners if graph.attributes_of(each) is attributes]:
+                return f"the attribute `{name}` of a {kinds[0].__name__}"
+    outer = [each for each in referrers if type(each) in graph.BUILTIN][:1] if depth else []
+    referrers.clear()
+    return describe_holder(id(box[0]), "") or (name_of(outer, depth - 1) if outer else "a closure or an iterator")
+
+
+def describe_holder(key: int, otherwise: str = "a tuple, a closure, an iterator or an argument") -> str:
     """What holds the object with this id, and is no place."""
     frame: types.FrameType | None = sys._getframe(1)
     while frame:
@@ -91,7 +109,7 @@ def describe_holder(key: int) -> str:
             if names:
                 return f"the variable `{names[0]}` of the running function {frame.f_code.co_name}()"
         frame = frame.f_back
-    return "a tuple, a closure, an iterator or an argument"
+    return otherwise
 
 
 def _variables(frame: types.FrameType) -> dict[str, int]:

@@ -14,7 +14,9 @@ from __future__ import annotations
 import enum
 import gc
 import pathlib
+import time
 from collections import Counter, deque
+from contextlib import suppress
 from typing import Any, Callable, Iterable
 
 import numpy as np
@@ -34,6 +36,7 @@ from lightcoco._share.result.writer import Writer, links_to
 LEAST_MOVED_BYTES = 16 * MIB  # of heap. The docs and the notice in _run/launch.py give this figure too
 _LEAST_PICKLED_BYTES = MIB  # for records that are pickled already, since moving those changes nothing for the program
 _IMAGE = 16 << 10  # an array of this size is taken for one
+_MOST_SEARCHES = 6  # of the whole heap, for the other containers that have the same records
 _MANY = 1000  # the search does not look into a container with more items
 _PLAIN_VALUES = (enum.Enum, pathlib.PurePath, np.number, np.bool_, np.character, np.datetime64)
 _COLLECTIONS = (list, tuple, dict, set, frozenset, deque)
@@ -49,13 +52,14 @@ _spared: set[int] = set()  # ids of objects never to move. If Python reuses one,
 class Report:
     def __init__(self) -> None:
         self.heap = 0  # that went back to the system
+        self.seconds = 0.0
         self.files: dict[str, int] = {}  # their sizes, by name
         self.left: dict[int, str] = {}  # why each large container stays, by id
 
 
 def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bool] = lambda each: False) -> Report:
     """Move what takes `least` bytes or more. It stays out of the objects that `spares` accepts."""
-    report = Report()
+    report, started = Report(), time.monotonic()
     with LOCK, heap.collector_paused():
         search = _Search(root, least, spares, report)
         if not (search.large or search.edited):
@@ -76,7 +80,7 @@ def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bo
             search.renew_small_containers()
         del search
         heap.trim()
-        report.heap = max(0, before - heap.size())
+        report.heap, report.seconds = max(0, before - heap.size()), time.monotonic() - started
     return report
 
 
@@ -88,6 +92,33 @@ def compact(root: Any, spares: Callable[[Any], bool] = lambda each: False) -> No
             search.drop_large()
             search.renew_small_containers()
     heap.trim()
+
+
+def pickled(records: list[Any], report: Report) -> Any:
+    """A stand-in whose reads are copies of these records as they are now, if that is worth a file. Else the list."""
+    if len(records) < FEW or survey.weight(records) < LEAST_MOVED_BYTES or _odd_one_in(sample_of(records)):
+        return records
+    if not _spared.isdisjoint(map(id, records)):
+        return records
+    started = time.monotonic()
+    with suppress(Exception), Output() as output:  # whoever pickles the list then meets the same error, if any
+        for chunk in survey.chunks_of(records):
+            output.add_records(codec.dump_each(chunk))
+        file = output.close(b"")
+        report.files, report.seconds = _sizes([file]), time.monotonic() - started
+        return SharedList.of(Slots([file], range(len(records))))
+    return records
+
+
+def largest_on_the_heap(least: float) -> tuple[float, str] | None:
+    """The size of the largest list or dict in this process and what holds it, if it takes `least` bytes."""
+    with suppress(Exception):  # these are any library's objects, and another thread may change them meanwhile
+        found = [each for each in gc.get_objects() if type(each) in (list, *DICTS) and len(each) > survey.SHORT]
+        sizes = [survey.own_weight(each) if survey.weight(each) >= least else 0 for each in found]
+        if max(sizes, default=0) >= least:
+            found[:] = [found[sizes.index(max(sizes))]]
+            return max(sizes), f"a {type(found[0]).__name__} that {holders.name_of(found)} holds"
+    return None
 
 
 def spare(root: Any) -> None:
@@ -317,7 +348,7 @@ class _Search:
 
     def _survey(self) -> _PlainSurvey:
         """Of the large containers, and of those that share records with them. It starts again if that set changes."""
-        may_look_further = True
+        searches = _MOST_SEARCHES
         while True:
             found = _PlainSurvey()
             found.add(self.containers[key] for key in self._large_containers())
@@ -327,14 +358,15 @@ class _Search:
                     for each in [key] if key in self.containers else found.groups()[key]:
                         self._leave(each, f"it holds {odd}, and only plain data is moved")
                 continue
-            held = found.held_elsewhere() if may_look_further else []
+            held = found.held_elsewhere() if searches else []
             if len(held) <= survey.SHORT:
                 return found
-            clues, may_look_further = (held[0], held[len(held) // 2], held[-1]), False
+            clues, known = (held[0], held[len(held) // 2], held[-1]), set(self.containers)
             del found, held
             self._add_holders_of(clues)
             del clues
             self.find_places()
+            searches = searches - 1 if self.containers.keys() - known else 0
 
     def _add_holders_of(self, records: tuple[Any, ...]) -> None:
         """The program's own containers of the same records, such as the list that the dataset has made an index of."""
@@ -364,11 +396,10 @@ class _Search:
         is free. A few hundred scattered floats can thus keep most of the heap.
         """
         if hasattr(backend, "renew"):  # in Python, another thread or Ctrl-C could come between two steps
-            gc.collect()  # this also empties Python's lists of spare floats, lists and dicts, which are as scattered
+            gc.collect()  # or the copies would go into the holes between garbage
             backend.renew(
                 [*(each for each in self.containers.values() if type(each) in (list, *DICTS)), *self._sets], np.ndarray
             )
-            gc.collect()
 
 
 def _sizes(sources: Iterable[Any]) -> dict[str, int]:

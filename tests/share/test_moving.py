@@ -42,6 +42,7 @@ def tangle(seed, count=600):
 
     deep = functools.reduce(lambda inner, _: [inner], range(80), [])
     records = [{"id": n, "value": value(0)} for n in range(count)] + [{"id": deep}]
+    earlier.clear()
     return SimpleNamespace(records=records, again=records[::-2], groups=[records[n : n + 3] for n in range(count)])
 
 

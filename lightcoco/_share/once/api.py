@@ -13,6 +13,7 @@ import logging
 import os
 import pickle
 import sys
+import time
 import traceback
 import types
 from collections import Counter
@@ -189,6 +190,7 @@ def _lead(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> mov
 
 def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: BuildWatch, box: list[Any]) -> moving.Report:
     outcome, before, is_large = watch.outcome(box), heap.size(), turn.has_grown(moving.LEAST_MOVED_BYTES)
+    started = time.monotonic()
     file = _write(call, box)
     meeting.files, outcome = open_with_parts(file.name), outcome._replace(file=file.name)
     value, attributes = _load(call, meeting, outcome)
@@ -204,6 +206,7 @@ def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: BuildWat
         gc.collect()
         heap.trim()
         report.heap = max(0, before - heap.size())
+    report.seconds = time.monotonic() - started
     return report
 
 

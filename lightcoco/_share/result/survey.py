@@ -7,7 +7,7 @@ in common. Each is written once, and its other owners get a link to it.
 from __future__ import annotations
 
 import sys
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from itertools import islice
 from typing import Any, Collection, Iterable, Iterator, NamedTuple
 
@@ -62,6 +62,24 @@ def weight(value: Any, depth: int = 0) -> float:
     sample = list(values_of(inner)) if is_whole else sample_of(inner, max(2, _SAMPLE >> depth))
     keys = weight(next(iter(inner)), depth + 1) * len(inner) if kind in DICTS and len(inner) >= FEW else 0
     return sys.getsizeof(value) + keys + sum(weight(each, depth + 1) for each in sample) * len(inner) / len(sample)
+
+
+def own_weight(value: Any, depth: int = 0) -> float:
+    """As `weight`, but of a part with several owners, such as a number that a load has shared, only one's share."""
+    inner = (
+        value if type(value) in (list, tuple, *DICTS) else None if graph.is_value(value) else graph.attributes_of(value)
+    )
+    if not inner or depth > 6 or issubclass(type(value), graph.Opaque):
+        return weight(value, depth)
+    sample = sample_of(inner, max(2, 256 >> 2 * depth))
+    parts = list({id(each): each for each in sample}.values())
+    places, count = Counter(map(id, sample)), len(sample)
+    del sample
+    total = 0.0
+    for owners, part in zip(references.owners(parts), parts):
+        is_record = not depth and type(part) in graph.BUILTIN  # which indexes may hold too
+        total += own_weight(part, depth + 1) * (1 if is_record else places[id(part)] / max(1, owners))
+    return sys.getsizeof(inner) + total * len(inner) / count
 
 
 def can_be_mapped(value: Any) -> bool:
