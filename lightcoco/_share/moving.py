@@ -169,7 +169,7 @@ def _odd_one_in(sample: list[Any]) -> str | None:
 class _PlainSurvey(Survey):
     def __init__(self) -> None:
         # Records that lie in a store or a file already are linked to, and not written again.
-        self._keeper_of = {id(each): keeper for keeper in _linkable() for each in keeper.held.values()}
+        self._keeper_of = {id(each): keeper for keeper in list(KEEPERS) for each in keeper.held.values()}
         super().__init__(self._keeper_of)
         self.odd: dict[int, str] = {}  # what is not plain in a container, by its id
 
@@ -431,7 +431,3 @@ def _stand_in_over(keepers: list[Keeper], container: Any) -> Any:
     if hasattr(container, "default_factory"):
         made.default_factory = container.default_factory
     return made
-
-
-def _linkable() -> list[Keeper]:
-    return [each for each in KEEPERS if hasattr(each, "number_at")]

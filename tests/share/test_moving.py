@@ -124,7 +124,6 @@ def test_neither_a_thread_nor_a_signal_sees_a_small_container_emptied():
     assert sizes == {80} and type(box[0].records) is SharedList
 
 
-@pytest.mark.skipif(not hasattr(moving.Keeper, "number_at"), reason="keepers do not link to one another")
 def test_records_that_are_mapped_already_are_linked_to_and_not_written_again():
     data = SimpleNamespace(records=[{"id": n, "text": f"{n}" * 200, "tags": []} for n in range(3000)])
     (first,) = moving.move(data, LEAST).files.values()
