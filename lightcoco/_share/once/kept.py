@@ -67,8 +67,8 @@ def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
         logger.warning("lightcoco: building %s again: %s has changed", call.name, change)
         return None
     logger.warning(
-        "lightcoco: reusing %s as built on %s. Its code, its arguments and the files that Python opened for it are "
-        "unchanged. If it depends on anything else that has changed, such as a URL, remove %s",
+        "lightcoco: reusing %s as built on %s. Its code, its arguments and the files that it was seen to use are "
+        "unchanged. To build it again, remove %s",
         call.name,
         time.strftime("%Y-%m-%d at %H:%M:%S", time.localtime(inputs.built)),
         folder,
