@@ -1,7 +1,7 @@
 /* The walk over the data that is about to be moved, and the renewal of what stays.
  *
- * _share/result/numbering.py has the walk in plain Python, and says what each function does. Nothing here runs Python
- * code or lets go of the GIL while it looks at a container, so no other thread and no signal handler sees work under way.
+ * _share/result/numbering.py has the walk in plain Python, and says what each function does. Renewal runs no Python code
+ * and keeps the GIL, so neither another thread nor a signal handler sees it under way. The caller pauses the collector.
  */
 #include "parts.h"
 
@@ -146,7 +146,7 @@ static PyObject *link_to(PyObject *Py_UNUSED(module), PyObject *const *arguments
 
 /* Renewal. What is replaced is either immutable, or has no other owner that could tell the copy from the original. */
 typedef struct {
-    PyObject *array_type, *copies; /* by id, each value with several owners that was met, and what has replaced it */
+    PyObject *array_type, *copies; /* by id, what has replaced each string that has several owners */
     PyObject *retired;             /* the originals. Were one freed at once, the next copy would take its place */
 } Renewal;
 
@@ -190,9 +190,9 @@ static PyObject *copy_of_simple(PyObject *value) {
     return same(value);
 }
 
-static bool renew_items(Renewal *renewal, PyObject *list, int depth) {
+static bool renew_list(Renewal *renewal, PyObject *list) {
     for (Py_ssize_t index = 0; index < Py_SIZE(list); index++) {
-        PyObject *old = PyList_GET_ITEM(list, index), *fresh = renewed(renewal, old, depth + 1);
+        PyObject *old = PyList_GET_ITEM(list, index), *fresh = renewed(renewal, old, 1);
         if (!fresh || PyList_Append(renewal->retired, old) < 0) return Py_XDECREF(fresh), false;
         PyList_SetItem(list, index, fresh);
     }
@@ -220,11 +220,10 @@ static PyObject *copy_of_dict(Renewal *renewal, PyObject *dict, int depth) {
     return copy;
 }
 
-static bool renew_in_place(Renewal *renewal, PyObject *container, int depth) {
-    if (PyList_CheckExact(container)) return renew_items(renewal, container, depth);
+static bool renew_dict(Renewal *renewal, PyObject *container) {
     if (!PyDict_Check(container) || PyODict_Check(container) || !can_refill(container)) return true;
-    PyObject *copy = copy_of_dict(renewal, container, depth);
-    PyObject *old = copy ? PyDict_Items(container) : NULL;
+    PyObject *copy = copy_of_dict(renewal, container, 0);
+    PyObject *old = copy ? Py_BuildValue("NN", PyDict_Keys(container), PyDict_Values(container)) : NULL;
     bool done = old && PyList_Append(renewal->retired, old) == 0;
     if (done) {
         PyDict_Clear(container);
@@ -249,17 +248,10 @@ static PyObject *copy_of(Renewal *renewal, PyObject *value, int depth) {
 static PyObject *renewed(Renewal *renewal, PyObject *value, int depth) {
     if (depth > DEEPEST) return same(value);
     if (Py_REFCNT(value) == 1 || PyFloat_CheckExact(value) || PyLong_CheckExact(value)) return copy_of(renewal, value, depth);
-    if (!PyUnicode_CheckExact(value) && !PyList_CheckExact(value) && !PyDict_CheckExact(value)) return same(value);
-    PyObject *id = PyLong_FromVoidPtr(value), *pair = id ? PyDict_GetItem(renewal->copies, id) : NULL, *fresh = NULL;
-    if (pair) {
-        fresh = same(PyTuple_GET_ITEM(pair, 1));
-    } else if (id && (pair = Py_BuildValue("ON", value, copy_of_simple(value)))) {
-        if (PyDict_SetItem(renewal->copies, id, pair) == 0 && renew_in_place(renewal, value, depth)) {
-            fresh = same(PyTuple_GET_ITEM(pair, 1));
-        }
-        Py_DECREF(pair);
-    }
-    Py_XDECREF(id);
+    if (!PyUnicode_CheckExact(value)) return same(value);
+    PyObject *id = PyLong_FromVoidPtr(value), *copy = id ? copy_of_simple(value) : NULL;
+    PyObject *fresh = copy ? PyDict_SetDefault(renewal->copies, id, copy) : NULL;
+    Py_XINCREF(fresh), Py_XDECREF(id), Py_XDECREF(copy);
     return fresh;
 }
 
@@ -290,7 +282,8 @@ static PyObject *renew(PyObject *Py_UNUSED(module), PyObject *arguments) {
     bool done = (renewal.copies = PyDict_New()) && (renewal.retired = PyList_New(0));
     for (Py_ssize_t index = 0; done && index < Py_SIZE(containers); index++) {
         PyObject *each = PyList_GET_ITEM(containers, index);
-        done = Py_TYPE(each) == &PySet_Type ? renew_indices(each) : renew_in_place(&renewal, each, 0);
+        if (PyList_CheckExact(each)) done = renew_list(&renewal, each);
+        else done = Py_TYPE(each) == &PySet_Type ? renew_indices(each) : renew_dict(&renewal, each);
     }
     Py_XDECREF(renewal.copies), Py_XDECREF(renewal.retired);
     return done ? same(Py_None) : NULL;
