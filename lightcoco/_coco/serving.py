@@ -24,7 +24,7 @@ from lightcoco._base.patching import after_import, replaced
 from lightcoco._coco import document_of, lazy_index, speed_up
 from lightcoco._coco.known import is_known
 from lightcoco._coco.refusals import require_object
-from lightcoco._open import open_store
+from lightcoco._open import open_store, plain_json
 from lightcoco._share.loading import is_json_unpatched
 from lightcoco._store import traits
 from lightcoco._store.manifest import TABLES
@@ -48,12 +48,12 @@ def _hook_for_evaluators() -> None:
     def serve(call: Call) -> bool:
         if not call.is_for_registered_truth:
             return False
+        store = None
         try:
             store = store_for(call.library, call.file, open_store)
         except LightCocoError as error:
             label = coco_classes.label(call.library, call.file)
             logging.getLogger("lightcoco").warning("lightcoco: left %s alone: %s", label, error)
-            return False
         initialise(call, store)
         return True
 
@@ -76,7 +76,7 @@ def store_for(library: ModuleType, file: str, opener: Callable[[str], Store]) ->
 def require_plain(file: str) -> None:
     """Raises unless `json.load(open(file))` sees the text that a conversion sees, which takes more encodings."""
     with open(file) as text:
-        head = text.buffer.read(_PIECE)
+        head: Any = text.buffer.read(_PIECE)
         if not head.lstrip(b" \t\r\n").startswith(b"{") or b"\0" in head[:4]:
             raise LightCocoError("it is not a JSON object in plain UTF-8")
         while head and codecs.lookup(text.encoding).name != "utf-8":
@@ -90,7 +90,11 @@ def rewrites_ids(library: str, store: Store) -> bool:
     return library == _FASTER and any(map(store.tally_of, (traits.IMAGE_WITH_ODD_ID, traits.ODD_IMAGE_ID)))
 
 
-def initialise(call: Call, store: Store) -> None:
+def initialise(call: Call, store: Store | None) -> None:
+    """Without a store the class loads as usual, and is given JSON even if the name is a store's."""
+    if store is None:
+        with plain_json(call.file) as file:
+            return call.initialise(file)
     _hook_indexing(call.library)
     # The class opens the name before it loads, and a store's or a deleted file's cannot be opened.
     instead = None if os.path.isfile(call.file) else os.devnull
@@ -107,7 +111,7 @@ class _Json:
 
     def __init__(self, original: Any, file: str, store: Store) -> None:
         self._below, self._stores = original, {(threading.get_ident(), file): store}
-        self.original = original.original if type(original) is _Json else original  # another thread's
+        self.original: Any = original.original if type(original) is _Json else original  # another thread's
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._below, name)
@@ -131,7 +135,7 @@ def _hook_indexing(library: ModuleType) -> None:
             return original(self, *arguments, **named)
         # The original still runs, on a twin without the records, to print what it prints and to index the categories.
         twin = object.__new__(kind)
-        emptied = {table: [] for table in TABLES if table in self.dataset}
+        emptied: dict[str, list[Any]] = {table: [] for table in TABLES if table in self.dataset}
         if library.__name__ == _FASTER and 0 in index.anns:  # of which it warns
             emptied["annotations"] = [index.anns[0]]
         vars(twin).update(vars(self), dataset={**self.dataset, **emptied})

@@ -97,11 +97,13 @@ def _lazy_steps(dataset: Any) -> dict[str, Any]:
         records = data_list.load(dataset, dataset.COCOAPI(dataset.ann_file), index)
     except RecordError:  # mmdet will raise its own
         return {}
+    serialize = dataset._serialize_data
     return {
         "load_data_list": lambda: records,
         "filter_data": lambda: data_list.filtered(dataset, is_as_loaded=True),
         "_get_unserialized_subset": lambda indices: data_list.subset(dataset.data_list, indices),
-        "_serialize_data": lambda: serialized.serialize(dataset.data_list),
+        # mmengine raises for an empty list.
+        "_serialize_data": lambda: serialized.serialize(dataset.data_list) if dataset.data_list else serialize(),
     }
 
 

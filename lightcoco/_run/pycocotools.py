@@ -22,7 +22,7 @@ def install(library: ModuleType) -> None:
 
 def _serve(call: coco_classes.Call) -> bool:
     store = store_for(call.library, call.file, call.is_for_registered_truth)
-    if store is None:
+    if store is None and not call.is_for_registered_truth:
         return False
     from lightcoco._coco import serving
 
