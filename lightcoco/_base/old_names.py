@@ -13,6 +13,7 @@ _MIGRATED = "_old_pickles"  # for a class whose state has changed too
 _MOVED = {
     "_coco.document": [_MIGRATED],
     "_coco.views": [_MIGRATED],
+    "_detectron2.edits": ["_detectron2.lists"],
     "_run.detectron2.lists": ["_detectron2.lists"],
     "_run.detectron2.training": ["_detectron2.training"],
     "_run.pycocotools.contents": [_MIGRATED],

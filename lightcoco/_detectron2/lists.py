@@ -12,6 +12,8 @@ from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import FrameworkFormat
 from lightcoco._store.orders import as_array
 
+InPlaceOfList = LightCocoDataset  # its name in pickles from lightcoco 0.1
+
 
 class StoreList(SharedList):
     """Keeps edits, as a list does. It also has the `path`, `class_names` and `arrays` of the dataset below it."""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
 import inspect
-import locale
 import os
 import sys
 from importlib import import_module
@@ -15,6 +13,7 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.fingerprint import is_unpatched
 from lightcoco._base.patching import can_divert, diverted, namespaces
 from lightcoco._coco.refusals import require_ids, require_object
+from lightcoco._coco.serving import require_plain
 from lightcoco._detectron2.known import LOADER_NAMES, counterpart_of
 from lightcoco._detectron2.loaders import counterpart
 from lightcoco._detectron2.trial import only_call
@@ -83,8 +82,6 @@ def _counterpart(
     kind: str, project: Mapping[str, Any], bound: Mapping[str, Any]
 ) -> tuple[LightCocoDataset, Mapping[str, Any]]:
     """`project` is the loader's globals, and `bound` its arguments, by name."""
-    if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
-        raise NoCounterpart("its loader would not decode the file as UTF-8 in this locale")
     if not is_json_unpatched():
         raise NoCounterpart("json.load has been replaced or patched")
     if kind == "panoptic":
@@ -101,12 +98,10 @@ def _counterpart(
 
 
 def _open_plain(path: str) -> Store:
-    """A loader reads no store, no archive and no file with a byte-order mark. A pipe is left unread."""
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if file.read(1024).lstrip().startswith(b"{"):
-                return open_unasked(path)
-    raise NoCounterpart("its file is not a plain JSON file")
+    if not os.path.isfile(path):  # a loader cannot read a store, and a pipe must be left unread for it
+        raise NoCounterpart("its file is missing, or is not a regular file")
+    require_plain(path)
+    return open_unasked(path)
 
 
 def _require_stock(name: str, imported: str, defined_in: str) -> None:

@@ -6,7 +6,7 @@ import functools
 from types import ModuleType
 from typing import Any, Callable
 
-from lightcoco._base.patching import keep_old_name
+from lightcoco._detectron2.catalog import listed
 from lightcoco._detectron2.lists import StoreList
 from lightcoco._detectron2.takeover import NoCounterpart, from_store
 from lightcoco._records.dataset import LightCocoDataset
@@ -17,8 +17,6 @@ _loading: list[str] = []
 
 
 def install(module: ModuleType) -> None:
-    from lightcoco._detectron2.catalog import listed  # it imports detectron2, which old pickles do not need
-
     def files_of(name: str) -> list[Any]:
         metadata = vars(module.MetadataCatalog.data[name]) if name in module.MetadataCatalog.data else {}
         return [metadata.get("json_file"), metadata.get("panoptic_json")]
@@ -79,8 +77,3 @@ def _named_as(function: Any, registered: Callable[[], Any]) -> Callable[[], Any]
         return registered()
 
     return build
-
-
-# In lightcoco 0.2, this module was a package.
-keep_old_name(f"{__name__}.lists", "lightcoco._detectron2.lists", "StoreList")
-keep_old_name(f"{__name__}.training", "lightcoco._detectron2.training", "Joined", "WithProposals")

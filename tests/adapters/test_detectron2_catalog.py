@@ -240,3 +240,14 @@ def test_scene_text_goes_by_its_registered_name(tmp_path, prefix, images):
     name = registered(lambda: LightCocoDataset(path, format="deepsolo"), prefix)
     assert (MetadataCatalog.get(name).evaluator_type, MetadataCatalog.get(name).json_file) == ("text", str(path))
     assert [record["image_id"] for record in DatasetCatalog.get(name)] == images
+
+
+def test_scene_text_keeps_edits_to_its_arrays(tmp_path):
+    words = [annotation(n, n, bezier_pts=list(range(16)), rec=[5, 96, 96]) for n in range(600)]
+    path = write(tmp_path / "text.json", document(map(image, range(600)), words))
+    records = DatasetCatalog.get(registered(lambda: LightCocoDataset(path, format="deepsolo")))
+    expected = list(LightCocoDataset(path, format="deepsolo"))
+    for each in (records, expected):
+        for index in range(0, 600, 3):
+            each[index]["annotations"][0]["polyline"][0] += index
+    assert_same(list(DatasetFromList(records, copy=False)), expected)

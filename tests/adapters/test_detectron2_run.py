@@ -13,18 +13,19 @@ SCRIPTS = ROOT / "tests" / "scripts"
 
 
 def test_training_on_two_ranks_gives_the_same_losses_and_scores(tmp_path):
-    write_scenes(tmp_path)
+    path = write_scenes(tmp_path)
+    path.write_text(path.read_text().ljust(32_000_000))  # so that the evaluator is served too
     python(SCRIPTS / "train_tiny.py", tmp_path, "plain")
     expected = [load(tmp_path / f"rank{rank}.json") for rank in range(2)]
     assert expected[0]["kinds"] == ["list", "dict"] and expected[0]["scores"]["bbox"]["AP50"] > 0
     result = python("-m", "lightcoco", "run", SCRIPTS / "train_tiny.py", tmp_path, "served")
     for rank, report in enumerate(expected):
-        assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["StoreList", "_Indexed"]})
+        assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["StoreList", "lazy"]})
     assert result.stderr.count("serving 'scenes' from") == 1 and "nothing was served" not in result.stderr
     assert not list(tmp_path.glob("*.lightcoco"))
     python(SCRIPTS / "train_tiny.py", tmp_path, "line")
     for rank, report in enumerate(expected):
-        assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["StoreList", "_Indexed"]})
+        assert_same(load(tmp_path / f"rank{rank}.json"), {**report, "kinds": ["StoreList", "lazy"]})
 
 
 def scene(count, step=1):

@@ -58,7 +58,7 @@ def train(rank, rendezvous):
             losses.append(loss.item())
     evaluator = COCOEvaluator("scenes")
     scores = inference_on_dataset(model.module, build_detection_test_loader(cfg, "scenes"), evaluator)
-    kinds = [type(DatasetCatalog.get("scenes")).__name__, type(evaluator._coco_api.anns).__name__]
+    kinds = [type(DatasetCatalog.get("scenes")).__name__, "dict" if type(evaluator._coco_api.anns) is dict else "lazy"]
     (FOLDER / f"rank{rank}.json").write_text(json.dumps({"losses": losses, "scores": scores, "kinds": kinds}))
     torch.distributed.destroy_process_group()
 
