@@ -19,10 +19,10 @@ from typing import Any
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.patching import after_import
 from lightcoco._run import job
+from lightcoco._share import heap
+from lightcoco._share.heap import MIB
 
-MIB = 1 << 20
 _MUCH_BYTES = 32 * MIB
-_MANY_OBJECTS = 100_000  # fewer cannot be much in lists and dicts
 
 seconds: dict[str, float] = defaultdict(float)  # that lightcoco has added, by what it did
 advice: list[str] = []
@@ -63,15 +63,13 @@ def _forget() -> None:
 
 def note_build() -> None:
     """Before each builder."""
-    from lightcoco._share import heap
-
     if "before" not in _figures:
         _figures["before"] = heap.size()
 
 
 def note_peak() -> None:
     """When this process may just have had its peak. That is added to what the job's other processes hold now."""
-    from lightcoco._share import folders, heap
+    from lightcoco._share import folders
     from lightcoco._share.board import open_board
 
     if "peak" not in _figures:
@@ -92,18 +90,16 @@ def note_first_batch() -> None:
 
 def _look_for_data() -> bool:
     """In a process that has iterated no DataLoader of torch's. It looks again only if there is much more to see."""
-    if "heap" in _figures or sys.getallocatedblocks() < _figures.get("objects", 0) + _MANY_OBJECTS:
+    if "heap" in _figures or heap.size() < _figures.get("searched", 0) + _MUCH_BYTES:
         return False
     is_found = _say_what_stays(". To have it mapped, name the function or method that builds it with --share")
-    _figures["objects"] = sys.getallocatedblocks()
+    _figures["searched"] = heap.size()
     if is_found:
         _note_heap("after loading")
     return is_found
 
 
 def _note_heap(when: str) -> None:
-    from lightcoco._share import heap
-
     _figures.update(heap=heap.size(), when=when)
     note_peak()
 
@@ -137,13 +133,13 @@ def _say_if_last() -> None:
 def _line(peak: int, processes: list[dict[str, Any]]) -> str:
     largest = max(processes, key=lambda each: each["heap"])
     who = "1 process" if len(processes) == 1 else f"{len(processes)} processes together"
-    heap = f"{largest['heap'] / MIB:,.0f} MiB on its heap {largest['when']}"
+    kept = f"{largest['heap'] / MIB:,.0f} MiB on its heap {largest['when']}"
     if "before" in largest:
-        heap += f", {max(0, largest['heap'] - largest['before']) / MIB:,.0f} MiB more than before its first dataset"
+        kept += f", {max(0, largest['heap'] - largest['before']) / MIB:,.0f} MiB more than before its first dataset"
     moving, turns = (max(each["seconds"].get(name, 0) for each in processes) for name in ("moving", "turns"))
     sentences = [
         f"on {os.uname().nodename}, {who} peaked at about {peak / MIB:,.0f} MiB",
-        f"{'It' if len(processes) == 1 else 'The largest'} had {heap}",
+        f"{'It' if len(processes) == 1 else 'The largest'} had {kept}",
         f"Moving took {moving:.1f} s, and waiting for turns {turns:.1f} s",
         *dict.fromkeys(sentence for each in processes for sentence in each["advice"]),
     ]
