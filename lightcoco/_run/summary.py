@@ -107,7 +107,9 @@ def _note_heap(when: str) -> None:
 def _say_what_stays(cure: str = "") -> bool:
     from lightcoco._share import moving
 
-    if found := moving.largest_on_the_heap(_MUCH_BYTES):
+    found = moving.largest_on_the_heap(_MUCH_BYTES)
+    heap.trim()  # what the search itself took
+    if found:
         job.met(job.SERVED)
         size, holder = found
         job.say(f"about {round(size / MIB, -1):,.0f} MiB stays on the heap, in {holder}{cure}", logging.WARNING)

@@ -30,7 +30,7 @@ from lightcoco._share.once.call import Call
 from lightcoco._share.once.digests import ValueDigest
 from lightcoco._share.watching import before_each_call, on_file_event
 
-_VARIABLE, _DOUBT, _UNSEEN = "environment variable", "doubt", "unseen"
+_VARIABLE, _DOUBT, _UNSEEN, _WRITTEN = "environment variable", "doubt", "unseen", "written"
 _ASKED_ABOUT = "path"  # which only a later job compares, since a log that the ranks write may be among them
 _NOT_DATA = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/tty")
 _NOT_READING = os.O_TRUNC | os.O_EXCL | os.O_DIRECTORY
@@ -163,9 +163,12 @@ class Reads:
     def _file_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         path = "." if arguments[0] is None else arguments[0]
         is_read = event != "open" or (arguments[2] & os.O_ACCMODE != os.O_WRONLY and not arguments[2] & _NOT_READING)
-        if not is_read or (isinstance(path, int) and path != 0):  # other descriptors are the builder's own
+        if isinstance(path, int) and (path != 0 or not is_read):  # other descriptors are the builder's own
             return
-        if _is_importing():
+        if not is_read:
+            if not arguments[2] & os.O_DIRECTORY:
+                self._note_path(_WRITTEN, path)
+        elif _is_importing():
             if event == "open":
                 self._note_path("module", _source_of(os.fsdecode(path)))
         elif event == "open" and (path == 0 or _is_pipe(path)):
@@ -229,7 +232,9 @@ class Reads:
         return {key: _stamp(*key) if key[0] in _PATH_STAMPS else was for key, was in entries}
 
     def inputs(self, call: Call) -> Inputs:
-        stamps, modules, started = self._entries(), _module_files(), _start_of(psutil.Process())
+        entries, modules, started = self._entries(), _module_files(), _start_of(psutil.Process())
+        outputs = {(_ASKED_ABOUT, path) for kind, path in entries if kind == _WRITTEN}  # such as its log
+        stamps = {key: was for key, was in entries.items() if key[0] in _STAMPS and key not in outputs}
         for path in modules.values():
             stamp = _stamp("module", path)
             # A file that was saved after the rank started may hold other code than the rank has loaded.
