@@ -1,6 +1,6 @@
 """What the pickles of earlier releases name, and today's code no longer has. `_base/old_names.py` leads here.
 
-Each class takes the state that was saved, and turns into today's class.
+Most classes take the state that was saved, and turn into today's class.
 """
 
 from __future__ import annotations
@@ -92,6 +92,8 @@ class Unparsed:
 
 
 class Document(dict):
+    """`COCO.dataset`. It stays of this class until it is copied or saved again."""
+
     def __setitem__(self, key: str, value: Any) -> None:
         try:
             value = vars(value)["store"].member(vars(value)["key"]) if type(value) is Unparsed else value
@@ -141,6 +143,9 @@ def _places_by(index: Index, field: str) -> dict[Any, list[int]]:
     for place, value in enumerate(_values(index, field)):
         places[value].append(place)
     return places
+
+
+# These were classes, which a pickle calls with the index. So a function that gives the finished list will do.
 
 
 def ImageIds(index: Index) -> list[Any]:

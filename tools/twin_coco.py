@@ -170,6 +170,8 @@ def mark_beside_a_handler(coco: Any) -> int:
 
     with signals(save_and_mark, 3e-5):
         mark_all(coco, 0)
+        while not runs:
+            list(map(len, coco.dataset["annotations"]))
     return len(runs)
 
 
@@ -182,13 +184,14 @@ def read_with_interrupts(coco: Any) -> None:
             raise Interrupt
 
     with signals(interrupt, 2e-5):
-        for place in range(ANNOTATIONS):
+        place = caught = 0
+        while (place := place + 1) < ANNOTATIONS or caught < 3:
             try:
                 inside.append(True)
-                coco.imgToAnns.get(place % IMAGES), coco.anns.get(place)
+                coco.imgToAnns.get(place % IMAGES), coco.anns.get(place % ANNOTATIONS)
                 inside.clear()
             except Interrupt:
-                pass
+                caught += 1
 
 
 def play(seed: int) -> None:

@@ -112,6 +112,8 @@ def edit(root: Any, draw: random.Random, other: Any = None) -> None:
         target[place] = draw.choice([list, tuple])(value)
     elif type(value) is np.ndarray:
         target[place] = np.zeros(value.shape, draw.choice(DTYPES)) if how == 4 else value.copy()
+    elif how == 7 and draw.random() < 0.2:
+        target[place] = set(draw.sample(range(90), draw.randrange(9)))
     else:
         equal = [
             each for each in LEAVES if type(value) in (int, float, bool) and type(each) is not tuple and each == value
@@ -137,7 +139,7 @@ def exactly(value: Any, seen: dict[int, Any] | None = None) -> Any:
 
 
 def as_a_worker_gets_it(value: Any) -> Any:
-    set_spawning_popen(True)  # type: ignore[arg-type]
+    set_spawning_popen(mock.Mock(spec=[]))
     try:
         return pickle.loads(pickle.dumps(value, 5))
     finally:

@@ -33,7 +33,7 @@ class CocoIndex(NamedTuple):
 
 def lazy_index(dataset: Any) -> CocoIndex | None:
     """None if the records are not a store's, or `createIndex` would raise."""
-    if type(dataset) is not dict:
+    if not isinstance(dataset, dict):
         return None
     annotations, images = (Fields.of(dataset.get(name), name) for name in ("annotations", "images"))
     if not (annotations if "annotations" in dataset else images):
@@ -101,7 +101,11 @@ def _coco_index(store: Store, table: str, field: str) -> Iterator[np.ndarray]:
 
 
 def _index_by(fields: Fields, field: str) -> Iterator[np.ndarray]:
-    """A dict keeps the spelling and the position of a key's first occurrence, and the value of its last."""
+    """The arrays of one dict. It has the spelling and the position of each key's first occurrence.
+
+    First come its keys, their sorted hashes, and the position for each hash. By id, there follows the row of each key's
+    last record. Otherwise there follow each key's group, the groups' bounds, and their rows or image ids.
+    """
     values = fields.values(field)
     labels, distinct = (values, None) if isinstance(values, np.ndarray) else _labelled(values)
     order = np.argsort(labels, kind="stable")

@@ -33,7 +33,7 @@ def speed_up(coco_class: Any) -> None:
 
 def annotation_ids(dataset: Any, categories: Any, areas: Any, iscrowd: Any) -> list[Any] | None:
     """`getAnnIds` for all images. None if the store's columns cannot tell, as after an edit to a field that matters."""
-    records = dataset.get("annotations") if type(dataset) is dict else None
+    records = dataset.get("annotations") if isinstance(dataset, dict) else None
     fields = Fields.of(records, "annotations") if type(records) is SharedList else None
     if fields is None:
         return None

@@ -17,7 +17,8 @@ The contract
     that class to `isinstance`, so Python code takes its usual branch, and C code that needs the real thing raises.
 
 The files
-    stand_in.py                what all stand-ins have in common, and the libraries that must be told about them
+    stand_in.py                what all stand-ins have in common
+    libraries.py               the libraries that must be handed the real container
     sequences.py, mappings.py  the stand-ins themselves
     slots.py                   which record stands at each place of a sequence
     keeper.py                  reads records from a source, and keeps the edits to them

@@ -52,7 +52,7 @@ class _Snapshot:
     def __getitem__(self, number: int) -> Any:
         keeper = self._keeper
         if number < keeper.source.first_linked and not keeper.outside and number not in self._pickled:
-            return keeper.fresh(number)
+            return keeper.copy_of(number)
         return pickle.loads(
             codec.dump_each([keeper[number]])[0]
         )  # of a large array, this copies only the record's rows

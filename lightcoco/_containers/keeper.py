@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import enum
 import weakref
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, Callable
 
 import numpy as np
@@ -96,11 +97,11 @@ class Keeper(Core, graph.Opaque):
         return bool(self._edited_keys >> self.source.watched_keys.index(key) & 1)
 
     def changes(self) -> dict[int, bytes]:
-        """For each record that differs from the source's, bytes that tell it from any other edit of it."""
+        """For each record that has been edited, bytes that tell the edit from any other."""
         self.sweep()
         held, changes = self.held, self.edits
         for number, record in held.items():
-            if (now := _Links(self, record).dump()) != _Links(self, self.fresh(number)).dump():
+            if (now := _Links(self).dump(record)) != _Links(self).dump(self.copy_of(number)):
                 changes[number] = now
         return changes
 
@@ -142,55 +143,70 @@ class Keeper(Core, graph.Opaque):
 
     def _pickled_edit(self, number: int, box: list[Any]) -> bytes | None:
         """For the held record in `box`: no bytes if it is unchanged, else its pickle. None if it has to stay."""
-        links = _Links(self, box[0])
-        del links.record  # it would count as an owner
-        parts = references.private_parts(box, 1, links)
-        if parts is None or any(isinstance(part, graph.Opaque) for part in parts):
+        links = _Links(self)
+        parts = references.private_parts(box, 1, links.of(box[0]))
+        if parts is None or any(isinstance(part, graph.Opaque) or _has_foreign_memory(part) for part in parts):
             return None
-        links.record = box[0]
         try:
-            data, hidden = links.dump(), codec.hidden_state(parts)
+            data, hidden = links.dump(box[0]), codec.hidden_state(parts)
         except Exception:  # an edit has put in something that does not pickle
             return None
         if not hidden and data == self.source.pickled(number):
             return b""
         # Loading may merge equal strings or reorder a set, so an untouched record can pickle otherwise than it did.
-        at_first = _Links(self, self.source[number] if number < self.source.first_linked else self._read_linked(number))
-        if data == at_first.dump():
-            same_hidden = not hidden or hidden == codec.hidden_state(at_first.parts())
-            return b"" if same_hidden else None
+        original = self.source[number] if number < self.source.first_linked else self._read_linked(number)
+        original_links = _Links(self)
+        if data == original_links.dump(original):
+            return b"" if not hidden or hidden == codec.hidden_state(original_links.parts_of(original)) else None
         # Reading a record reads all that it links to, so a new link must not make a chain or a circle.
-        new = {link for link in links.found.values() if type(link) is int} - set(at_first.found.values())
+        new = {link for link in links.found.values() if type(link) is int} - set(original_links.found.values())
         are_links_safe = not new or max(new) < self.source.first_linked <= number
         return data if are_links_safe and all(map(_is_whole_in_a_pickle, parts)) else None
 
 
 class _Links:
-    """The parts of one record that are links. `id(part) in links` tells, and notes those that it finds."""
+    """Finds the parts of one record that are links."""
 
-    def __init__(self, keeper: Keeper, record: Any) -> None:
-        self.record, self._address = record, id(record)
+    def __init__(self, keeper: Keeper) -> None:
         self._keepers = [(None, keeper), *(pair for pair in keeper.outside.items() if type(pair[1]) is Keeper)]
-        self.found = {id(target): link for link, target in keeper.outside.items()}
-        self._has_looked = False
+        self.found = {id(target): link for link, target in keeper.outside.items()}  # by the id of the target
+        self._record_id: int | None = None
+
+    def of(self, record: Any) -> _Links:
+        """For a walk over the record that asks `id(part) in` this, and so fills `found`."""
+        self._record_id = id(record)
+        return self
 
     def __contains__(self, address: Any) -> bool:
-        self._has_looked = True
-        for key, keeper in self._keepers if address != self._address else ():
+        for key, keeper in self._keepers if address != self._record_id else ():
             if (number := keeper.number_at(address)) is not None:
                 self.found[address] = number if key is None else (*key, number)
         return address in self.found
 
-    def parts(self) -> list[Any]:
-        return [
-            each for each in graph.reachable(self.record, lambda part: id(part) not in self) if id(each) not in self
-        ]
+    def parts_of(self, record: Any) -> list[Any]:
+        walk = graph.reachable(record, lambda part: id(part) not in self.of(record))
+        return [part for part in walk if id(part) not in self.of(record)]
 
-    def dump(self) -> bytes:
-        if not self._has_looked:
-            self.parts()
-        return codec.dump_each([self.record], link=(lambda part: self.found.get(id(part))) if self.found else None)[0]
+    def dump(self, record: Any) -> bytes:
+        if self._record_id is None:
+            self.parts_of(record)
+        table = {**codec.reducers(), BuiltinFunctionType: _reduce_builtin}
+        return codec.dump_each([record], table, (lambda part: self.found.get(id(part))) if self.found else None)[0]
+
+
+def _reduce_builtin(function: Any) -> Any:
+    if not isinstance(function.__self__, (type, ModuleType, type(None))):
+        raise TypeError("a pickle of this method, such as a list's `append`, would copy its object")
+    return function.__reduce__()
+
+
+def _has_foreign_memory(part: Any) -> bool:
+    """Whatever else has that memory, such as a tensor or a mapped file, can change the array later."""
+    return type(part) is np.ndarray and type(part.base) is not np.ndarray and not references.has_private_memory(part)
 
 
 def _is_whole_in_a_pickle(part: Any) -> bool:
-    return references.has_private_memory(part) if type(part) is np.ndarray else type(part) in graph.PLAIN
+    """A set is not: its copy may iterate in another order."""
+    return (
+        references.has_private_memory(part) if type(part) is np.ndarray else type(part) in (*graph.BUILTIN, bytearray)
+    )

@@ -43,14 +43,14 @@ class KeeperCore:
                     self._leaving.clear()
                 if (record := self._held.get(number)) is not None:
                     return record
-                edit, record = self._edits.get(number), self.fresh(number)
+                edit, record = self._edits.get(number), self.copy_of(number)
                 if type(record) in graph.VALUES or (type(record) is tuple and not record):
                     return record
                 if self._edits.get(number) is edit:
                     self._adopt(number, record)
                     return self._held.get(number, record)
 
-    def fresh(self, number: int) -> Any:
+    def copy_of(self, number: int) -> Any:
         """A copy that is not held, with the edit that was put away, if any."""
         if edit := self._edits.get(number):
             return self._unpickle(edit)

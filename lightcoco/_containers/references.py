@@ -62,7 +62,9 @@ def private_parts(box: list[Any], known_owners: int, apart: Container[int] = ())
     for count, part in zip(owners(parts), parts):
         if count > inside[id(part)] and not graph.is_value(part):
             return None
-    return parts if _are_sole_tensors(parts) else None
+    # Another thread may have added a part, and let go of the one that it added it to, between the walk and the count.
+    has_grown = any(id(each) not in inside and id(each) not in apart for each in graph.below(parts))
+    return None if has_grown or not _are_sole_tensors(parts) else parts
 
 
 def _are_sole_tensors(objects: list[Any]) -> bool:
@@ -72,6 +74,6 @@ def _are_sole_tensors(objects: list[Any]) -> bool:
         return True
     count = getattr(torch._C, "_storage_Use_Count", None)  # without it, such records are simply held
     tensors = [each for each in objects if isinstance(each, torch.Tensor)]
-    if count is None or any(each.layout != torch.strided for each in tensors):
+    if count is None or any(each.layout != torch.strided or each.is_shared() for each in tensors):
         return False
     return all(count(storage._cdata) <= 2 for storage in [each.untyped_storage() for each in tensors])

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import random
 import struct
 import sys
@@ -9,10 +10,11 @@ import tracemalloc
 import weakref
 
 import numpy as np
+import psutil
 import pytest
 from helpers import ROOT, python
 
-from lightcoco._containers import SharedList, graph, keeper
+from lightcoco._containers import FreshList, SharedList, graph, keeper
 from lightcoco._kernel import backend
 from lightcoco._share import moving
 from tools import twin_coco, twin_records
@@ -47,6 +49,10 @@ class Boxes:
 @pytest.fixture
 def boxes():
     return SharedList.over(Boxes())
+
+
+def pickled(records):
+    return FreshList(SharedList(records))
 
 
 def keeper_of(records):
@@ -113,7 +119,7 @@ def test_records_that_were_held_for_long_go_once_they_are_dropped(boxes):
     held = [record["bbox"] for record in boxes[:3000]]
     held[7][0] = "edited"
     del held
-    assert sum(1 for _ in boxes[3000:]) == 3000 and len(keeper_of(boxes).held) < 3500
+    assert sum(1 for _ in boxes[3000:]) == 3000 and len(keeper_of(boxes).held) < 500
     keeper_of(boxes).sweep()
     assert not keeper_of(boxes).held and boxes[7]["bbox"][0] == "edited"
 
@@ -162,6 +168,56 @@ def test_an_array_on_the_programs_memory_stays_on_it(boxes, over):
     assert boxes[0]["array"][0] == 2.5
 
 
+def test_an_equal_array_on_the_programs_memory_is_an_edit():
+    records, memory = SharedList.over(pickled([{"array": np.zeros(1)}])), bytearray(8)
+    records[0]["array"] = np.frombuffer(memory)
+    keeper_of(records).sweep()
+    memory[:] = struct.pack("d", 2.5)
+    assert records[0]["array"][0] == 2.5
+
+
+def test_what_a_pickle_would_change_stays_as_it_is(boxes):
+    log, sets = [], [set(random.Random(seed).sample(range(91), 6)) for seed in range(50)]
+    boxes[99]["note"] = log.append
+    for seed in range(50):
+        boxes[seed]["classes"] = set(random.Random(seed).sample(range(91), 6))
+    keeper_of(boxes).sweep()
+    boxes[99]["note"](1)
+    assert log == [1] and [list(each["classes"]) for each in boxes[:50]] == list(map(list, sets))
+
+
+@compiled
+@pytest.mark.parametrize("large", [tuple(map(str, range(1000))), "x" * 5000], ids=["tuple", "text"])
+def test_a_large_value_is_not_copied_into_every_record(boxes, large):
+    for record in boxes[:300]:
+        record["names"] = large
+    keeper_of(boxes).sweep()
+    assert keeper_of(boxes).private_bytes == 0 and boxes[7]["names"] is large
+
+
+@compiled
+def test_an_iterator_can_be_saved_and_copied(boxes):
+    items = iter(boxes[:300])
+    next(items)
+    assert next(pickle.loads(pickle.dumps(items))) == next(copy.copy(items)) == next(items) == boxes[1]
+    assert sum(1 for _ in items) == 298 and list(copy.copy(items)) == []
+
+
+@compiled
+def test_the_kernel_frees_its_own_memory():
+    records = pickled(list(map(Boxes().__getitem__, range(1000))))
+
+    def heap_after(rounds):
+        for _ in range(rounds):
+            for record in SharedList.over(records):
+                record["segmentation"].append("x" * 2000)
+            gc.collect()
+        return psutil.Process().memory_info().rss
+
+    before = heap_after(2)
+    assert heap_after(20) - before < 5 << 20  # a leak of the snapshots would be 10 MB, and of the edits 40
+
+
 def test_views_of_one_array_stay_views(boxes):
     whole = np.zeros((3, 4))
     boxes[0].update(rows=whole[1:], column=whole[::-1, 2])
@@ -186,7 +242,7 @@ def test_edits_survive_in_records_that_link_to_others():
     assert exactly(ours) == exactly(real)
 
 
-def test_nothing_leaks():
+def test_no_python_object_leaks():
     def work():
         for seed in range(2):
             twin_records.play(seed)

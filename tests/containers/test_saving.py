@@ -235,3 +235,8 @@ def test_what_that_release_pickled_as_a_stores_path_still_reads(tmp_path, monkey
         assert not find_spec("detectron2") or records[1]["edited"]  # that record names its BoxMode
     source["annotations"][3]["edited"] = True
     assert saved["coco"].dataset == source and saved["coco"].catToImgs[1][:2] == [0, 2]
+
+
+def test_old_modules_import_nothing_when_pickle_searches_them():
+    code = "import lightcoco, sys; old = dict(sys.modules); [hasattr(each, 'erf') for each in old.values()]"
+    assert python("-c", f"{code}; print(old == sys.modules)").stdout.strip() == "True"

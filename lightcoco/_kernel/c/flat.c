@@ -25,15 +25,16 @@ enum {
 
 enum {
     DEEPEST = 32,
-    FLOAT_BYTES = 9,  /* with the tag */
-    FLOAT_TYPES = 2,  /* of `scalar_types`. The rest are integers */
-    LONG_TEXT = 4096, /* a text of this size that the program has too is not copied into every record */
-    HEAD_BYTES = 32,  /* enough for a tag and what follows it, apart from contents */
+    FLOAT_BYTES = 9, /* with the tag */
+    FLOAT_TYPES = 2, /* of `scalar_types`. The rest are integers */
+    LONG_TEXT = 256,
+    HEAD_BYTES = 32, /* enough for a tag and what follows it, apart from contents */
 };
 
 typedef struct {
     Context *context;
-    Buffer *out, *links;
+    Flat *flat;
+    Buffer *out;        /* its bytes */
     Map shared;         /* by address, the numbers of the parts that have several owners */
     Py_ssize_t missing; /* how many of those owners the walk has not met */
 } Writer;
@@ -187,14 +188,20 @@ static bool write_contents(Writer *writer, PyObject *value, int depth) {
     if (PyList_CheckExact(value)) return write_items(writer, FLAT_LIST, value, depth, true);
     if (PyDict_CheckExact(value)) return write_dict(writer, value, depth);
     if (PyTuple_CheckExact(value)) return write_items(writer, FLAT_TUPLE, value, depth, true);
-    if (PyUnicode_CheckExact(value)) return write_string(writer->out, value);
-    if (PyBytes_CheckExact(value)) {
-        return write_head(writer, FLAT_BYTES, (uint64_t)Py_SIZE(value)) &&
-               append(writer->out, PyBytes_AS_STRING(value), (size_t)Py_SIZE(value));
-    }
     if (PyFloat_CheckExact(value))
         return reserve(writer->out, HEAD_BYTES) && write_float(writer->out, PyFloat_AS_DOUBLE(value));
     return (PyObject *)Py_TYPE(value) == vocabulary.array_type && write_array(writer, value, depth);
+}
+
+static bool write_text(Writer *writer, PyObject *text, bool is_private) {
+    Buffer *out = writer->out;
+    size_t start = out->size;
+    bool done = PyUnicode_CheckExact(text) ? write_string(out, text)
+                                           : write_head(writer, FLAT_BYTES, (uint64_t)Py_SIZE(text)) &&
+                                                 append(out, PyBytes_AS_STRING(text), (size_t)Py_SIZE(text));
+    if (out->size - start >= LONG_TEXT && is_private && Py_REFCNT(text) > 1)
+        writer->flat->borrowed += out->size - start;
+    return done;
 }
 
 static bool write_shared(Writer *writer, PyObject *value, int depth) {
@@ -215,8 +222,7 @@ static bool write_value(Writer *writer, PyObject *value, int depth, bool is_priv
     if (kind == &PyLong_Type) return write_int(out, value);
     /* A NaN equals nothing, so a program finds one only by its identity. */
     if (kind == &PyFloat_Type && !isnan(PyFloat_AS_DOUBLE(value))) return write_float(out, PyFloat_AS_DOUBLE(value));
-    if (kind == &PyUnicode_Type && PyUnicode_GET_LENGTH(value) < LONG_TEXT) return write_string(out, value);
-    if (kind == &PyBytes_Type && Py_SIZE(value) < LONG_TEXT) return write_contents(writer, value, depth);
+    if (kind == &PyUnicode_Type || kind == &PyBytes_Type) return write_text(writer, value, is_private);
     if (value == Py_None || kind == &PyBool_Type) {
         put_byte(out, value == Py_None ? FLAT_NONE : value == Py_True ? FLAT_TRUE : FLAT_FALSE);
         return true;
@@ -234,15 +240,18 @@ static bool write_value(Writer *writer, PyObject *value, int depth, bool is_priv
     if (writer->context->find_link(writer->context, value, &link)) {
         put_byte(out, FLAT_LINK);
         put_bytes(out, &link, sizeof link);
-        return append(writer->links, &link, sizeof link);
+        return append(&writer->flat->links, &link, sizeof link);
     }
-    if (kind == &PyTuple_Type) return write_items(writer, FLAT_TUPLE, value, depth, false);
-    return is_private && write_shared(writer, value, depth);
+    if (kind != &PyTuple_Type) return is_private && write_shared(writer, value, depth);
+    size_t start = out->size;
+    bool done = write_items(writer, FLAT_TUPLE, value, depth, false);
+    if (is_private) writer->flat->borrowed += out->size - start;
+    return done;
 }
 
-Flatness flatten(Context *context, PyObject *record, Buffer *out, Buffer *links) {
-    Writer writer = {context, out, links, {0}, 0};
-    out->size = links->size = 0;
+Flatness flatten(Context *context, PyObject *record, Flat *flat) {
+    Writer writer = {context, flat, &flat->bytes, {0}, 0};
+    flat->bytes.size = flat->links.size = flat->borrowed = 0;
     if (Py_REFCNT(record) != 1) return IN_USE;
     bool done = write_value(&writer, record, 0, true);
     map_clear(&writer.shared);

@@ -19,9 +19,12 @@ static inline bool are_equal(Cursor one, Cursor other) {
     return size_of(one) == size_of(other) && (!size_of(one) || !memcmp(one.at, other.at, size_of(one)));
 }
 
-/* What the kernel knows of numpy and the standard library. _containers/keeper.py says what each is. */
+/* What the kernel knows of numpy and the standard library. _containers/keeper.py sets it. */
 typedef struct {
-    PyObject *array_type, *enum_type, *scalar_types, *value_types, *make_array, *make_view;
+    PyObject *array_type, *enum_type;
+    PyObject *scalar_types;           /* a tuple of numpy's, the floats first */
+    PyObject *value_types;            /* a set of those whose objects no edit can reach */
+    PyObject *make_array, *make_view; /* functions */
 } Vocabulary;
 
 extern Vocabulary vocabulary;
@@ -45,8 +48,14 @@ typedef enum {
     ODD,    /* it holds an object that only pickle can write */
 } Flatness;
 
-/* Fills `out`, and `links` with each Link that it has written. It runs no Python code, and sets no exception. */
-Flatness flatten(Context *context, PyObject *record, Buffer *out, Buffer *links);
+typedef struct {
+    Buffer bytes;
+    Buffer links;    /* each Link among the bytes */
+    size_t borrowed; /* how many of the bytes are of long texts and tuples that have another owner too */
+} Flat;
+
+/* It runs no Python code, and sets no exception. */
+Flatness flatten(Context *context, PyObject *record, Flat *flat);
 
 PyObject *unflatten(Context *context, Cursor flat);
 

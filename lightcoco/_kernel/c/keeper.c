@@ -1,4 +1,8 @@
-/* Python code can run whenever this calls it or makes a container: another thread, a signal handler, a finaliser. So
+/* A record that has just been read is young, and has a snapshot. When the young ones weigh too much, the oldest is
+ * compared with its snapshot and let go. If it is still in use, it becomes old and loses the snapshot. Reads also look
+ * at the old ones in turn, and compare one that is no longer in use with a second read of its source.
+ *
+ * Python code can run whenever this calls it or makes a container: another thread, a signal handler, a finaliser. So
  * each change of state is made in one stretch of C, and what was learnt before a call is checked again after it. */
 #include "keeper.h"
 
@@ -16,15 +20,16 @@ enum {
     FEWEST_YOUNG = 2,
     ROUND = 256, /* an old record is looked at no more than once in this many reads */
     MOST_OLD_AT_ONCE = 32,
-    CROWDED = 4096, /* with more records held, their numbers are pooled */
+    MOST_BORROWED = 1024, /* a record that has gained more is held, since the copy would take more room than it does */
+    CROWDED = 4096,       /* with more records held, their numbers are pooled */
     LARGE_SCRATCH = 1 << 20,
 };
 
 /* A record as its source gave it. The size is 0 if it was not FLAT. */
 typedef struct {
-    size_t size, weight;
-    bool has_waited;
-    uint8_t bytes[];
+    size_t size, link_count, borrowed, weight;
+    bool has_had_second_chance;
+    Link links[]; /* and after them the flat bytes */
 } Snapshot;
 
 /* Each held record has one. Only the code that has taken it from its queue may let the record go. */
@@ -46,13 +51,16 @@ typedef struct {
     Buffer linked_keepers; /* the places among the symbols of the other keepers, as int64 */
     Map held, numbers;     /* a record by its number, and the reverse */
     Queue young, old;      /* the old ones were still in use when they stopped being young */
-    size_t young_weight, most_young_weight, credit;
+    size_t young_weight, most_young_weight;
+    size_t credit; /* each read adds the number of old records, and looking at one costs ROUND */
     EditLog log;
     unsigned long edited_keys; /* a bit for each watched key */
     Pool pool;
 } Keeper;
 
-static Buffer flat_now, links_now, difference_now; /* valid until Python code next runs */
+/* These two are valid until Python code next runs. */
+static Flat flat_now;
+static Buffer difference_now;
 static PyObject *read_linked_name;
 static _Thread_local bool is_releasing;
 
@@ -133,12 +141,19 @@ static PyObject *follow_link(Context *context, Link link) {
                   : PyErr_Format(PyExc_ValueError, "a link leads nowhere");
 }
 
+static bool has_link(const Snapshot *snapshot, Link link) {
+    for (const Link *each = snapshot->links; each < snapshot->links + snapshot->link_count; each++) {
+        if (each->keeper == link.keeper && each->number == link.number) return true;
+    }
+    return false;
+}
+
 /* Reading a record reads all that it links to. So an edit is put away only if it cannot make a chain or a circle. */
-static bool are_links_safe(Keeper *self, int64_t number, Cursor before) {
-    const Link *links = (const Link *)links_now.data;
-    for (size_t at = 0; at < links_now.size / sizeof *links; at++) {
+static bool are_links_safe(Keeper *self, int64_t number, const Snapshot *before) {
+    const Link *links = (const Link *)flat_now.links.data;
+    for (size_t at = 0; at < flat_now.links.size / sizeof *links; at++) {
         bool ends_there = links[at].keeper || (links[at].number < self->first_linked && self->first_linked <= number);
-        if (!ends_there && !memmem(before.at, size_of(before), links + at, sizeof *links)) return false;
+        if (!ends_there && !has_link(before, links[at])) return false;
     }
     return true;
 }
@@ -154,17 +169,22 @@ static PyObject *read_source(Keeper *self, int64_t number) {
     return record;
 }
 
-static Snapshot *snapshot_of(Keeper *self, PyObject *fresh) {
-    size_t size = flatten(&self->context, fresh, &flat_now, &links_now) == FLAT ? flat_now.size : 0;
-    Snapshot *snapshot = malloc(sizeof *snapshot + size);
+static Snapshot *snapshot_of(Keeper *self, PyObject *original) {
+    bool is_flat = flatten(&self->context, original, &flat_now) == FLAT;
+    size_t size = is_flat ? flat_now.bytes.size : 0, link_count = is_flat ? flat_now.links.size / sizeof(Link) : 0;
+    size_t weight = is_flat ? RECORD_WEIGHT + size + link_count * LINK_WEIGHT : UNKNOWN_WEIGHT;
+    Snapshot *snapshot = malloc(sizeof *snapshot + link_count * sizeof(Link) + size);
     if (!snapshot) return (Snapshot *)PyErr_NoMemory();
-    *snapshot = (Snapshot){
-        size, size ? RECORD_WEIGHT + size + links_now.size / sizeof(Link) * LINK_WEIGHT : UNKNOWN_WEIGHT, false};
-    if (size) memcpy(snapshot->bytes, flat_now.data, size);
+    *snapshot = (Snapshot){size, link_count, flat_now.borrowed, weight, false};
+    if (link_count) memcpy(snapshot->links, flat_now.links.data, link_count * sizeof(Link));
+    if (size) memcpy(snapshot->links + link_count, flat_now.bytes.data, size);
     return snapshot;
 }
 
-static Cursor bytes_of(const Snapshot *snapshot) { return (Cursor){snapshot->bytes, snapshot->bytes + snapshot->size}; }
+static Cursor bytes_of(const Snapshot *snapshot) {
+    const uint8_t *first = (const uint8_t *)(snapshot->links + snapshot->link_count);
+    return (Cursor){first, first + snapshot->size};
+}
 
 static PyObject *apply_edit(Keeper *self, int64_t number, Snapshot *snapshot, Cursor edit) {
     Buffer after = {0};
@@ -243,19 +263,20 @@ static Outcome release_by_pickle(Keeper *self, int64_t number, PyObject *record)
 
 static Outcome release(Keeper *self, Ticket *ticket) {
     PyObject *record = record_in(*map_find(&self->held, (uint64_t)ticket->number));
-    Flatness flatness = flatten(&self->context, record, &flat_now, &links_now);
+    Flatness flatness = flatten(&self->context, record, &flat_now);
     if (flatness == IN_USE) return STAYS;
     if (flatness == FLAT && !ticket->snapshot) {
-        PyObject *fresh = read_source(self, ticket->number);
-        ticket->snapshot = fresh ? snapshot_of(self, fresh) : NULL;
-        Py_XDECREF(fresh);
+        PyObject *original = read_source(self, ticket->number);
+        ticket->snapshot = original ? snapshot_of(self, original) : NULL;
+        Py_XDECREF(original);
         return ticket->snapshot ? release(self, ticket) : FAILED;
     }
     if (flatness == ODD || !ticket->snapshot->size) return release_by_pickle(self, ticket->number, record);
 
-    Cursor before = bytes_of(ticket->snapshot), after = contents_of(&flat_now);
+    Cursor before = bytes_of(ticket->snapshot), after = contents_of(&flat_now.bytes);
     if (are_equal(before, after)) return forget(self, ticket->number, record, (Cursor){0});
-    if (!are_links_safe(self, ticket->number, before) || !write_difference(before, after, &difference_now))
+    if (flat_now.borrowed > ticket->snapshot->borrowed + MOST_BORROWED) return STAYS;
+    if (!are_links_safe(self, ticket->number, ticket->snapshot) || !write_difference(before, after, &difference_now))
         return STAYS;
     for (Py_ssize_t key = 0; key < Py_SIZE(self->watched_keys); key++) {
         if (!have_same_member(before, after, PyTuple_GET_ITEM(self->watched_keys, key)))
@@ -267,8 +288,8 @@ static Outcome release(Keeper *self, Ticket *ticket) {
 /* A young record may go round once more, since a record that links to it is younger, and leaves later. */
 static Outcome release_or_requeue(Keeper *self, Ticket ticket, bool may_stay_young) {
     Outcome outcome = release(self, &ticket);
-    if (outcome != GONE && may_stay_young && ticket.snapshot && !ticket.snapshot->has_waited) {
-        ticket.snapshot->has_waited = true;
+    if (outcome != GONE && may_stay_young && ticket.snapshot && !ticket.snapshot->has_had_second_chance) {
+        ticket.snapshot->has_had_second_chance = true;
         push_young(self, ticket);
         return outcome;
     }
@@ -278,7 +299,7 @@ static Outcome release_or_requeue(Keeper *self, Ticket ticket, bool may_stay_you
 }
 
 static void free_spare_memory(Keeper *self, bool is_thorough) {
-    Buffer *scratch[] = {&flat_now, &links_now, &difference_now};
+    Buffer *scratch[] = {&flat_now.bytes, &flat_now.links, &difference_now};
     for (int at = 0; at < 3; at++) {
         if (scratch[at]->capacity < LARGE_SCRATCH) continue;
         free(scratch[at]->data);
@@ -336,7 +357,7 @@ static PyObject *subscript(PyObject *self, PyObject *key) {
     return number == -1 && PyErr_Occurred() ? NULL : keeper_record(self, number);
 }
 
-static PyObject *fresh(Keeper *self, PyObject *key) {
+static PyObject *copy_of(Keeper *self, PyObject *key) {
     Buffer edit = {0};
     Snapshot *snapshot = NULL;
     int64_t number = PyNumber_AsSsize_t(key, PyExc_IndexError);
@@ -564,7 +585,7 @@ static void deallocate(Keeper *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"fresh", (PyCFunction)fresh, METH_O, NULL},
+    {"copy_of", (PyCFunction)copy_of, METH_O, NULL},
     {"number_at", (PyCFunction)number_at, METH_O, NULL},
     {"number_of", (PyCFunction)number_of, METH_O, NULL},
     {"sweep", (PyCFunction)sweep, METH_NOARGS, NULL},

@@ -1,4 +1,4 @@
-/* The compiled half of a Keeper. _containers/plain_keeper.py says what each of its methods does. */
+/* The compiled half of a Keeper. _containers/plain_keeper.py has the same methods, and says what each does. */
 #ifndef KEEPER_H
 #define KEEPER_H
 

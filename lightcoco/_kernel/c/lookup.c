@@ -145,6 +145,28 @@ static PyObject *next_item(Iterator *self) {
     return NULL;
 }
 
+/* As a list's iterator, so that its pickle loads as one. */
+static PyObject *reduce(Iterator *self, PyObject *Py_UNUSED(nothing)) {
+    PyObject *builtins = PyImport_ImportModule("builtins"),
+             *iter = builtins ? PyObject_GetAttrString(builtins, "iter") : NULL;
+    Py_XDECREF(builtins);
+    return self->sequence ? Py_BuildValue("N(O)L", iter, self->sequence, (long long)self->index)
+                          : Py_BuildValue("N(())", iter);
+}
+
+static PyObject *set_state(Iterator *self, PyObject *state) {
+    int64_t index = PyLong_AsLongLong(state);
+    if (PyErr_Occurred()) return NULL;
+    self->index = Py_MAX(index, 0);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef iterator_methods[] = {
+    {"__reduce__", (PyCFunction)reduce, METH_NOARGS, NULL},
+    {"__setstate__", (PyCFunction)set_state, METH_O, NULL},
+    {0},
+};
+
 static int traverse(Iterator *self, visitproc visit, void *arg) {
     Py_VISIT(self->sequence);
     return 0;
@@ -163,6 +185,7 @@ static PyTypeObject iterator_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_dealloc = (destructor)deallocate,
     .tp_traverse = (traverseproc)traverse,
+    .tp_methods = iterator_methods,
     .tp_iter = PyObject_SelfIter,
     .tp_iternext = (iternextfunc)next_item,
 };
