@@ -42,7 +42,10 @@ class Access(NamedTuple):
         return self if self == other else PRIVATE
 
     def limit(self, path: Path) -> None:
-        """Take away the permissions of those who may not read. None is ever added, so the umask still counts."""
+        """Take away the permissions of those who may not read. None is ever added, so the umask still counts.
+
+        Where one group may read, the file is given to that group.
+        """
         if self.is_public:
             return
         if self.group not in (None, path.stat().st_gid):

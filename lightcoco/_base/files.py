@@ -109,7 +109,10 @@ def move(source: Path, target: Path) -> None:
 
 
 def install(source: Path, target: Path) -> None:
-    """Give `target` the bytes of `source`. An equal file stays: on NFS, replacing it kills the jobs that map it."""
+    """Give `target` the bytes of `source`. An equal file stays: on NFS, replacing it kills the jobs that map it.
+
+    Nothing is synced: that is up to the caller.
+    """
     try:
         os.link(source, target)  # unlike a rename, this cannot replace what a racing process has just put there
     except OSError:

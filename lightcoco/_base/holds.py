@@ -7,6 +7,7 @@ NFS server and its clients see each other's.
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
 import mmap
 import os
@@ -20,6 +21,7 @@ from typing import Callable, Iterable, Iterator
 import psutil
 
 _TEST, _TRY, _WAIT = 36, 37, 38  # F_OFD_GETLK, F_OFD_SETLK and F_OFD_SETLKW, which Python 3.8 does not name
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 _RANGE = struct.Struct("hhqqi4x")  # struct flock
 _ALWAYS_SEEN = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "apfs", "tmpfs", "overlay", "ceph", "gpfs"}
 
@@ -48,7 +50,7 @@ def take(path: Path) -> Callable[[], object]:
 @contextmanager
 def _held(path: Path, byte: int) -> Iterator[int]:
     with open(path, "rb") as file:
-        with suppress(OSError):  # where locks do not work, `if_unused` takes every file as used
+        with suppress(OSError):  # where locks do not work, `if_unused` knows that it cannot tell
             _lock(file.fileno(), _WAIT, fcntl.F_RDLCK, byte, 1)
         if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
             raise FileNotFoundError(f"{path} has just been replaced")
@@ -62,8 +64,11 @@ def _is_lost(path: Path, byte: int) -> bool:
 
 
 @contextmanager
-def if_unused(paths: Iterable[Path]) -> Iterator[bool]:
-    """Whether nobody holds any of the files. If so, nobody can begin to within the block."""
+def if_unused(paths: Iterable[Path], without_locks: bool = False) -> Iterator[bool]:
+    """Whether nobody holds any of the files. If so, nobody can begin to within the block.
+
+    `without_locks` is the answer on a file system that has none.
+    """
     with ExitStack() as stack:
         try:
             for path in paths:
@@ -73,8 +78,8 @@ def if_unused(paths: Iterable[Path]) -> Iterator[bool]:
                 if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
                     raise FileNotFoundError
             is_unused = True
-        except OSError:
-            is_unused = False
+        except OSError as error:
+            is_unused = without_locks and error.errno in _NO_LOCKS
         yield is_unused
 
 

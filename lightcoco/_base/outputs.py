@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Iterator
 
 from lightcoco._base import files
-from lightcoco._base.access import PUBLIC, Access
+from lightcoco._base.access import Access
 from lightcoco._base.errors import LightCocoError, OutputError
 from lightcoco._base.paths import STANDARD_STREAM, STORE_SUFFIX, PathLike
 from lightcoco._base.scratch import scratch_in
@@ -38,7 +38,7 @@ class Outputs(ExitStack):
     `access` is that of the inputs.
     """
 
-    def __init__(self, access: Access = PUBLIC) -> None:
+    def __init__(self, access: Access) -> None:
         super().__init__()
         self.access = access
         self._renames: list[tuple[Path, Path]] = []
@@ -81,7 +81,7 @@ class Outputs(ExitStack):
 
 
 @contextmanager
-def replacing(path: Path, access: Access = PUBLIC) -> Iterator[BinaryIO]:
+def replacing(path: Path, access: Access) -> Iterator[BinaryIO]:
     """One output: readers see the old file or the whole new one."""
     with Outputs(access) as outputs, outputs.open(path) as file:
         yield file

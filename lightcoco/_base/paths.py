@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -38,12 +39,18 @@ def make_cache(kind: str = "") -> Path:
     if not os.environ.get("LIGHTCOCO_CACHE"):
         with suppress(OSError):
             folder.chmod(0o700)
-    (folder / kind).mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        (folder / kind).mkdir()
+        if folder.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):  # or its first user's umask would lock the others out
+            with suppress(OSError):  # some file systems have no permissions
+                shutil.copymode(folder, folder / kind)
     return folder / kind
 
 
 def is_in_cache(path: Path) -> bool:
-    return _is_below(path, user_cache())
+    """`LIGHTCOCO_CACHE` may hold the user's own files too, outside these folders."""
+    cache = user_cache()
+    return is_unasked(path) or any(_is_below(path, cache / kind) for kind in (STORES, DOWNLOADS, DERIVED))
 
 
 def unasked_folder() -> Path:
@@ -79,7 +86,12 @@ def identity_digest(identity: str) -> str:
 def usable_entry(entry: Path) -> Path:
     """In a cache directory that several users share, another's private entry is passed over."""
     is_closed = os.path.exists(entry) and not os.access(entry, os.R_OK | os.X_OK)
-    return entry.with_name(f"{os.geteuid()}-{entry.name}") if is_closed else entry
+    return own_entry(entry) if is_closed else entry
+
+
+def own_entry(entry: Path) -> Path:
+    """This user's place for an entry whose usual name another user has taken."""
+    return entry.with_name(f"{os.geteuid()}-{entry.name}")
 
 
 def keeps_stores_in_cache() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import shutil
@@ -51,6 +52,8 @@ def clear_abandoned(parent: Path) -> bool:
 
 def discard(folder: Path) -> None:
     """Renamed first, so that nobody opens or publishes what is half gone."""
+    if folder.exists() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):  # it could be renamed, but not emptied
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
     shutil.rmtree(folder.rename(_new_name(folder.parent)), ignore_errors=True)
 
 

@@ -5,11 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
-
-if TYPE_CHECKING:
-    from lightcoco._base.paths import PathLike
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _FILE_SCHEME = re.compile(r"file://(localhost(?=/))?", re.IGNORECASE)
@@ -21,7 +17,7 @@ _UNSAFE = re.compile(
     r"""\w\w:/+(?:
         (?!\[)[^/?#]*:[^/?#]*[/?#].*@         # a colon before the path, and an @ after its start
       | [^/?#]+/[^/:?#]*:[^/:?#]+@              # a user's name with a slash
-      | [^/?#]*(?:::|[^!-~]|[][\\])[^/?#]*@
+      | [^/?#]*(?:::|[^!-~]|[][\\])[^/?#]*@  # a login with ::, a space, a bracket or what is not ASCII
     )""",
     re.VERBOSE | re.DOTALL,
 )
@@ -32,13 +28,14 @@ def is_url(name: object) -> bool:
     return isinstance(name, str) and _SCHEME.match(name) is not None
 
 
-def without_file_scheme(name: PathLike) -> PathLike:
+def without_file_scheme(name: str | os.PathLike[str]) -> str | os.PathLike[str]:
     """A `file://` URL as the path that it is. Any other name stays."""
     match = _FILE_SCHEME.match(name) if isinstance(name, str) else None
     return unquote(os.fspath(name)[match.end() :]) if match else name
 
 
-def refuse_mangled(name: PathLike, error: type[Exception]) -> None:
+def refuse_mangled(name: str | os.PathLike[str], error: type[Exception]) -> None:
+    """Refuse what is given as a path but is none: a list, or a URL that has lost a slash and may hold a password."""
     if isinstance(name, (list, tuple)):
         raise error("this takes one file, not a list. Join several with convert(..., combine=True).")
     match = re.match(r"(\w\w+:)/[^/]", os.fspath(name))

@@ -8,5 +8,6 @@ group/                  the second pass: joins annotations to their images, and 
 sources/, places/       what is read: files and archives on this node, and copies of what is elsewhere
 shapes.py               what kind of annotation file it is
 job.py, cluster.py      a conversion's options, and the threads or the cluster that run its tasks
+progress.py             the bar that a terminal shows
 limits.py, guard.py     the inputs and the outputs that are refused
 """

@@ -43,7 +43,7 @@ def convert_claimed(source: Source, target: Path, options: ConvertOptions, acces
 def write_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, named: bool) -> Path:
     """Returns the generation. The caller holds the store's lock. `named` says whether the user chose `target`."""
     compression = usable_compression(options.compression or _compression_of(target))
-    # A cluster's workers may run as another user. The store's own folder keeps out those who may not read.
+    # The umask decides whether a cluster's workers, as another user, may write. The store's folder limits who reads.
     scratch, origin = outputs.enter_context(scratch_in(target, mode=0o777)), source.origin(named)
     with source.unchanged(origin), start_job(
         source.path.name, source.prepare(scratch), scratch, compression, options

@@ -14,6 +14,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 from lightcoco import _kernel
 from lightcoco._base.memory import address_limit
 from lightcoco._convert.limits import Sizes
+from lightcoco._convert.progress import Advance, progress, unreported
 from lightcoco._convert.shapes import Shape
 
 _INLINE_BYTES = 4 << 20  # less JSON than this is not worth a thread
@@ -76,10 +77,6 @@ class Threads(ThreadPoolExecutor):
         return super().__exit__(*error)
 
 
-def _unreported(done: int) -> None:
-    pass
-
-
 class Job(NamedTuple):
     executor: Executor
     tasks_ahead: int  # how many tasks to keep submitted
@@ -89,11 +86,11 @@ class Job(NamedTuple):
     shapes: tuple[Shape, ...]
     keys: tuple[str, ...] = ()  # the key table for packing; set beforehand if several files go into one store
     json_size: int = 0
-    advance: Callable[[int], object] = _unreported  # takes the bytes done; each of the two passes reports `json_size`
+    advance: Advance = unreported  # each of the two passes reports `json_size`
 
     def for_task(self) -> Job:
         """What a task needs to scan small files by itself. It can be pickled."""
-        return self._replace(executor=InlineExecutor(), tasks_ahead=0, advance=_unreported)
+        return self._replace(executor=InlineExecutor(), tasks_ahead=0, advance=unreported)
 
 
 @contextmanager
@@ -119,15 +116,5 @@ def start_job(name: str, json_size: int, scratch: Path, compression: str, option
             options.shapes,
             (),
             json_size,
-            _progress(name, json_size, stack),
+            stack.enter_context(progress(f"Converting {name!r}", 2 * json_size, shows_bytes=False)),
         )
-
-
-def _progress(name: str, json_size: int, stack: ExitStack) -> Callable[[int], object]:
-    if not (sys.stderr and sys.stderr.isatty()):
-        return _unreported
-    from tqdm import tqdm
-
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    bar = tqdm(desc=f"Converting {name!r}", total=2 * json_size, bar_format=layout, leave=False)
-    return stack.enter_context(bar).update

@@ -21,7 +21,7 @@ from lightcoco._base.access import Access
 from lightcoco._base.errors import SourceError, StoreError, printable
 from lightcoco._base.files import stamp_of
 from lightcoco._base.outputs import replacing
-from lightcoco._base.paths import PathLike, absolute, is_in_cache, is_writable, keeps_stores_in_cache
+from lightcoco._base.paths import PathLike, absolute, is_in_cache, is_writable, keeps_stores_in_cache, own_entry
 from lightcoco._base.urls import is_url
 from lightcoco._convert.convert import convert_claimed, explaining_failures
 from lightcoco._convert.job import ConvertOptions, InlineExecutor, usable_compression
@@ -49,21 +49,28 @@ def ensure_store(source: Source, output: PathLike | None, options: ConvertOption
     if output is not None:
         places = [absolute(output)]
     elif keeps_stores_in_cache():
-        places = [source.cached_store()]
+        places = _cached_places(source)
         if not options.force:
             _copy_to_cache(source)
     else:
         places = _default_places(source)
+    return _ensure_in(places, source, options, named=output is not None)
+
+
+def _ensure_in(places: list[Path], source: Source, options: ConvertOptions, named: bool) -> Conversion:
+    """A current store in any of the places, or else a new one in the first that is writable."""
     target = next(filter(is_writable, places), places[-1])
     with explaining_failures(source, target):
         access, converted = Access.of(source.files()), False
         if store := _reusable(source, places, options):
             lifetime.clear_debris(store.path)  # a converter or the last reader may have been killed
         else:
-            way = Access.of_way_to(source.files() if is_in_cache(target) else ())
+            # Its folders may be all that keeps a file private, and they do not cover a store that lies elsewhere.
+            is_elsewhere = is_in_cache(target) or (not named and source.path.is_symlink())
+            way = Access.of_way_to(source.files() if is_elsewhere else ())
             with publish.claim(target, f"convert {source.name}", access & way):
                 if not (store := _reusable(source, [target], options)):  # another process may have been quicker
-                    store, converted = convert_claimed(source, target, options, access, output is not None), True
+                    store, converted = convert_claimed(source, target, options, access, named), True
                     _remember_files(source, store)
             if converted and any(map(lifetime.has_unseen_readers, lifetime.previous_generations(target))):
                 logger.warning(
@@ -77,23 +84,29 @@ def ensure_store(source: Source, output: PathLike | None, options: ConvertOption
 
 def _default_places(source: Source) -> list[Path]:
     """Where a store may be if no output is named: beside the source, unless that is another's, then in the cache."""
-    beside, cached, origin = source.default_store(), source.cached_store(), origin_of(source.default_store())
-    if beside == cached:
-        return [cached]
+    beside, cached, origin = source.default_store(), _cached_places(source), origin_of(source.default_store())
+    if beside in cached:
+        return cached
     if origin is None or _is_made_from(origin, source):
-        return [beside, cached]
+        return [beside, *cached]
     # A store that nobody named, and whose source is gone, goes to whichever source has its name now.
     if _source_beside(beside, origin) is None and not _is_named(beside, origin):
-        return [beside, cached]
-    return [beside, cached] if source.path.exists() and open_if_current(source, beside) else [cached]
+        return [beside, *cached]
+    return [beside, *cached] if source.path.exists() and open_if_current(source, beside) else cached
+
+
+def _cached_places(source: Source) -> list[Path]:
+    """Another user's store in a shared cache directory serves while it is current, but cannot be converted again."""
+    cached = source.cached_store()
+    return [cached] if is_writable(cached) else [cached, own_entry(cached)]
 
 
 def _copy_to_cache(source: Source) -> None:
     """Copying a current store from beside the source is quicker than converting."""
-    beside, cached = source.default_store(), source.cached_store()
+    beside, cached = source.default_store(), _cached_places(source)
     with suppress(StoreError):  # a store that cannot be copied is converted instead
-        if not open_if_current(source, cached) and open_if_current(source, beside):
-            fetch_store(beside, cached)
+        if not any(open_if_current(source, place) for place in cached) and open_if_current(source, beside):
+            fetch_store(beside, cached[-1])
 
 
 def _reusable(source: Source, places: list[Path], options: ConvertOptions) -> Store | None:
@@ -178,7 +191,9 @@ def followed(store: Store) -> Conversion:
     lifetime.clear_debris(store.path)
     source = _changed_source(store)
     if source and _is_default_place(store.path, source):
-        return ensure_store(source, store.path if is_in_cache(store.path) else None, ConvertOptions())
+        if is_in_cache(store.path):
+            return _ensure_in(_cached_places(source), source, ConvertOptions(), named=False)
+        return ensure_store(source, None, ConvertOptions())
     if source:
         logger.warning(
             "lightcoco: %s is older than its source: %s has changed. Run `lightcoco convert` again.",
@@ -192,15 +207,20 @@ def _changed_source(store: Store) -> Source | None:
     origin = read_manifest(store.path).source
     if any(map(is_url, origin.combined or ())):  # only a server could tell
         return None
-    with suppress(OSError):  # the store may be readable where its source is not
-        if (source := source_of(store.path)) and not is_current(source, store, origin):
-            return source
-    return None
+    source = None
+    try:
+        source = source_of(store.path)
+        return source if source and not is_current(source, store, origin) else None
+    except OSError as error:  # the store may be readable where its source is not
+        if source:  # its stamp differs, so it had to be read
+            names = map(printable, (store.path, source.name, error.strerror))
+            logger.warning("lightcoco: %s is read as it is: %s may have changed, and cannot be read (%s).", *names)
+        return None
 
 
 def _is_default_place(store: Path, source: Source) -> bool:
     with suppress(SourceError):  # several files that were combined have none
-        return store.resolve() in (source.default_store().resolve(), source.cached_store().resolve())
+        return store.resolve() in (place.resolve() for place in (source.default_store(), *_cached_places(source)))
     return False
 
 
@@ -229,7 +249,8 @@ def source_of(store: Path) -> Source | None:
     origin = origin_of(store)
     if origin is None:
         return None
-    source = (None if origin.named else _source_beside(store, origin)) or Source(origin.path)
+    beside = None if origin.named else _source_beside(store, origin) or _source_beside(store.resolve(), origin)
+    source = beside or Source(origin.path)
     if origin.combined is None and source.path.is_file():
         return source
     # An early store does not say that it was combined.

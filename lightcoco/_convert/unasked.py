@@ -68,6 +68,6 @@ def _evict(limit: float) -> None:
     for last_use, size, store in stores:
         if total > limit and size:  # an empty one is about to be written
             is_unseen = any(map(lifetime.has_unseen_readers, lifetime.generations(store)))
-            can_tell = not is_unseen or time.time() - last_use > _LONGEST_JOB_SECONDS
-            if can_tell and lifetime.remove_if_unused(store, lifetime.held_files(store)):
+            is_old = time.time() - last_use > _LONGEST_JOB_SECONDS
+            if (is_old or not is_unseen) and lifetime.remove_if_unused(store, lifetime.held_files(store), is_old):
                 total -= size

@@ -25,6 +25,7 @@ class Hold:
     """Marks a file as in use, until this object is dropped or the process and its workers have ended."""
 
     def __init__(self, path: Path) -> None:
+        # At exit, a negative priority runs after multiprocessing has joined the workers.
         Finalize(self, _release, (holds.take(path), path), exitpriority=-100)
 
     def until_exit(self) -> None:
@@ -40,6 +41,7 @@ def hold(path: Path) -> Hold | None:
 
 
 def _release(release: Callable[[], object], path: Path) -> None:
+    """The last reader of a previous generation removes it."""
     release()
     if path.name == CONTENTS and path.parent in previous_generations(path.parent.parent):
         clear_debris(path.parent.parent)
@@ -74,11 +76,11 @@ def previous_generations(store: Path) -> list[Path]:
     return [folder for folder in found if current not in (None, folder)]
 
 
-def clear_debris(store: Path, trusts_holds: bool = False) -> None:
+def clear_debris(store: Path, is_vouched_for: bool = False) -> None:
     """Remove what dead converters left, and the previous generations that no process holds.
 
-    Holds do not show the jobs of an earlier release, nor those of other hosts on some file systems. What such jobs may
-    need stays, unless the user says that there are none.
+    Holds do not show other hosts' jobs on some file systems, nor who reads the generation that an earlier release kept
+    as `previous`. Such generations stay, unless the user vouches that nobody reads them.
     """
     with suppress(OSError, StoreError):
         if not is_writable(store) or clear_abandoned(store):
@@ -86,8 +88,8 @@ def clear_debris(store: Path, trusts_holds: bool = False) -> None:
         for folder in previous_generations(store):
             held_by = list(folder.glob(CONTENTS))  # without it, the generation was never published
             can_tell = not has_unseen_readers(folder) and folder.name != read_manifest(store).previous
-            if trusts_holds or can_tell or not held_by:
-                with holds.if_unused(held_by) as is_unused:
+            if is_vouched_for or can_tell or not held_by:
+                with holds.if_unused(held_by, without_locks=is_vouched_for) as is_unused:
                     # A converter may have begun meanwhile to publish this generation again.
                     if is_unused and not clear_abandoned(store) and folder in previous_generations(store):
                         discard(folder)
@@ -97,9 +99,9 @@ def held_files(store: Path) -> Iterable[Path]:
     return store.glob(f"g-*/{CONTENTS}")
 
 
-def remove_if_unused(folder: Path, held_by: Iterable[Path]) -> bool:
-    """Remove a folder of the cache directory, unless it is being written, or one of these files is held."""
-    with holds.if_unused(held_by) as is_unused, suppress(FileNotFoundError):
+def remove_if_unused(folder: Path, held_by: Iterable[Path], without_locks: bool) -> bool:
+    """Remove a folder of the cache directory, unless it is being written, is another user's, or has a held file."""
+    with holds.if_unused(held_by, without_locks) as is_unused, suppress(FileNotFoundError, PermissionError):
         if is_unused and not clear_abandoned(folder):
             discard(folder)
             return True

@@ -115,7 +115,7 @@ class Manifest(msgspec.Struct):
     version: int
     generation: str
     contents_checksum: str
-    previous: Optional[str]  # only earlier releases set it, and they need the key
+    previous: Optional[str]  # what an earlier release kept for its running jobs. Those releases require the key
     source: Origin
     warnings: List[Finding]
 
@@ -184,6 +184,6 @@ def _read(path: Path, kind: type[T]) -> tuple[T, bytes]:
             )
         return msgspec.convert(fields, kind), text
     except PermissionError as error:
-        raise StoreError(f"{path}: {error.strerror}. Ask its owner for access.") from None
+        raise StoreError(f"{path}: {error.strerror}. Ask its owner to open the store with `chmod -R`.") from None
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise damaged(path, f"not a lightcoco description ({error})") from None

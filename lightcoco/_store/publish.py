@@ -12,12 +12,12 @@ import xxhash
 from msgspec.structs import replace
 
 from lightcoco._base import files
-from lightcoco._base.access import PUBLIC, Access
+from lightcoco._base.access import Access
 from lightcoco._base.errors import StoreError
 from lightcoco._base.findings import Finding
 from lightcoco._base.locks import exclusive
 from lightcoco._base.outputs import Outputs
-from lightcoco._base.paths import is_in_cache, make_cache
+from lightcoco._base.paths import is_in_cache, make_cache, user_cache
 from lightcoco._base.scratch import SCRATCH, clear_abandoned
 from lightcoco._store import cache
 from lightcoco._store.lifetime import clear_debris, current_generation, generations
@@ -38,11 +38,11 @@ _LOCK = ".lock"
 
 
 @contextmanager
-def claim(store: Path, purpose: str, access: Access = PUBLIC) -> Iterator[None]:
+def claim(store: Path, purpose: str, access: Access) -> Iterator[None]:
     """Make the store's folder and take its lock. A failure leaves no folder that was not there."""
     _refuse_foreign(store)
     if is_in_cache(store):
-        make_cache()
+        make_cache(store.relative_to(user_cache()).parts[0])
     store.mkdir(parents=True, exist_ok=True)
     is_new = not (generations(store) or (store / MANIFEST).exists())
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from bisect import bisect_right
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 import numpy as np
 
 from lightcoco._base.access import Access
-from lightcoco._base.errors import StoreError
+from lightcoco._base.errors import StoreError, printable
 from lightcoco._base.findings import EXAMPLES, Tally
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.paths import STORE_SUFFIX, is_in_cache, make_unasked_folder
@@ -36,6 +37,8 @@ from lightcoco._store.manifest import (
 from lightcoco._store.payloads import Choice
 from lightcoco._store.traits import Trait
 
+logger = logging.getLogger("lightcoco")
+
 Selector = Callable[[Block], np.ndarray]  # marks some rows of one of a block's tables
 
 _LEAST, _MOST = INT64[0], INT64[-1]
@@ -54,6 +57,7 @@ class Store:
     def __init__(
         self, folder: Path, contents: Contents, leaves_no_trace: bool = False, is_staged: bool = False
     ) -> None:
+        """With `leaves_no_trace`, nothing is written in `folder`. Files that are staged are new, and not checked."""
         self.folder, self.contents, self._leaves_no_trace = folder, contents, leaves_no_trace
         # For the `Outputs` that are made from it. An entry of the cache directory may be more private than its source.
         self.access = Access.of([folder] if is_in_cache(folder) else [folder.parent, folder])
@@ -130,6 +134,8 @@ class Store:
         name = generation_name(description := encode(self.contents))
         folder = make_unasked_folder() / f"restored-{name[2:]}{STORE_SUFFIX}" / name
         if not folder.exists():
+            names = map(printable, (self.path, folder.parent))
+            logger.warning("lightcoco: %s was deleted while in use. It is written to %s for new workers.", *names)
             folder.parent.mkdir(exist_ok=True)
             with scratch_in(folder.parent) as scratch, suppress(OSError):  # another rank may be quicker
                 for file_name, file in self._files.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -42,11 +43,12 @@ class Entry(NamedTuple):
 
 
 def entries() -> list[Entry]:
-    """The least recently used first."""
+    """Those that this user may read, the least recently used first."""
     found = []
     for kind, pattern in _KINDS.items():
         for folder in user_cache().glob(pattern):
-            if folder.is_dir() and not folder.is_symlink() and not SCRATCH.fullmatch(folder.name):
+            is_open = os.access(folder, os.R_OK | os.X_OK)
+            if is_open and folder.is_dir() and not folder.is_symlink() and not SCRATCH.fullmatch(folder.name):
                 with suppress(FileNotFoundError):  # it may go while it is looked at
                     last_use, is_used = folder.stat().st_mtime, _is_in_use(kind, folder)
                     found.append(Entry(kind, folder, origin_name(folder), files.size_of(folder), last_use, is_used))
@@ -56,7 +58,7 @@ def entries() -> list[Entry]:
 def _is_in_use(kind: str, folder: Path) -> bool:
     if kind == _JOB:
         return folders.is_used(folder)
-    with holds.if_unused(_held_files(kind, folder)) as is_unused:
+    with holds.if_unused(_held_files(kind, folder), without_locks=True) as is_unused:
         return not is_unused or clear_abandoned(folder)
 
 
@@ -88,7 +90,7 @@ def drop_previous(name: str) -> int:
     store = existing_store(name)
     read_manifest(store)  # refuse what is no store before anything is made in it
     size = sum(map(files.size_of, lifetime.previous_generations(store)))
-    lifetime.clear_debris(store, trusts_holds=True)
+    lifetime.clear_debris(store, is_vouched_for=True)
     if left := lifetime.previous_generations(store):
         raise LightCocoError(f"{left[0]}: a process still uses the previous generation, or it is not yours to remove.")
     return size
@@ -97,4 +99,4 @@ def drop_previous(name: str) -> int:
 def _remove_unused(entry: Entry) -> bool:
     if entry.kind == _JOB:
         return folders.remove_if_unused(entry.path)
-    return lifetime.remove_if_unused(entry.path, _held_files(entry.kind, entry.path))
+    return lifetime.remove_if_unused(entry.path, _held_files(entry.kind, entry.path), without_locks=True)

@@ -1,7 +1,6 @@
 """What is made from a file is no more readable than that file."""
 
 import os
-import shutil
 import stat
 import struct
 import tempfile
@@ -14,6 +13,7 @@ import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._base.access import PRIVATE, Access
 from lightcoco._open import open_unasked
+from lightcoco._tools.cache import prune
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="changes owners")
 
@@ -99,24 +99,69 @@ def test_the_default_cache_directory_is_private(tmp_path, monkeypatch, exists):
     assert stat.S_IMODE((tmp_path / "lightcoco").stat().st_mode) == 0o700
 
 
+def test_a_link_does_not_open_what_a_folder_keeps_private(tmp_path):
+    (tmp_path / "private").mkdir(0o700)
+    (link := tmp_path / "a.json").symlink_to(source(tmp_path / "private/a.json", 0o644))
+    assert stat.S_IMODE(lightcoco.convert(link).stat().st_mode) == 0o700
+
+
+def test_the_users_own_files_in_the_cache_directory_are_not_its_entries(private_cache, monkeypatch):
+    (private_cache / "coco").mkdir(parents=True)
+    store = lightcoco.convert(write(private_cache / "coco/a.json", many(9)))
+    monkeypatch.setenv("LIGHTCOCO_STORES", "cache")
+    assert LightCocoDataset(store).path.parent == private_cache / "stores"
+
+
+@pytest.fixture
+def public(monkeypatch):
+    """A folder that all may read, with a cache directory that all may write. pytest's own folders are private."""
+    with tempfile.TemporaryDirectory() as name:
+        (cache := Path(name, "cache")).mkdir()
+        cache.parent.chmod(0o755), cache.chmod(0o777)
+        monkeypatch.setenv("LIGHTCOCO_CACHE", str(cache))
+        yield cache.parent
+
+
+def as_another_user(function):
+    def call():
+        os.setgid(5001), os.setuid(5001)
+        return function()
+
+    (result,), log = on_ranks(call)
+    return result, log
+
+
 @as_root
-def test_a_reader_who_is_kept_out_of_a_store_makes_their_own(monkeypatch):
-    folder = Path(tempfile.mkdtemp())  # pytest's folders are private
-    try:
-        for each in (folder, folder / "cache", folder / "cache/stores"):
-            each.mkdir(exist_ok=True)
-            each.chmod(0o777)
-        monkeypatch.setenv("LIGHTCOCO_CACHE", str(folder / "cache"))
-        LightCocoDataset(path := source(folder / "a.json", 0o600))
-        with monkeypatch.context() as patch:
-            patch.setenv("LIGHTCOCO_STORES", "cache")
-            LightCocoDataset(path)
-        path.chmod(0o644)
+def test_a_reader_who_is_kept_out_of_a_store_makes_their_own(public, monkeypatch):
+    LightCocoDataset(path := source(public / "a.json", 0o600))
+    with monkeypatch.context() as patch:
+        patch.setenv("LIGHTCOCO_STORES", "cache")
+        LightCocoDataset(path)
+    path.chmod(0o644)
+    assert as_another_user(lambda: (open_unasked(path).images.count, len(LightCocoDataset(path))))[0] == (9, 9)
 
-        def as_another_user():
-            os.setgid(5001), os.setuid(5001)
-            return open_unasked(path).images.count, len(LightCocoDataset(path))
 
-        assert on_ranks(as_another_user)[0] == [(9, 9)]
-    finally:
-        shutil.rmtree(folder)
+@as_root
+def test_anothers_store_in_the_cache_serves_until_its_source_changes(public, monkeypatch):
+    monkeypatch.setenv("LIGHTCOCO_STORES", "cache")
+    store = LightCocoDataset(path := source(public / "a.json", 0o644)).path
+    assert as_another_user(lambda: LightCocoDataset(path).path)[0] == store
+    source(path, 0o644, many(5))
+    assert as_another_user(lambda: [len(LightCocoDataset(name)) for name in (path, store)])[0] == [5, 5]
+
+
+@as_root
+def test_pruning_leaves_what_is_anothers(public, monkeypatch):
+    monkeypatch.setenv("LIGHTCOCO_STORES", "cache")
+    store = lightcoco.convert(source(public / "a.json", 0o600))
+    debris = store.with_name(f".staging-00000000-1-{'0' * 32}")
+    (debris / "file").mkdir(parents=True), debris.chmod(0o700), os.utime(debris, (0, 0))
+    assert as_another_user(lambda: list(prune(None, 0)))[0] == []
+    assert set(store.parent.iterdir()) == {store, debris}
+
+
+@as_root
+def test_a_store_whose_source_cannot_be_compared_says_so(public):
+    store = lightcoco.convert(path := source(public / "a.json", 0o644, many(9, "a")))
+    source(path, 0o600, many(9, "b"))
+    assert "a.json may have changed, and cannot be read" in as_another_user(lambda: len(LightCocoDataset(store)))[1]

@@ -46,7 +46,7 @@ def flip(path, bit):
 
 
 def test_an_index_is_not_synced_and_so_is_checked_again_after_a_restart(store, hashed, monkeypatch):
-    monkeypatch.setattr(files, "sync", None)
+    monkeypatch.setattr(files, "sync", None)  # a call would raise
     monkeypatch.setattr(cache, "_WORTH_A_MARK", 0)
     read(store)
     hashed.clear()

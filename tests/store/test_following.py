@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from helpers import document, image, many, write
+from helpers import document, image, load, many, write
 
 import lightcoco
 from lightcoco import LightCocoDataset
@@ -13,7 +13,9 @@ def tag(name):
     return LightCocoDataset(name)[0]["annotations"][0]["tag"]
 
 
-@pytest.mark.parametrize("how", ["beside", "named so", "in the cache", "read-only", "linked to", "moved together"])
+@pytest.mark.parametrize(
+    "how", ["beside", "named so", "in the cache", "read-only", "linked to", "moved", "moved, linked to"]
+)
 def test_it_follows_while_the_source_exists(tmp_path, monkeypatch, caplog, how):
     (folder := tmp_path / "data").mkdir()
     with monkeypatch.context() as patch:
@@ -23,14 +25,15 @@ def test_it_follows_while_the_source_exists(tmp_path, monkeypatch, caplog, how):
         )
     if how == "read-only":
         store.chmod(0o555)
-    elif how == "linked to":
-        (link := tmp_path / "latest").symlink_to(store)
-        store = link
-    elif how == "moved together":
+    if "moved" in how:
         folder = folder.rename(tmp_path / "moved")
         store = folder / store.name
+    if "linked to" in how:
+        (link := tmp_path / "latest").symlink_to(store)
+        store = link
     write(folder / "a.json", many(3, "b"))
     assert tag(store) == "b" and not caplog.messages
+    assert not load(store / "manifest.json")["source"]["named"]
     (folder / "a.json").unlink()
     assert tag(store) == ("a" if how == "read-only" else "b")
 

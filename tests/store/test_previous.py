@@ -1,5 +1,6 @@
 """Previous contents stay while a job needs them, and no longer."""
 
+import errno
 import gc
 import pickle
 import shutil
@@ -12,7 +13,7 @@ import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._base import holds
 from lightcoco._cli import main
-from lightcoco._open import open_store
+from lightcoco._open import open_store, open_unasked
 
 JOB = """
 import multiprocessing, pickle, sys
@@ -50,19 +51,28 @@ def test_a_job_keeps_its_records_for_a_worker_that_starts_as_it_ends(tmp_path, i
         for tag in "bcd":
             lightcoco.convert(write(path, many(9, tag)))
         assert generations(store) == 2
-        job.kill() if is_killed else None
+        if is_killed:
+            job.kill()
         assert job.communicate("\n") == ("" if is_killed else "a\n", "")
     if is_killed:
         open_store(store)
     assert generations(store) == 1
 
 
-def test_where_other_hosts_cannot_be_seen_only_the_user_prunes(tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_where_other_hosts_cannot_be_seen_only_the_user_prunes(tmp_path, monkeypatch, caplog, has_locks):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "as on Lustre without flock")
+
+    if not has_locks:
+        monkeypatch.setattr(holds, "_lock", refuse)
     monkeypatch.setattr(holds, "sees_all_hosts", lambda path: False)
     for tag in "abc":
         store = lightcoco.convert(write(tmp_path / "a.json", many(9, tag)))
     assert generations(store) == 3 and "cache prune" in caplog.text
     assert main(["cache", "prune", str(store)]) == 0 and generations(store) == 1
+    cached = open_unasked(write(tmp_path / "b.json", many(9))).path
+    assert generations(cached) == 1 and main(["cache", "prune", "--max-size", "0"]) == 0 and not cached.exists()
 
 
 def test_a_reader_whose_locks_stay_on_its_host_tells_the_others(tmp_path, monkeypatch):
@@ -86,8 +96,8 @@ def test_what_an_earlier_release_kept_stays_until_the_next_conversion(tmp_path):
     assert generations(store) == 1
 
 
-def test_workers_go_on_after_the_store_was_deleted(tmp_path):
+def test_workers_go_on_after_the_store_was_deleted(tmp_path, caplog):
     dataset = LightCocoDataset(write(tmp_path / "a.json", many(9)), format="coco", filter_empty=True)
     shutil.rmtree(dataset.path)
     assert list(pickle.loads(pickle.dumps(dataset))) == joined(many(9))
-    assert not dataset.path.exists()
+    assert not dataset.path.exists() and "was deleted while in use" in caplog.text

@@ -71,7 +71,7 @@ def test_a_damaged_store_is_made_again(tmp_path, pattern, is_beside):
 
 
 def test_nothing_is_synced_and_so_a_restart_has_all_checked_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "fsync", None)
+    monkeypatch.setattr(os, "fsync", None)  # a call would raise
     monkeypatch.setattr(cache, "_WORTH_A_MARK", 0)
     monkeypatch.setattr(files, "stamp_of", lambda *arguments: "unchanged")
     (file,) = open_unasked(path := write(tmp_path / "a.json", many(9))).folder.glob("records-*")

@@ -14,8 +14,9 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.paths import DOWNLOADS, make_cache
 from lightcoco._base.scratch import scratch_in
 from lightcoco._base.urls import is_url, without_file_scheme
-from lightcoco._convert.places.remote import Remote, progress
+from lightcoco._convert.places.remote import Remote
 from lightcoco._convert.places.stores import upload_store
+from lightcoco._convert.progress import progress
 from lightcoco._store.reader import Store
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -22,11 +22,11 @@ from lightcoco._base.errors import LightCocoError, SourceError
 from lightcoco._base.extras import require
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.urls import refuse_unsafe, scrub_log, scrubbed, without_secrets
+from lightcoco._convert.progress import Advance
 
 logger = logging.getLogger("lightcoco")
 
 T = TypeVar("T")
-Advance = Callable[[int], object]  # takes the bytes that have been moved since the last call
 
 # What S3, CloudFront, Google and Azure add to sign a URL. It changes with each signing, and the object does not.
 _SIGNATURE = re.compile(
@@ -79,7 +79,7 @@ class Remote:
         return Version(details.get("size"), " ".join(marks) if _has_settled(details.get("Last-Modified")) else "")
 
     def answers(self) -> bool:
-        """Whether the object is there. It asks once and briefly, since this machine may be offline."""
+        """Whether the object is there. This machine may be offline, so it asks once, briefly if fsspec can."""
         with suppress(LightCocoError), self._calling("read") as (system, path):
             system.info(path, **({"timeout": _ANSWER_SECONDS} if system.async_impl else {}))
             return True
@@ -168,15 +168,6 @@ class Remote:
             # the state back would repeat the draws that the main one has made meanwhile.
             if not self.is_http and threading.current_thread() is threading.main_thread():
                 random.setstate(draws)
-
-
-@contextmanager
-def progress(label: str, size: int | None) -> Iterator[Advance]:
-    """A bar, if standard error is a terminal."""
-    from tqdm import tqdm
-
-    with tqdm(desc=ascii(label)[1:-1], total=size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
-        yield bar.update
 
 
 @lru_cache(maxsize=None)  # fsspec reuses a session only for equal arguments

@@ -32,7 +32,8 @@ from lightcoco._base.paths import (
 )
 from lightcoco._base.scratch import scratch_in
 from lightcoco._base.urls import is_url, refuse_mangled, refuse_unsafe, without_file_scheme
-from lightcoco._convert.places.remote import Remote, Version, progress
+from lightcoco._convert.places.remote import Remote, Version
+from lightcoco._convert.progress import progress
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, SOURCE_SUFFIXES, Source
 from lightcoco._store.lifetime import hold
@@ -175,6 +176,6 @@ def _fetch(remote: Remote, path: Path) -> None:
         (path.parent / ORIGIN_NOTE).unlink(missing_ok=True)  # it must never describe another file
         files.sync(partial)
         files.install(partial, path)
-    with replacing(path.parent / ORIGIN_NOTE) as file:
+    with replacing(path.parent / ORIGIN_NOTE, PRIVATE) as file:
         note = {"source": remote.name, "version": before, "size": size, "time": time.time()}
         file.write(json.dumps(note).encode())

@@ -20,7 +20,8 @@ from lightcoco._base.outputs import Outputs, replacing
 from lightcoco._base.paths import ORIGIN_NOTE, STORE_SUFFIX, STORES, cache_entry
 from lightcoco._base.scratch import scratch_in
 from lightcoco._base.urls import is_url, refuse_unsafe, without_file_scheme, without_secrets
-from lightcoco._convert.places.remote import Advance, Remote, progress
+from lightcoco._convert.places.remote import Remote
+from lightcoco._convert.progress import Advance, progress, unreported
 from lightcoco._store import publish
 from lightcoco._store.manifest import CONTENTS, GENERATION, MANIFEST, Manifest, encode, read_contents, read_manifest
 from lightcoco._store.reader import Store
@@ -51,11 +52,11 @@ def local_copy(place: Place, force: bool = False) -> Path:
 def fetch_store(place: Place, target: Path, force: bool = False) -> Path:
     """Make `target` a verified copy of the store as it is now. Of all processes that ask at once, one copies."""
     manifest = _manifest_at(place)
-    if force or not _holds(target, manifest):
+    if force or not _is_copy_of(target, manifest):
         way = PRIVATE if isinstance(place, Remote) else Access.of_way_to([place / MANIFEST])
         try:
             with publish.claim(target, f"copy {_name(place)}", way):
-                if force or not _holds(target, manifest):
+                if force or not _is_copy_of(target, manifest):
                     _copy(place, manifest, target)
         except StoreError:
             if _manifest_at(place) == manifest:
@@ -81,7 +82,7 @@ def upload_store(store: Store, remote: Remote, force: bool = False) -> bool:
     with tempfile.NamedTemporaryFile() as file:
         file.write(encode(replace(manifest, previous=None)))
         file.flush()
-        (remote / MANIFEST).put(Path(file.name), _ignore)
+        (remote / MANIFEST).put(Path(file.name), unreported)
     # Only what the old manifest named: any other generation may be another process's upload.
     for outdated in (old.generation, old.previous or "") if old else ():
         if outdated != folder.name and GENERATION.fullmatch(outdated) and any(f.startswith(outdated) for f in there):
@@ -115,7 +116,7 @@ def origin_name(entry: Path) -> str | None:
     return None
 
 
-def _holds(target: Path, manifest: Manifest) -> bool:
+def _is_copy_of(target: Path, manifest: Manifest) -> bool:
     with suppress(StoreError):
         return Store.open(target).folder.name == manifest.generation
     return False
@@ -125,7 +126,7 @@ def _manifest_at(place: Place) -> Manifest:
     if isinstance(place, Path):
         return read_manifest(place)
     with tempfile.TemporaryDirectory() as folder:
-        (place / MANIFEST).get(Path(folder, MANIFEST), _ignore)
+        (place / MANIFEST).get(Path(folder, MANIFEST), unreported)
         try:
             return read_manifest(Path(folder))
         except StoreError as error:
@@ -138,7 +139,7 @@ def _copy(place: Place, manifest: Manifest, target: Path) -> None:
         staged.mkdir()
         (scratch / MANIFEST).write_bytes(encode(manifest))
         try:
-            _get(place / staged.name / CONTENTS, staged / CONTENTS, _ignore)
+            _get(place / staged.name / CONTENTS, staged / CONTENTS, unreported)
             parts = list(read_contents(staged).files())
             with progress(f"Copying {_name(place)}", sum(part.size for part in parts)) as advance:
                 for part in parts:
@@ -167,7 +168,3 @@ def _get(file: Place, target: Path, advance: Advance) -> None:
 
 def _name(place: Place) -> str:
     return place.name.rstrip("/") if isinstance(place, Remote) else str(place)
-
-
-def _ignore(size: int) -> None:
-    """For files too small to show progress."""
