@@ -16,8 +16,9 @@ from lightcoco._base.urls import is_url
 from lightcoco._coco import data_list, document_of, lazy_index
 from lightcoco._coco.api import COCO
 from lightcoco._coco.index import Index
-from lightcoco._coco.serialized import adapt_mmengine, serialize
+from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._containers import SharedList
+from lightcoco._containers.serialized import adapt_mmengine, serialize
 from lightcoco._open import open_store, plain_json
 from lightcoco._store.block import Record
 
@@ -26,7 +27,7 @@ __all__ = ["CocoDataset"]
 _logger = logging.getLogger("lightcoco")
 _DataList = data_list.DataList  # the name that older pickles have
 
-adapt_mmengine()
+adapt_mmengine()  # now, since with `lazy_init` a read may be under way when the first dataset loads
 
 
 @DATASETS.register_module(name="LightCocoDataset")
@@ -41,11 +42,16 @@ class CocoDataset(datasets.CocoDataset):
     data_list: Any
 
     def load_data_list(self) -> Sequence[Record]:
-        coco, index = COCO(self.ann_file), Index(open_store(self.ann_file))
+        index = Index(open_store(self.ann_file))
+        require_object(index.store)
         if self.ANN_ID_UNIQUE and not (index.ids_are_unique or self._hides("load_data_list")):
             data_list.refuse_repeated_ids(index.store, self.ann_file)
         if reason := self._obstacle(index):
             return self._load_as_mmdet(reason)
+        coco = COCO()
+        coco.dataset = document_of(index.store)
+        require_ids(index.store, coco.dataset)
+        coco.createIndex()
         return data_list.load(self, coco, index)
 
     def _join_prefix(self) -> None:
@@ -100,7 +106,7 @@ class CocoDataset(datasets.CocoDataset):
         # lightcoco 0.3 and earlier pickled the bare list, and added proposals at each read.
         with suppress(StoreError):  # the store is gone, which only a read should raise
             self.data_list = SharedList.over(self.data_list)
-            self.cat_img_map = lazy_index(document_of(self._index.store)).catToImgs  # type: ignore[union-attr]
+            self.cat_img_map = lazy_index(document_of(state["_index"].store)).catToImgs  # type: ignore[union-attr]
             for record in self.data_list if state.get("_proposals") else ():
                 folder, name = os.path.split(record["img_path"])
                 record["proposals"] = state["_proposals"][os.path.join(os.path.basename(folder), name)]

@@ -57,7 +57,9 @@ def hook(serve: Callable[[Call], bool], library: ModuleType) -> None:
         file = os.fspath(given[0]) if len(given) == 1 and isinstance(given[0], (str, os.PathLike)) else None
 
         def initialise(instead: str | None = None) -> None:
-            original(self, instead, **others) if instead else original(self, *arguments, **named)
+            if instead in (None, file):
+                return original(self, *arguments, **named)
+            return original(self, instead, **others)
 
         is_servable = isinstance(file, str) and all(each is None or each is False for each in options)
         caller = str(sys._getframe(1).f_globals.get("__name__"))

@@ -8,7 +8,7 @@
     api.py         `lightcoco.COCO`, which puts those together
     serving.py, known.py    another library's class on a store, and the versions that may be
     refusals.py    the files that pycocotools cannot index
-    data_list.py, image_filter.py, index.py, serialized.py    what `lightcoco.mmdet` needs besides
+    data_list.py, image_filter.py, index.py    mmdet's CocoDataset on a store
 
 Only api.py imports pycocotools, and this file must not: another library may yet take pycocotools' name.
 """

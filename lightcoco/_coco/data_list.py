@@ -26,7 +26,7 @@ _SETTINGS = ("data_prefix", "seg_map_suffix", "return_classes", "caption_prompt"
 class DataList:
     """The records of a store's images, each parsed afresh. Released pickles have this class and its attributes."""
 
-    _places: Any = None
+    _places: Any = None  # a subset, in released pickles only
 
     def __init__(self, dataset: Any, index: Index, wanted: ImageFilter | None = None) -> None:
         """`dataset` is anything with a `parse_data_info`."""

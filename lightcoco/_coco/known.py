@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from types import ModuleType
 from typing import Any
 
@@ -32,12 +31,11 @@ def is_known(library: ModuleType) -> bool:
 
 def fingerprint_of(library: ModuleType) -> str:
     kind = getattr(library, CLASSES[library.__name__])
-    methods = [originals.get(library, kind.__init__)]  # a patch on top of our hook has run by now
+    methods = [originals.get(library, kind.__init__)]  # what wraps our hook still runs, so it needs no check
     methods += [getattr(kind, name) for name in _METHODS[1:] if hasattr(kind, name)]
     return " ".join(str(_of_method(method))[:10] for method in methods)
 
 
-@functools.lru_cache(maxsize=None)
 def _of_method(method: Any) -> str | None:
     while getattr(method, "__globals__", {}).get("__name__", "").startswith("lightcoco."):
         method = method.__wrapped__

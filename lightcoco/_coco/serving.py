@@ -45,13 +45,15 @@ def serve_to_evaluators(file: str) -> None:
 
 @functools.lru_cache(maxsize=None)  # once a process
 def _hook_for_evaluators() -> None:
+    """Under `lightcoco run` this has no effect: its own hook came first, and serves these files too."""
+
     def serve(call: Call) -> bool:
         if not call.is_for_registered_truth:
             return False
         store = None
         try:
-            store = store_for(call.library, call.file, open_store)
-        except LightCocoError as error:
+            store = checked_store(call.library, call.file, open_store)
+        except (LightCocoError, OSError) as error:
             label = coco_classes.label(call.library, call.file)
             logging.getLogger("lightcoco").warning("lightcoco: left %s alone: %s", label, error)
         initialise(call, store)
@@ -61,7 +63,7 @@ def _hook_for_evaluators() -> None:
         after_import(name, functools.partial(coco_classes.hook, serve))
 
 
-def store_for(library: ModuleType, file: str, opener: Callable[[str], Store]) -> Store:
+def checked_store(library: ModuleType, file: str, opener: Callable[[str], Store]) -> Store:
     """Raises a LightCocoError with the reason why the class must load the file itself."""
     if not is_known(library):
         raise LightCocoError(f"{library.__name__} is patched, or is not a version that lightcoco knows")
@@ -111,7 +113,7 @@ class _Json:
 
     def __init__(self, original: Any, file: str, store: Store) -> None:
         self._below, self._stores = original, {(threading.get_ident(), file): store}
-        self.original: Any = original.original if type(original) is _Json else original  # another thread's
+        self.original: Any = original.original if type(original) is _Json else original  # threads may nest these
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._below, name)

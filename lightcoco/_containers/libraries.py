@@ -2,6 +2,7 @@
 
 From the first stand-in on, each entry point in `_ENTRY_POINTS` is replaced by one that changes an argument: the hook to
 which a serialiser passes what it does not know, or the data itself. Plain data is never searched for stand-ins.
+pydantic needs no entry, since it asks the stand-in itself: see stand_in.py.
 """
 
 from __future__ import annotations
@@ -69,7 +70,10 @@ def _each_written(original: Any) -> Callable[..., Any]:
 
 
 def _pandas(original: Any) -> Callable[..., Any]:
-    """Any hook changes how pandas writes other objects. So it gets ours only once `StandIn.itself` has made it fail."""
+    """Any hook changes how pandas writes other objects. So it first tries without ours, and again with it if it fails.
+
+    `StandIn.itself` makes sure that the first try fails on a stand-in.
+    """
     hooked = _hook("default_handler")(original)
 
     def dumps(value: Any, **named: Any) -> Any:
@@ -198,5 +202,8 @@ class _Twin(type):
     def __call__(cls, /, *arguments: Any, **named: Any) -> Any:
         return vars(cls).get("_make", super().__call__)(*arguments, **named)  # a subclass has its own arguments
 
+    def __subclasscheck__(cls, kind: Any) -> bool:
+        return issubclass(kind, vars(cls).get("_original", ())) or super().__subclasscheck__(kind)
+
     def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, vars(cls).get("_original", ())) or super().__instancecheck__(value)
+        return issubclass(type(value), cls)

@@ -88,10 +88,12 @@ def _lazy_steps(dataset: Any) -> dict[str, Any]:
         return {}
     if library.__name__ not in CLASSES or not (store := pycocotools.store_for(library, dataset.ann_file)):
         return {}
-    from lightcoco._coco import data_list, serialized
+    from lightcoco._coco import data_list
     from lightcoco._coco.index import Index
+    from lightcoco._containers import serialized
 
-    if data_list.obstacle(dataset, index := Index(store)):
+    if reason := data_list.obstacle(dataset, index := Index(store)):
+        job.say(f"{type(dataset).__name__} parses all of {dataset.ann_file!r} at the start, since {reason}")
         return {}
     try:
         records = data_list.load(dataset, dataset.COCOAPI(dataset.ann_file), index)

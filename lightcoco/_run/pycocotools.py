@@ -13,7 +13,7 @@ from lightcoco._run import job
 if TYPE_CHECKING:
     from lightcoco._store.reader import Store
 
-SMALLEST = 32_000_000  # bytes. Some evaluators write a small file for each call, and a store for it costs 25 ms
+SMALLEST = 32_000_000  # bytes. Smaller files load in about a second, and some evaluators write one for each call
 
 
 def install(library: ModuleType) -> None:
@@ -44,7 +44,7 @@ def store_for(library: ModuleType, file: str, is_registered: bool = False) -> St
     from lightcoco._coco import serving
 
     try:
-        store = serving.store_for(library, file, lambda file: _open(file, is_registered))
+        store = serving.checked_store(library, file, lambda file: _open(file, is_registered))
     except (LightCocoError, OSError) as error:
         job.left_alone(label, str(error))
         return None

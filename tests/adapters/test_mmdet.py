@@ -140,7 +140,8 @@ def test_subsets_and_copies(path, serialize_data):
 def test_the_serialised_arrays_are_there_for_code_that_reads_them(path):
     actual, expected = both(path)
     assert pickle.loads(actual.data_bytes[: actual.data_address[0]].tobytes()) == expected.data_list[0]
-    assert actual.data_bytes.nbytes == actual.data_address[-1] == np.max(actual.data_address)
+    assert actual.data_bytes.nbytes == actual.data_address[-1] == np.max(actual.data_address - 1) + 1
+    assert (actual.data_address == copy.deepcopy(actual).data_address).all()
     assert_agree(actual, expected)
 
 

@@ -2,11 +2,15 @@
 
 import copy
 import dataclasses
+import json
+import re
 from collections import defaultdict
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import pytest
-from helpers import annotation, document, image
+from helpers import ROOT, annotation, document, image, python
 
 from lightcoco._containers import SharedDefaultDict, SharedDict, SharedList, SharedTuple
 
@@ -61,19 +65,32 @@ USES = {
     "rapidjson": lambda lib, value: [lib.dumps(value), lib.dumps([value, 1j], default=str)],
     "msgspec": lambda lib, value: [lib.json.encode(Box(value)), lib.msgpack.encode([value, 1j], enc_hook=str)],
     "msgspec Encoder": lambda lib, value: lib.json.Encoder(enc_hook=str).encode([value, 1j]),
+    "msgspec yaml": lambda lib, value: find_spec("yaml") and lib.yaml.encode([value, 1j], enc_hook=str),
     "msgspec builtins": lambda lib, value: [lib.to_builtins(value), lib.convert(value["results"], list)],
     "pydantic": lambda lib, value: [model(lib, value).model_dump_json(), model(lib, value).model_dump()],
-    "pydantic_core": lambda lib, value: lib.to_json([value, Box], serialize_unknown=True),
+    "pydantic_core": lambda lib, value: lib.to_json([value, range(2)], serialize_unknown=True),
     "pandas": lambda lib, value: [lib.Series(value).to_json(default_handler=hook) for hook in (None, str)],
     "pandas table": lambda lib, value: lib.DataFrame(value["anns"]).T.to_json(),
     "joblib": lambda lib, value: lib.hash([value, value["anns"]]),
 }
 
 
+def print_without_stand_ins():
+    installed = {name: import_module(name.split()[0]) for name in USES if find_spec(re.split(r"\W", name)[0])}
+    print(json.dumps({name: repr(USES[name](library, data(False))) for name, library in installed.items()}))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    """From a process that has made no stand-in, and so has adapted no library."""
+    code = "import sys; sys.path += sys.argv[1:]; import test_libraries as t; t.print_without_stand_ins()"
+    return json.loads(python("-c", code, ROOT / "tests", ROOT / "tests/containers").stdout.splitlines()[-1])
+
+
 @pytest.mark.parametrize("name", USES)
-def test_a_library_gives_what_it_gives_for_real_containers(name):
+def test_a_library_gives_what_it_gives_for_real_containers(name, expected):
     library = pytest.importorskip(name.split()[0])
-    assert repr(USES[name](library, data(True))) == repr(USES[name](library, data(False)))
+    assert repr(USES[name](library, data(True))) == expected[name]
 
 
 def test_asdict_gives_real_containers():

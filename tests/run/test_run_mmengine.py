@@ -26,21 +26,21 @@ def test_every_dataset_is_shared_and_the_same(tmp_path):
     lines = [{"filename": f"{n}.jpg", "height": 48, "width": 64, "detection": found} for n in range(9000)]
     (tmp_path / "a.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
 
-    def ran(*command):
-        result = python(*command, ROOT / "tests/scripts/mmengine_datasets.py", tmp_path, cwd=tmp_path)
+    def ran(*command, options=()):
+        result = python(*command, ROOT / "tests/scripts/mmengine_datasets.py", tmp_path, *options, cwd=tmp_path)
         return [(tmp_path / f"rank{rank}").read_text().splitlines() for rank in range(2)], result
 
     expected, result = ran()
     assert expected[0][1].startswith("CocoDataset 1100 ") and expected[0][-1] != expected[1][-1]
     assert re.search(r"'bbox_mAP', 0\.0*[1-9]", expected[0][0]) and result.stdout.count("owns its bytes: True") == 2
-    for options in ([], ["--pycocotools"]):
-        actual, result = ran("-m", "lightcoco", "run", "--leave", "left.json", *options)
+    for options in ([], ["as if large"]):
+        actual, result = ran("-m", "lightcoco", "run", "--leave", "left.json", options=options)
         assert_same(actual, expected)
         assert result.stdout.count("has an array: False") == 2 * len(options)  # served, it parses on demand
         assert all(re.search(f"{name}: .* file, shared by 2 processes", result.stderr) for name in SHARED)
         # Each says so as it parses: mmdet's three datasets and the metric once, and mmpose's and the one that
-        # is left in each rank.
-        assert options or result.stdout.count("loading annotations into memory") == 3 + 1 + 2 * 2
+        # is left in each rank. If they are served, the two CocoDatasets do so in each rank.
+        assert result.stdout.count("loading annotations into memory") == 3 + 1 + 2 * 2 + 2 * len(options)
         assert ("serving COCO('a.json')" in result.stderr) == bool(options)
         assert sorted(line for line in result.stderr.splitlines() if "lightcoco: left" in line) == [
             "lightcoco: left COCO('left.json') alone: --leave covers it",

@@ -94,6 +94,7 @@ def write_large(path, images):
 
 def test_a_job_trains_and_evaluates_in_a_quarter_of_one_load(tmp_path):
     pytest.importorskip("torch")
+    # One load is 150 times that of a sample. The job has itself killed once it outgrows its cap.
     sample = write_large(tmp_path / "sample.json", 100).read_text()
     tracemalloc.start()
     json.loads(sample)

@@ -1,4 +1,4 @@
-"""mmdet's and mmpose's own dataset classes on two ranks. It knows nothing of lightcoco."""
+"""mmdet's and mmpose's own dataset classes on two ranks."""
 
 import copy
 import hashlib
@@ -68,6 +68,8 @@ def rank(number, barrier):
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
+    if sys.argv[2:]:  # small files are to count as large
+        sys.modules["lightcoco._run.pycocotools"].SMALLEST = 0
     barrier = multiprocessing.Barrier(2, timeout=200)
     ranks = [multiprocessing.get_context("fork").Process(target=rank, args=(n, barrier)) for n in range(2)]
     for process in ranks:

@@ -11,10 +11,12 @@ from array import array
 from typing import Any, Sequence
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lightcoco._base.fingerprint import package_of
 from lightcoco._base.lazy import cached_property
-from lightcoco._containers import FreshList, SharedList
+from lightcoco._containers.fresh import FreshList
+from lightcoco._containers.sequences import SharedList
 from lightcoco._containers.stand_in import SavedByValue
 
 
@@ -29,7 +31,7 @@ def _pair(snapshot: FreshList, places: Sequence[int]) -> tuple[Any, Any]:
     return _Bytes(snapshot, places), _Addresses(snapshot, places)
 
 
-class _Array(SavedByValue):
+class _Array(SavedByValue, NDArrayOperatorsMixin):
     def __init__(self, snapshot: FreshList, places: Sequence[int]) -> None:
         self._snapshot, self._places = snapshot, places
         adapt_mmengine()
@@ -50,6 +52,14 @@ class _Array(SavedByValue):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._real, dtype) if copy else np.asarray(self._real, dtype)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any:
+        if "out" in named:
+            named["out"] = tuple(map(_array_of, named["out"]))
+        return getattr(ufunc, method)(*map(_array_of, inputs), **named)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._real[index] = value
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
@@ -69,6 +79,10 @@ class _Array(SavedByValue):
 
     def _by_reference(self) -> Any:
         return (type(self), (self._snapshot, self._places)) if self._is_lazy() else self._by_value()
+
+
+def _array_of(value: Any) -> Any:
+    return value._real if isinstance(value, _Array) else value
 
 
 class _Bytes(_Array):
