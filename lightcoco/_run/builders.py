@@ -16,7 +16,7 @@ from typing import Any, Iterable, Iterator
 
 from lightcoco._base.fingerprint import is_importable, module_of
 from lightcoco._run import job, reports, summary
-from lightcoco._share import moving, turns, watching
+from lightcoco._share import heap, moving, turns, watching
 from lightcoco._share.heap import MIB
 from lightcoco._share.once.api import ShareOptions, is_building_for_all, wrap
 
@@ -41,6 +41,7 @@ def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterat
         moving.spare(built)
     else:
         summary.note_build()
+        heap.reserve()
         with turns.turn(label) as turn:
             turn.wait()
             summary.seconds["turns"] += turn.waited

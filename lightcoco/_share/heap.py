@@ -16,6 +16,9 @@ from lightcoco._share import loading
 MIB = 1 << 20
 _FIGURES = re.compile(rb"(VmHWM|VmRSS|RssAnon):\s*(\d+)")
 
+_reserve: list[object] = []
+_spacers: list[object] = []
+
 
 def _figures(pid: int | str = "self") -> dict[bytes, int]:
     found = {b"VmRSS": 0}
@@ -77,3 +80,20 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def reserve() -> None:
+    """Before the first load, take a megabyte of small objects of every size. See `use_reserve`."""
+    if not (_reserve or _spacers):
+        _reserve.extend(bytes(size - sys.getsizeof(b"")) for size in range(48, 513, 16) for _ in range(32768 // size))
+        _reserve.extend(range(1000, 17_000))
+
+
+def use_reserve() -> None:
+    """Before a move, make holes in the reserve, since Python puts a new object where there was last a hole.
+
+    Among the records, each object that outlives them would keep a megabyte from the system.
+    """
+    if _reserve:
+        _spacers.extend(_reserve[::7])  # without these, the holes would merge with all other free memory
+        _reserve.clear()

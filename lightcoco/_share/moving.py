@@ -68,6 +68,7 @@ def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bo
             report.left.update(dict.fromkeys(search.large, f"the thread {thread!r} may still be changing it"))
             return report
         before = heap.size()
+        heap.use_reserve()
         if search.give_back_mapped_records():
             search = _Search(root, least, spares, report)
         try:
@@ -101,6 +102,7 @@ def pickled(records: list[Any], report: Report) -> Any:
     if not _spared.isdisjoint(map(id, records)):
         return records
     started = time.monotonic()
+    heap.use_reserve()
     with suppress(Exception), Output() as output:  # whoever pickles the list then meets the same error, if any
         for chunk in survey.chunks_of(records):
             output.add_records(codec.dump_each(chunk))
