@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
-from types import SimpleNamespace
 from typing import Any, Callable
 
 from lightcoco._base.patching import after_import
 from lightcoco._containers import FreshList, SharedList, SharedSequence
+from lightcoco._containers.serialized import serialize
 
 pickle_to_file: Callable[[list[Any]], Any] | None = None  # for real lists, which only `lightcoco run` takes over
 
@@ -31,21 +30,12 @@ def _adapt_detectron2(module: Any) -> None:
     module.DatasetFromList.__init__ = __init__
 
 
-def _serialized(records: FreshList) -> Any:
-    original = sys.modules["mmengine.dataset.base_dataset"].BaseDataset._serialize_data
-    return inspect.unwrap(original)(SimpleNamespace(data_list=SharedList.over(records)))
-
-
-def _adapt_mmengine(share: Callable[..., Any], module: Any) -> None:
+def _adapt_mmengine(module: Any) -> None:
     original = module.BaseDataset._serialize_data
 
     @functools.wraps(original)
     def _serialize_data(self: Any) -> Any:
-        if not isinstance(self.data_list, SharedList):
-            return original(self)
-        arrays = share(_serialized)(FreshList(self.data_list))  # subsets are cut from these, so they must be arrays
-        self.data_list.clear()
-        return arrays
+        return serialize(self.data_list) if isinstance(self.data_list, SharedList) else original(self)
 
     module.BaseDataset._serialize_data = _serialize_data
 
@@ -56,5 +46,5 @@ def adapt_detectron2() -> None:
 
 
 @functools.lru_cache(maxsize=None)
-def adapt_mmengine(share: Callable[..., Any]) -> None:
-    after_import("mmengine.dataset.base_dataset", functools.partial(_adapt_mmengine, share))
+def adapt_mmengine() -> None:
+    after_import("mmengine.dataset.base_dataset", _adapt_mmengine)

@@ -76,7 +76,7 @@ def test_detectron2s_metadata_is_set_in_every_rank_and_compared(tmp_path):
     assert results == ["cat", "dog"] and "load_coco_json" not in log
 
 
-def test_behind_mmengines_serialised_list():
+def test_behind_mmengines_serialised_list(private_cache):
     base = pytest.importorskip("mmengine.dataset").BaseDataset
 
     def make(listed):
@@ -84,6 +84,7 @@ def test_behind_mmengines_serialised_list():
 
     dataset = check_fresh_reads_and_no_private_copy(make, base.get_data_info)
     assert dataset.get_subset([5, 3]).get_data_info(1)["tags"] == ["before"]
+    assert len(list(private_cache.rglob("result"))) == 1
 
 
 def test_mmdets_class_and_its_full_init(tmp_path):

@@ -107,7 +107,7 @@ def _run(call: Call) -> Any:
         value = call.run()
         return list(value) if call.is_listed(value) else value
     frameworks.adapt_detectron2()
-    frameworks.adapt_mmengine(share)
+    frameworks.adapt_mmengine()
     box: list[Any] = []  # for the result. A variable would count as one of its owners
     with turns.turn(call.label) as turn:
         meeting = _meet(call, turn)
