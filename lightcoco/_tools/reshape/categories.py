@@ -14,7 +14,7 @@ from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
+from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, marked_records
 from lightcoco._tools.shapes import refuse_items
 
 _DEFINING = ("keypoints", "isthing")  # an annotation means something else if these differ
@@ -123,16 +123,14 @@ def refuse_other_keypoints(rewrite: Rewrite, joined: Mapping[Any, Record], new_i
             gained[key] = len(names)
     if not gained:
         return
-    marks = labelled(store, gained) & rewrite.keep["annotations"]
-    for block in store.scan():
-        for annotation in each_parsed(block, "annotations", np.flatnonzero(block_slice(block, "annotations", marks))):
-            points, key = annotation.get("keypoints"), annotation["category_id"]
-            if points and isinstance(points, list) and len(points) != 3 * gained[key]:
-                raise LightCocoError(
-                    f"{store.path}: cannot join {shown(store.categories_by_id[key].get('name'))} to a class with "
-                    f"{gained[key]} keypoints: the annotation with id {shown(annotation.get('id'))} has "
-                    f"{len(points) / 3:g}. Give the two classes different names."
-                )
+    for annotation in marked_records(store, "annotations", labelled(store, gained) & rewrite.keep["annotations"]):
+        points, key = annotation.get("keypoints"), annotation["category_id"]
+        if points and isinstance(points, list) and len(points) != 3 * gained[key]:
+            raise LightCocoError(
+                f"{store.path}: cannot join {shown(store.categories_by_id[key].get('name'))} to a class with "
+                f"{gained[key]} keypoints: the annotation with id {shown(annotation.get('id'))} has "
+                f"{len(points) / 3:g}. Give the two classes different names."
+            )
 
 
 def _difference(key: str, first: Any, second: Any) -> str:

@@ -28,7 +28,7 @@ from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import references
-from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, block_slice, writing
+from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, marked_tally, writing
 
 logger = logging.getLogger("lightcoco")
 
@@ -180,7 +180,7 @@ class _Edited(Rewrite):
         keys = np.sort(self._keys[self._claims_id & (self.keep["images"] | ~store.marks(Block.is_image))])
         pooled = self._moved & np.isin(self._keys, keys[1:][keys[1:] == keys[:-1]])
         if pooled.any():
-            tally = store.tally("images", "id", lambda block: block_slice(block, "images", pooled))
+            tally = marked_tally(store, "images", "id", pooled)
             raise RecordError(
                 f"{store.path}: {tally} was changed to the id of another image or of an orphan annotation, which would "
                 "pool their annotations. Give each image an id of its own."

@@ -11,7 +11,7 @@ import numpy as np
 from lightcoco._base.errors import LightCocoError
 from lightcoco._store.block import Block, Record
 from lightcoco._tools.reshape.renumber import collisions, places_in
-from lightcoco._tools.reshape.rewrite import block_slice, each_parsed
+from lightcoco._tools.reshape.rewrite import each_parsed, marked_tally
 from lightcoco._tools.validate.indexed import image_sizes
 
 if TYPE_CHECKING:
@@ -94,5 +94,5 @@ def _also_earlier(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
 def _refuse(each: MergeInput, marks: np.ndarray, complaint: str) -> None:
     if marks.any():
         field = "file_name" if "file_name" in each.store.images.fields else "file_names"
-        tally = each.store.tally("images", field, lambda block: block_slice(block, "images", marks))
+        tally = marked_tally(each.store, "images", field, marks)
         raise LightCocoError(f"{each.name}: {tally}: an earlier input has this name {complaint}")

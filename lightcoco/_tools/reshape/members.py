@@ -18,7 +18,7 @@ from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.reshape import categories, references
 from lightcoco._tools.reshape.choice import image_row, respelled_orphans
 from lightcoco._tools.reshape.renumber import Renumbering
-from lightcoco._tools.reshape.rewrite import Rewrite, block_slice
+from lightcoco._tools.reshape.rewrite import Rewrite, marked_tally
 from lightcoco._tools.validate.encodings import respelled
 
 logger = logging.getLogger("lightcoco")
@@ -43,8 +43,7 @@ class MergeInput(Rewrite):
     def refuse_annotations(self, marks: Any, field: str, complaint: str) -> None:
         marks = marks & self.keep["annotations"]
         if marks.any():
-            tally = self.store.tally("annotations", field, lambda block: block_slice(block, "annotations", marks))
-            raise LightCocoError(f"{self.name}: {tally} {complaint}")
+            raise LightCocoError(f"{self.name}: {marked_tally(self.store, 'annotations', field, marks)} {complaint}")
 
 
 def join_categories(inputs: Sequence[MergeInput]) -> list[Any]:

@@ -32,7 +32,7 @@ from lightcoco._tools.reshape.members import (
     refuse_unlisted_ids,
 )
 from lightcoco._tools.reshape.renumber import Renumbering, renumberings
-from lightcoco._tools.reshape.rewrite import SUFFIXES, each_parsed, writing
+from lightcoco._tools.reshape.rewrite import SUFFIXES, writing
 from lightcoco._tools.shapes import has_videos, refuse_items
 
 _WORDS_READ = 200
@@ -151,8 +151,8 @@ def _refuse_other_encodings(inputs: Sequence[MergeInput]) -> None:
     """In scene text, the padding tells the alphabet, and a batch needs words of one length."""
     firsts: dict[str, tuple[MergeInput, int]] = {}
     for each in inputs:
-        blocks = each.store.scan() if "rec" in each.store.annotations.fields else ()
-        words = (annotation.get("rec") for block in blocks for annotation in each_parsed(block, "annotations"))
+        annotations = each.kept("annotations") if "rec" in each.store.annotations.fields else ()
+        words = (annotation.get("rec") for annotation in annotations)
         lengths = Counter(len(word) for word in islice(words, _WORDS_READ) if isinstance(word, list))
         length = next((length for length, count in lengths.items() if 2 * count > sum(lengths.values())), None)
         padding = padding_of(each.store)

@@ -11,8 +11,8 @@ from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._tools.reshape import categories, references
 from lightcoco._tools.reshape.members import MergeInput
-from lightcoco._tools.reshape.renumber import places_in
-from lightcoco._tools.reshape.rewrite import block_slice, each_parsed, parsed
+from lightcoco._tools.reshape.renumber import give_ids, places_in
+from lightcoco._tools.reshape.rewrite import each_parsed, parsed
 from lightcoco._tools.validate.encodings import are_finite, side_length
 from lightcoco._tools.validate.geometry import is_box, mask_area
 
@@ -94,23 +94,17 @@ def _may_be_one_file(first: Any, second: Any) -> bool:
 
 def complete(each: MergeInput, first_id: int) -> int:
     """Supply the `id`, `area` and `iscrowd` that are missing. Ids count from `first_id`; returns the next."""
-    store = each.store
-    lacking = store.marks(traits.WITHOUT_ID) & each.keep["annotations"]
-    positions = store.marks(lambda block: block.annotations["position"][block_slice(block, "annotations", lacking)])
-    positions.sort()
 
-    def supply(block: Block, rows: np.ndarray, annotations: list[Record]) -> None:
-        ranks = places_in(positions, block.annotations["position"][rows])
-        for annotation, rank in zip(annotations, ranks.tolist()):
-            if rank >= 0:
-                annotation["id"] = first_id + rank
-            if annotation.get("area") is None and (area := _area(annotation)) is not None:
-                annotation["area"] = area
-            if annotation.get("iscrowd") is None and "category_id" in annotation:
-                annotation["iscrowd"] = 0
+    def supply(annotation: Record) -> None:
+        if annotation.get("area") is None and (area := _area(annotation)) is not None:
+            annotation["area"] = area
+        if annotation.get("iscrowd") is None and "category_id" in annotation:
+            annotation["iscrowd"] = 0
 
-    each.change("annotations", supply)
-    return first_id + len(positions)
+    lacking = each.store.marks(traits.WITHOUT_ID) & each.keep["annotations"]
+    given = give_ids(each, lacking, lambda old, rank: first_id + rank)
+    each.change_each("annotations", supply)
+    return first_id + given
 
 
 def _area(annotation: Record) -> float | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from functools import partial
-from itertools import chain
 from typing import Any, Dict, Iterator
 
 from lightcoco._store import traits
@@ -13,7 +12,7 @@ from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.categories import is_panoptic, labelled
 from lightcoco._tools.reshape.choice import image_row
-from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
+from lightcoco._tools.reshape.rewrite import Rewrite
 
 # By the key of a top-level list, a dict or a `Renumbering` from old ids to new ones, or to REMOVED.
 NewIds = Dict[str, Any]
@@ -79,13 +78,10 @@ def forget_dropped_images(rewrite: Rewrite) -> None:
 
 def used_ids(rewrite: Rewrite, key: str) -> dict[Any, None]:
     """The ids of videos or tracks that the kept records have, in order. Null and negative ones mean "none"."""
-    store, fields, ids = rewrite.store, FIELDS[key], []
-    for table in TABLES:
-        for block in store.scan() if any(_may_have(store, table, field) for field in fields) else ():
-            records = each_parsed(block, table, block_slice(block, table, rewrite.keep[table]).nonzero()[0])
-            values = (part.get(field) for record in records for part in _parts(record) for field in fields)
-            ids.append(dict.fromkeys(filter(_is_an_id, values)))
-    return dict.fromkeys(chain.from_iterable(ids))
+    fields = FIELDS[key]
+    tables = (table for table in TABLES if any(_may_have(rewrite.store, table, field) for field in fields))
+    parts = (part for table in tables for record in rewrite.kept(table) for part in _parts(record))
+    return dict.fromkeys(filter(_is_an_id, (part.get(field) for part in parts for field in fields)))
 
 
 def _is_an_id(value: Any) -> bool:
@@ -136,9 +132,8 @@ def referrers(rewrite: Rewrite, field: str) -> Iterator[tuple[str, Record]]:
     """The records that may have this field, each with the key of its list."""
     store = rewrite.store
     for table in TABLES:
-        for block in store.scan() if field in store.table(table).fields else ():
-            rows = block_slice(block, table, rewrite.keep[table]).nonzero()[0]
-            yield from ((store.key_of(table), record) for record in each_parsed(block, table, rows))
+        if field in store.table(table).fields:
+            yield from ((store.key_of(table), record) for record in rewrite.kept(table))
     for key in store.member_keys:
         if re.search(f'"{field}"'.encode(), store.member_text(key)) and isinstance(entries := store.member(key), list):
             yield from ((key, entry) for entry in entries if isinstance(entry, dict))

@@ -116,15 +116,19 @@ def renumber_repeats(rewrite: Rewrite) -> int:
         np.maximum.at(last, places(block), block.annotations["position"])
     last[-1] = 0
     marks = store.marks(lambda block: block.annotations["position"] < last[places(block)])
-    positions = store.marks(lambda block: block.annotations["position"][block_slice(block, "annotations", marks)])
-    positions.sort()
     first, tag = greatest_id(store, "annotations") + 1, store.contents.source_checksum[:8]
+    return give_ids(rewrite, marks, lambda old, rank: f"{old}-{tag}-{rank}" if isinstance(old, str) else first + rank)
+
+
+def give_ids(rewrite: Rewrite, marks: np.ndarray, new_id: Callable[[Any, int], Any]) -> int:
+    """Returns how many annotations are marked. `new_id` gets each one's id, and its rank among them in the file."""
+    positions = rewrite.store.marks(lambda b: b.annotations["position"][block_slice(b, "annotations", marks)])
+    positions.sort()
 
     def replace(block: Block, rows: np.ndarray, annotations: list[Record]) -> None:
         for annotation, rank in zip(annotations, places_in(positions, block.annotations["position"][rows]).tolist()):
             if rank >= 0:
-                old = annotation["id"]
-                annotation["id"] = f"{old}-{tag}-{rank}" if isinstance(old, str) else first + rank
+                annotation["id"] = new_id(annotation.get("id"), rank)
 
     rewrite.change("annotations", replace, marks)
     return len(positions)

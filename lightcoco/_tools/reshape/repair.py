@@ -7,7 +7,7 @@ import shutil
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Collection, Iterator
+from typing import Any, Collection
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import references
 from lightcoco._tools.reshape.menders import Mender, Menders
-from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, parsed, writing
+from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, marked_batches, marked_records, writing
 from lightcoco._tools.validate.faults import Faults
 from lightcoco._tools.validate.validate import Examination, examine
 
@@ -103,7 +103,8 @@ def _plan_table(
             if is_marked
         )
 
-    if not any(mend(*batch) for batch in _batches(rewrite.store, table, marks)):
+    # A trial on copies: a round that would change nothing is not written.
+    if not any(mend(*batch) for batch in marked_batches(rewrite.store, table, marks)):
         return False
     rewrite.change(table, lambda *batch: counts.update({kind: mend(*batch)}), marks)
     return True
@@ -121,12 +122,6 @@ def _new_ids(store: Store, faults: Faults, mender: Mender) -> references.NewIds:
     def changes(table: str, records: Any) -> dict[Any, Any]:
         return {each["id"]: values["id"] for each in records if (values := mender(each, table, 0))}
 
-    images = (each for _, _, records in _batches(store, "images", faults.rows(store, "images")) for each in records)
+    images = marked_records(store, "images", faults.rows(store, "images"))
     categories = map(store.categories.__getitem__, faults.positions["categories"])
     return {"images": changes("images", images), "categories": changes("categories", categories)}
-
-
-def _batches(store: Store, table: str, marks: np.ndarray) -> Iterator[tuple[Block, np.ndarray, list[Record]]]:
-    for block in store.scan():
-        for rows, records in parsed(block, table, np.flatnonzero(block_slice(block, table, marks))):
-            yield block, rows, records

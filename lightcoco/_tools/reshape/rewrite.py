@@ -12,6 +12,7 @@ import numpy as np
 
 from lightcoco._base.access import Access
 from lightcoco._base.errors import LightCocoError, printable
+from lightcoco._base.findings import Tally
 from lightcoco._base.outputs import Outputs, naming
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._base.scratch import scratch_in
@@ -48,6 +49,21 @@ def parsed(block: Block, table: str, rows: np.ndarray) -> Iterator[tuple[np.ndar
 def each_parsed(block: Block, table: str, rows: np.ndarray | None = None) -> Iterator[Record]:
     for _, records in parsed(block, table, np.arange(block.table(table).count) if rows is None else rows):
         yield from records
+
+
+def marked_batches(store: Store, table: str, marks: np.ndarray) -> Iterator[tuple[Block, np.ndarray, list[Record]]]:
+    """The marked rows of a whole table, as a `Change` takes them."""
+    for block in store.scan():
+        for rows, records in parsed(block, table, np.flatnonzero(block_slice(block, table, marks))):
+            yield block, rows, records
+
+
+def marked_records(store: Store, table: str, marks: np.ndarray) -> Iterator[Record]:
+    return (record for _, _, records in marked_batches(store, table, marks) for record in records)
+
+
+def marked_tally(store: Store, table: str, field: str, marks: np.ndarray) -> Tally:
+    return store.tally(table, field, lambda block: block_slice(block, table, marks))
 
 
 def block_slice(block: Block, table: str, marks: np.ndarray) -> np.ndarray:
@@ -90,6 +106,10 @@ class Rewrite:
                 change(record)
 
         self.change(table, change_all, marks)
+
+    def kept(self, table: str) -> Iterator[Record]:
+        """The records that stay, without their changes."""
+        return marked_records(self.store, table, self.keep[table])
 
     def count(self, table: str) -> int:
         return int(np.count_nonzero(self.keep[table]))
