@@ -143,8 +143,8 @@ def _unknown_categories(store: Store) -> Iterator[Finding]:
     if not store.is_results:
         yield store.tally_of(traits.UNLISTED_CATEGORY, partial(needs_category, store)).finding(
             "unknown-category",
-            'annotations have a category_id that the "categories" list lacks, or has with or without quotes. '
-            "Run `lightcoco validate`",
+            'annotations have a category_id that the "categories" list lacks. If the two differ only by quotes, run '
+            "`lightcoco subset --repair`. If not, add the category",
         )
 
 

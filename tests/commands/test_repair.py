@@ -102,18 +102,48 @@ def test_only_repair_mends_a_warning(tmp_path, kinds, changes, expected):
     [
         ("odd-polygon", {"segmentation": [ODD, SQUARE]}, {}),
         ("bad-segmentation", {"segmentation": [SQUARE, ["x"] * 6]}, {}),
-        ("odd-polygon", {"segmentation": [ODD]}, {"segmentation": []}),
-        ("rle-size", {"segmentation": {"size": [4, 4], "counts": [16]}}, {"segmentation": []}),
         ("keypoint-count", {"keypoints": [21, 11, 2]}, {"keypoints": [0] * 6, "num_keypoints": 0}),
         ("keypoint-count", {"keypoints": [1, 1, 2, "x", 1, 2]}, {"keypoints": [1, 1, 2, 0, 0, 0], "num_keypoints": 1}),
     ],
 )
-def test_the_broken_part_goes_and_the_object_stays(tmp_path, caplog, kind, changes, expected):
+def test_the_broken_part_goes_and_the_object_stays(tmp_path, kind, changes, expected):
     result, report = subset(tmp_path, three(**changes), drop_invalid=True)
     assert result == three(**expected) and (report["trimmed"], report["dropped"]) == ({kind: 1}, {})
-    assert ("--drop missing-mask" in caplog.text) == ("segmentation" in expected)
     assert subset(tmp_path, three(**changes), repair=True)[0] == three(**changes)
     assert subset(tmp_path, three(**changes), drop_invalid=True, drop=kind)[1]["annotations"] == 2
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("odd-polygon", [ODD]), ("rle-size", {"size": [4, 4], "counts": [16]})])
+def test_a_file_that_trains_on_masks_gains_no_object_without_one(tmp_path, caplog, kind, shape):
+    content = three(segmentation=shape)
+    result, report = subset(tmp_path, content, drop_invalid=True)
+    assert result["annotations"] == content["annotations"][::2] and report["dropped"] == {kind: 1}
+    assert "--ignore missing-mask" in caplog.text
+    assert subset(tmp_path, content, drop_invalid=True, ignore="missing-mask")[0] == three(segmentation=[])
+    del content["annotations"][0]["segmentation"]
+    assert subset(tmp_path, content, drop_invalid=True)[1]["trimmed"] == {kind: 1}
+    with pytest.raises(LightCocoError, match=r"all annotations would be dropped.*--ignore missing-mask"):
+        subset(tmp_path, {**content, "annotations": content["annotations"][1:2]}, drop_invalid=True)
+
+
+def test_a_file_of_masks_alone_gets_boxes(tmp_path):
+    content = three(bbox=...)
+    result, _ = subset(tmp_path, {**content, "annotations": content["annotations"][1:2]}, repair=True)
+    assert result["annotations"] == three()["annotations"][1:2]
+
+
+def test_drop_removes_the_records_or_refuses(tmp_path):
+    result, _ = subset(tmp_path, three(rec=[1, 2, 37, 37]), drop="wrong-alphabet")
+    assert result["annotations"] == three()["annotations"][::2]
+    for kind in ("id-types-differ", "repeated-annotation-id", "missing-file", "unused-category"):
+        with pytest.raises(LightCocoError, match=f"cannot remove {kind}"):
+            subset(tmp_path, three(), drop=kind)
+
+
+def test_mixed_ids_become_numbers_where_all_can(tmp_path):
+    for ids, expected in ((["1", "2", 3], [1, 2, 3]), (["a", "2", 3], ["a", "2", "3"])):
+        result, _ = subset(tmp_path, document(map(image, ids), []), repair=True)
+        assert [each["id"] for each in result["images"]] == expected
 
 
 def test_drop_invalid_leaves_warnings(tmp_path):
@@ -251,12 +281,12 @@ def test_reported_alphabet_and_items(corpus_file):
 
 
 # Each is true of its file: these lack iscrowd, and that has real boxes whose area is 0.
-NEWER_FINDINGS = {
+TRUE_FINDINGS = {
     "zamba-camtrap-labels.json": {"missing-field"},
     "mmdet-coco-sample-missing-keys.json": {"zero-area"},
     "supervisely-categories-not-list.json": {"zero-area"},
 }
-NEWER_KINDS = "zero-area missing-field box-convention box-centred box-fractions wrong-alphabet keypoint-names"
+INFERRED_KINDS = "zero-area missing-field box-convention box-centred box-fractions wrong-alphabet keypoint-names"
 BEYOND_MENDING = {"supervisely-categories-not-list.json": "cannot mend", "icevision-ochuman-nested.json": "all images"}
 
 
@@ -265,7 +295,7 @@ def test_real_files_raise_no_false_alarm_and_are_valid_afterwards(corpus_file, t
     source, output = corpus_file(name), tmp_path / "out.json"
     found = lightcoco.validate(source)
     kinds = {each["kind"] for each in found["findings"]}
-    assert kinds & {*NEWER_KINDS.split(), "category-types-differ"} == NEWER_FINDINGS.get(name, set())
+    assert kinds & {*INFERRED_KINDS.split(), "category-types-differ"} == TRUE_FINDINGS.get(name, set())
     if name in BEYOND_MENDING:
         with pytest.raises(LightCocoError, match=BEYOND_MENDING[name]):
             lightcoco.subset(source, output, drop_invalid=True)

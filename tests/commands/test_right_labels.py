@@ -160,7 +160,10 @@ def test_combined_files_that_each_count_from_one(tmp_path, monkeypatch, chunk, c
     [
         (word(2, 96), "padded with 37 and others with 96"),
         (document([image(2, file_name="1.jpg", width=9)], []), "two sizes"),
-        (word(1, 37), "id 1 names two images"),
+        (word(1, 37), "id 1 is listed twice, and annotation ids repeat"),
+        (document([image(2, seq_id=1)], [annotation(1, 2)]), "one seq_id"),
+        (document([image(2)], [annotation(1, 2, attributes={"track_id": 1})]), "one track_id"),
+        (document([image(2)], [annotation(1, 2)], texts=[{"annotation_id": 1}]), "one annotation_id"),
         (document([image(2)], [annotation(1, 2, track_id=1)]), "one track_id may mean different things"),
         (document([], [], videos=[{"id": 1, "name": "b"}]), "in videos, id 1 has the name 'b'"),
     ],
@@ -198,6 +201,26 @@ def test_edit_keeps_references_true_and_ids_distinct(tmp_path):
     assert result["scene_annotations"] == [{"image_id": 3}]
     with pytest.raises(LightCocoError, match="one id to several annotations"):
         lightcoco.edit(source, tmp_path / "out.json", lambda record: {**record, "annotations": [{"id": 1}]})
+
+
+def test_edit_gives_no_image_the_labels_or_links_of_a_dropped_one(tmp_path):
+    def compact(record):
+        return None if record["id"] == 1 else {**record, "id": 1}
+
+    scenes = [{"image_id": n, "of": f"{n}.jpg"} for n in (1, 2)]
+    source = write(tmp_path / "a.json", document([image(1), image(2)], [], scene_annotations=scenes))
+    result = load(lightcoco.edit(source, tmp_path / "out.json", compact)["path"])
+    assert result["scene_annotations"] == [{"image_id": 1, "of": "2.jpg"}]
+    source = write(tmp_path / "b.json", document([image(1), image(2, prev_image_id=1)], []))
+    with pytest.raises(LightCocoError, match=r"prev_image_id 1\. That frame is gone"):
+        lightcoco.edit(source, tmp_path / "out.json", compact)
+
+
+def test_subset_keeps_what_belongs_to_the_images_that_stay(tmp_path):
+    videos = [{"id": 1, "first_frame_image_id": 1}]
+    content = document([image(n, video_id=1) for n in (1, 2)], [annotation(1, "2")], videos=videos)
+    report = lightcoco.subset(write(tmp_path / "a.json", content), tmp_path / "out.json", categories="thing")
+    assert load(report["path"]) == {**content, "images": content["images"][1:]}
 
 
 def test_outputs_are_no_more_readable_than_any_input(tmp_path):

@@ -106,13 +106,13 @@ class Collection(Source):
         return header._replace(tables=tables), notes
 
     def is_misread(self, store: Store) -> bool:
-        """Earlier releases kept annotation ids that repeat."""
+        """Whether the store has annotation ids that repeat, which earlier releases kept."""
         return any(each.kind == "repeated-annotation-id" for each in read_manifest(store.path).warnings)
 
     def check(self, store: Store) -> None:
         conflicts.refuse_shared_image_ids(self.name, store, self._is_renumbered)
         if self._is_renumbered:
-            conflicts.refuse_tracks(self.name, store)
+            conflicts.refuse_references(self.name, store)
         conflicts.refuse_shared_file_names(self.name, store)
         conflicts.refuse_mixed_alphabets(self.name, store)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Container
+import re
+from typing import Any, Container, Iterator
 
 import numpy as np
 
 from lightcoco._base.errors import SourceError, shown
+from lightcoco._convert.sources.fields import FIELDS, TRACKS, VIDEOS, parts_of
 from lightcoco._store import traits
 from lightcoco._store.reader import Store, usable_categories
 
@@ -42,20 +44,37 @@ def refuse_shared_image_ids(name: str, store: Store, is_renumbered: bool) -> Non
     for block in store.scan() if store.may_have(traits.REPEATED_IMAGE) else ():
         for row in np.flatnonzero(traits.REPEATED_IMAGE(block)).tolist():
             first, second = block.image(row), block.image(row + 1)
-            if first != second or is_renumbered:
+            if first != second:
                 raise SourceError(
                     f"{name}: id {shown(first['id'])} names two images, {shown(first.get('file_name'))} and "
                     f"{shown(second.get('file_name'))}. Use `lightcoco merge`, which renumbers them."
                 )
+            if is_renumbered:
+                raise SourceError(
+                    f"{name}: the image with id {shown(first['id'])} is listed twice, and annotation ids repeat too, "
+                    "so its labels may be copies. Use `lightcoco merge`, with --prefix or --same-images."
+                )
 
 
-def refuse_tracks(name: str, store: Store) -> None:
-    """For files that were numbered apart. Nothing tells whether their track 1 is one object."""
-    for field in {"track_id", "instance_id", "video_id"} & {*store.annotations.fields, *store.images.fields}:
-        raise SourceError(
-            f"{name}: the files repeat annotation ids, so one {field} may mean different things in them too. "
-            "Use `lightcoco merge`, which keeps videos and tracks apart."
-        )
+def refuse_references(name: str, store: Store) -> None:
+    """For files that were numbered apart. Nothing tells whose track 1 or annotation 1 a record means."""
+    present = {*store.annotations.fields, *store.images.fields}
+    if any(len(parts_of(annotation)) > 1 for annotation in _annotations_if(store, "attributes")):
+        present.add("track_id")
+    others = [key for key in store.member_keys if key not in store.tables]
+    for field in (field for key in (*TRACKS, *VIDEOS, "annotations") for field in FIELDS[key]):
+        lists = others if field in FIELDS["annotations"] else ()
+        if field in present or any(re.search(f'"{field}"'.encode(), store.member_text(key)) for key in lists):
+            raise SourceError(
+                f"{name}: the files repeat annotation ids, so one {field} may mean different things in them too. "
+                "Use `lightcoco merge`, which keeps them apart."
+            )
+
+
+def _annotations_if(store: Store, field: str) -> Iterator[dict[str, Any]]:
+    """All annotations, if any has this field."""
+    blocks = store.scan() if field in store.annotations.fields else ()
+    return (each for block in blocks for row in range(block.records.count) for each in block.annotations_of(row))
 
 
 def refuse_shared_file_names(name: str, store: Store) -> None:
@@ -77,9 +96,7 @@ def refuse_shared_file_names(name: str, store: Store) -> None:
 
 
 def refuse_mixed_alphabets(name: str, store: Store) -> None:
-    blocks = store.scan() if "rec" in store.annotations.fields else ()
-    annotations = (each for block in blocks for row in range(block.records.count) for each in block.annotations_of(row))
-    if {word_padding(each.get("rec"), VOC_SIZES) for each in annotations} >= set(VOC_SIZES):
+    if {word_padding(each.get("rec"), VOC_SIZES) for each in _annotations_if(store, "rec")} >= set(VOC_SIZES):
         raise SourceError(
             f"{name}: some words are padded with 37 and others with 96, so their codes mean different characters. "
             "Combine the files of one alphabet."

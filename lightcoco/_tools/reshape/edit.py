@@ -14,10 +14,12 @@ from typing import Any, BinaryIO, Callable, Iterator
 import numpy as np
 
 from lightcoco._base.errors import RecordError, printable, shown
+from lightcoco._base.lazy import cached_property
 from lightcoco._base.outputs import checked_output, naming
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
+from lightcoco._convert.sources.fields import LINKS
 from lightcoco._kernel import dumps
 from lightcoco._open import open_store
 from lightcoco._store.block import Block, Record
@@ -91,7 +93,7 @@ class _Edited(Rewrite):
         self._claims_id = store.marks(lambda block: block.id_keys("images")[1])
         self._annotation_keys = array("q")  # of the output's ids
         # The images' new ids are kept only if something besides `image_id` may refer to them.
-        self._links = [field for field in references.LINKS if field in store.images.fields]
+        self._links = [field for field in LINKS if field in store.images.fields]
         referred = {self.table_keys[0]: True}
         self._has_references = self._links or any(
             references.mentions(store, key, referred) for key in store.member_keys
@@ -161,6 +163,7 @@ class _Edited(Rewrite):
         if self._moved.any():
             self._refuse_taken_ids()
         self._refuse_new_repeats()
+        references.forget_dropped_images(self)
         references.follow_in_members(self, {self.table_keys[0]: self._new_ids})
 
     def _refuse_new_repeats(self) -> None:
@@ -200,8 +203,17 @@ class _Edited(Rewrite):
         image = json.loads(text)
         for field in self._links:
             if identity(old := original.get(field, [])) and image.get(field, []) == old:
+                if old not in self._new_ids and old in self._given_ids:
+                    raise RecordError(
+                        f"{self.store.path}: the image with id {shown(original.get('id'))} has {field} {shown(old)}. "
+                        "That frame is gone, and another was given its id. Change or remove the link too."
+                    )
                 image[field] = self._new_ids.get(old, old)
         return dumps(image)
+
+    @cached_property
+    def _given_ids(self) -> set[Any]:
+        return set(self._new_ids.values())
 
     def document(self) -> Members:
         members = super().document()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._convert.sources.fields import FIELDS, VIDEOS
 from lightcoco._convert.sources.members import canonical
 from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import hashed, identity
@@ -14,7 +15,7 @@ from lightcoco._store.reader import Store
 from lightcoco._tools.reshape.file_names import plain_name
 from lightcoco._tools.reshape.rewrite import each_parsed
 
-_VIDEO_KEYS = ("video_id", "vid_id", "seq_id", "sequence_id", "video_name", "first_frame_image_id")
+_VIDEO_KEYS = (*(field for key in VIDEOS for field in FIELDS[key]), "video_name", "first_frame_image_id")
 # Of these, the first that a record has tells its picture. The later ones are for files that have no file_name.
 _FILE_KEYS = ("file_name", "coco_url", "filename", "img_path", "image", "image_id")
 
@@ -48,7 +49,7 @@ def groups_of(store: Store, key: str | None) -> tuple[np.ndarray, list[str]]:
         if len(numbers) and numbers.max() + 1 < len(numbers):
             groups = _joined(groups, numbers) if used else numbers
             used.append(name)
-        elif name == key:  # a seed gives the parts that it always has
+        elif name == key:  # numbered by value, so that a seed gives the same parts in every release
             groups = numbers
     return groups, used
 

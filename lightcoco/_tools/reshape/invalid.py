@@ -14,22 +14,42 @@ from lightcoco._store.block import Block
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import usable_categories
 from lightcoco._tools.reshape.categories import containing_categories
+from lightcoco._tools.reshape.menders import MASK_ERRORS
 from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
 from lightcoco._tools.validate.validate import Examination
 
 logger = logging.getLogger("lightcoco")
 
 # Faults of the file as a whole: no record is to blame.
-_UNMENDABLE = ("missing-table", "wrong-alphabet", "no-annotations", "unused-category", "keypoint-names")
+_OF_THE_FILE = ("missing-table", "no-annotations", "unused-category", "keypoint-names")
+_OF_IDS = ("id-types-differ", "mixed-id-types", "repeated-annotation-id")
+_OF_PICTURES = ("missing-file", "unreadable-file", "file-size-differs")
+_KEEP_BOXES = " To train on boxes alone, keep them with --ignore missing-mask."
 
 
-def drop(rewrite: Rewrite, found: Examination, kinds: Collection[str]) -> tuple[dict[str, int], set[Any]]:
-    """Returns how many records each of these kinds removes, and the ids of the categories that are gone."""
+def refuse_undroppable(kinds: Collection[str]) -> None:
+    for reason, undroppable in (
+        ("no record is to blame for it. `lightcoco validate` names the cure", _OF_THE_FILE),
+        ("its labels are sound. Use --repair", _OF_IDS),
+        ("subset does not read image files. Remove those images with `lightcoco.edit`", _OF_PICTURES),
+    ):
+        for kind in undroppable:
+            if kind in kinds:
+                raise LightCocoError(f"--drop cannot remove {kind}: {reason}.")
+
+
+def drop(
+    rewrite: Rewrite, found: Examination, kinds: Collection[str], named: Collection[str]
+) -> tuple[dict[str, int], set[Any]]:
+    """Returns how many records each kind removes, and the ids of the categories that are gone.
+
+    `named` are kinds that the user chose one by one. They go even where that is not known to be right.
+    """
     store = rewrite.store
-    errors = {kind: each for kind, each in found.findings.items() if kind in kinds}
+    errors = {kind: each for kind, each in found.findings.items() if kind in kinds or kind in named}
     # Without any category, every label is unknown through no fault of its own.
-    for kind in (*_UNMENDABLE, *(() if store.categories else ["unknown-category"])):
-        if kind in errors:
+    for kind in ("missing-table", "wrong-alphabet", *(() if store.categories else ["unknown-category"])):
+        if kind in errors and kind not in named:
             raise LightCocoError(
                 f"{store.path}: dropping records cannot mend this: {errors[kind]}. To leave it in, add --ignore {kind}."
             )
@@ -57,13 +77,16 @@ def drop(rewrite: Rewrite, found: Examination, kinds: Collection[str]) -> tuple[
         dropped["annotation-of-invalid-category"] = int(
             (rewrite.keep["annotations"] & containing_categories(store, gone)).sum()
         )
+    is_for_masks = any(kind in errors and kind not in named for kind in MASK_ERRORS)
     for table in TABLES:
         if store.table(table).count and not rewrite.count(table):
             cause = max(errors.values(), key=lambda finding: finding.count)
             raise LightCocoError(
                 f"{store.path}: all {table} would be dropped, mostly for {cause.kind}: {cause.examples[0]}. Mend them "
-                f"with `lightcoco.edit`, or leave them in with --ignore {cause.kind}."
+                f"with `lightcoco.edit`, or leave them in with --ignore {cause.kind}.{_KEEP_BOXES * is_for_masks}"
             )
+    if is_for_masks:
+        logger.warning("lightcoco: %s: objects with no usable mask are dropped.%s", printable(store.path), _KEEP_BOXES)
     return {kind: count for kind, count in dropped.items() if count}, gone
 
 

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any, Callable, Collection, Sequence
 
 from lightcoco._base.errors import LightCocoError, printable, shown
+from lightcoco._convert.sources.fields import FIELDS, TRACKS, VIDEOS
 from lightcoco._convert.sources.members import JoinedMembers, canonical
 from lightcoco._kernel import dumps
 from lightcoco._store.block import Record
@@ -118,7 +119,7 @@ def refuse_quoted_ids(inputs: Sequence[MergeInput], joined: list[Any]) -> None:
 
 def refuse_unlisted_ids(inputs: Sequence[MergeInput], members: Members, key: str) -> None:
     """As `refuse_unlisted_categories`, for the ids of another top-level list, such as `attributes`."""
-    text, (field,) = members.get(key), references.FIELDS[key]
+    text, (field,) = members.get(key), FIELDS[key]
     if not isinstance(text, (bytes, memoryview)):
         return
     differing = [each for each in inputs if key not in each.keys or each.store.member_text(key) != text]
@@ -145,7 +146,7 @@ def join_members(inputs: Sequence[MergeInput], apart: Collection[str]) -> Member
         for key in each.keys:
             holders.setdefault(key, []).append(each)
     members: Members = {key: having[0].store.member_text(key) for key, having in holders.items()}
-    for key in {**references.FIELDS, **holders}:
+    for key in {**FIELDS, **holders}:
         if key in (*inputs[0].table_keys, "categories"):
             continue
         having = holders.get(key, [])
@@ -173,8 +174,8 @@ def _keep_apart(key: str, inputs: Sequence[MergeInput]) -> list[Any]:
 def _join_member(key: str, inputs: Sequence[MergeInput]) -> Any:
     values = [references.followed_member(each.store, key, each.all_new_ids()) for each in inputs]
     fields = {field for each in inputs for table in TABLES for field in each.store.table(table).fields}
-    keeps_ids = key in (*references.VIDEOS, *references.TRACKS)
-    is_referred_to = key in references.FIELDS or not fields.isdisjoint(references.fields_of(key))
+    keeps_ids = key in (*VIDEOS, *TRACKS)
+    is_referred_to = key in FIELDS or not fields.isdisjoint(references.fields_of(key))
     if is_referred_to and not keeps_ids and all(isinstance(value, list) for value in values):
         return _join_entries(key, inputs, values, canonical)
     joined = JoinedMembers()

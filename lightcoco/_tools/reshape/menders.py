@@ -22,13 +22,16 @@ from lightcoco._tools.validate.parsed import RecordChecks, segment_fault
 # Takes a record, its table and its position. Gives the values to set, or None if there is no way to tell.
 Mender = Callable[[Record, str, int], Optional[Record]]
 
+MASK_ERRORS = ("bad-segmentation", "odd-polygon", "rle-size")
+
 _NUMBER = re.compile(r"\s*-?(?P<whole>[0-9]{1,15})?(?P<rest>(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?)\s*")
 
 
 class Menders:
     """`repairs` lose nothing, and have one meaning. `trims` cut the broken part away, so that the record can stay."""
 
-    def __init__(self, store: Store, usual: RecordChecks) -> None:
+    def __init__(self, store: Store, usual: RecordChecks, needs_masks: bool) -> None:
+        """With `needs_masks`, no object is trimmed to its box."""
         self._store, self._usual = store, usual
         # A record with several faults meets its menders in this order: ids, then shapes, then what follows from those.
         repairs = {
@@ -51,7 +54,7 @@ class Menders:
             "missing-field": self._fields,
         }
         trims = {
-            **dict.fromkeys(("bad-segmentation", "odd-polygon", "rle-size"), _usable_polygons),
+            **dict.fromkeys(MASK_ERRORS, _rest_of_mask if needs_masks else _usable_polygons),
             "keypoint-count": self._usable_keypoints,
             "bad-segment": self._usable_segments,
         }
@@ -197,6 +200,10 @@ def _without_short_polygons(annotation: Record) -> Record | None:
     """They have no area. But points that are each written as a polygon are one polygon."""
     if is_polygon(flat := _flattened(annotation["segmentation"], (2,))):
         return {"segmentation": [flat]}
+    return _rest_of_mask(annotation)
+
+
+def _rest_of_mask(annotation: Record) -> Record | None:
     usable = _usable_polygons(annotation)
     return usable if usable["segmentation"] else None
 

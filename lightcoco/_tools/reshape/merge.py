@@ -16,6 +16,7 @@ from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_secrets
 from lightcoco._convert.guard import refuse_overwrite
 from lightcoco._convert.places.outputs import uploads
+from lightcoco._convert.sources.fields import TRACKS, VIDEOS
 from lightcoco._kernel import dumps
 from lightcoco._open import open_store
 from lightcoco._records.padding import padding_of
@@ -101,7 +102,7 @@ def merge(
     refuse_quoted_ids(with_own_classes, categories)
     _renumber(inputs, same_images)
     # Tracks are kept apart even on the same images: a tracker makes up its own ids.
-    apart = references.TRACKS if same_images else references.TRACKS + references.VIDEOS
+    apart = TRACKS if same_images else TRACKS + VIDEOS
     members = join_members(inputs, () if same_videos or is_concatenated else apart)
     for key in () if same_images else ("attributes", "scene_categories"):
         refuse_unlisted_ids(inputs, members, key)

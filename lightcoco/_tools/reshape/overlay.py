@@ -7,9 +7,10 @@ from typing import Any, Sequence
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._convert.sources.fields import VIDEOS
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
-from lightcoco._tools.reshape import categories, references
+from lightcoco._tools.reshape import categories
 from lightcoco._tools.reshape.members import MergeInput
 from lightcoco._tools.reshape.renumber import give_ids, places_in
 from lightcoco._tools.reshape.rewrite import each_parsed, parsed
@@ -48,7 +49,7 @@ def share_images(base: MergeInput, added: Sequence[MergeInput]) -> None:
         )
         _refuse_other_files(base, each, keys, rows)
         each.keep["images"][:] = False
-        for key in ("images", "licenses", *references.VIDEOS):  # they describe the images
+        for key in ("images", "licenses", *VIDEOS):  # they describe the images
             each.keys.pop(key, None)
         if base.store.categories and not each.store.categories:
             each.refuse_annotations(

@@ -6,6 +6,7 @@ import re
 from functools import partial
 from typing import Any, Dict, Iterator
 
+from lightcoco._convert.sources.fields import FIELDS, LINKS, parts_of
 from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
@@ -17,32 +18,6 @@ from lightcoco._tools.reshape.rewrite import Rewrite
 # By the key of a top-level list, a dict or a `Renumbering` from old ids to new ones, or to REMOVED.
 NewIds = Dict[str, Any]
 REMOVED = object()
-
-LINKS = ("prev_image_id", "next_image_id", "first_frame_image_id")  # between a video's frames
-# For each top-level list, the fields that hold its ids. Lists are joined in this order, so a list must come after
-# those that its own entries refer to.
-FIELDS = {
-    "images": ("image_id", "image_ids", *LINKS),
-    "annotations": ("annotation_id", "annotation_ids"),
-    "categories": (
-        "category_id",
-        "category_ids",
-        "pos_category_ids",
-        "neg_category_ids",
-        "not_exhaustive_category_ids",
-    ),
-    "licenses": ("license",),
-    "videos": ("video_id", "vid_id"),
-    "sequences": ("seq_id", "sequence_id"),
-    "tracks": ("track_id",),
-    "instances": ("instance_id",),
-    "attributes": ("attribute_ids",),  # Fashionpedia
-    "scene_categories": ("background_ids",),  # TACO
-}
-
-
-# Such ids only tie records together, so a file often has no list of them.
-VIDEOS, TRACKS = ("videos", "sequences"), ("tracks", "instances")
 
 
 def fields_of(key: str) -> tuple[str, ...]:
@@ -80,7 +55,7 @@ def used_ids(rewrite: Rewrite, key: str) -> dict[Any, None]:
     """The ids of videos or tracks that the kept records have, in order. Null and negative ones mean "none"."""
     fields = FIELDS[key]
     tables = (table for table in TABLES if any(_may_have(rewrite.store, table, field) for field in fields))
-    parts = (part for table in tables for record in rewrite.kept(table) for part in _parts(record))
+    parts = (part for table in tables for record in rewrite.kept(table) for part in parts_of(record))
     return dict.fromkeys(filter(_is_an_id, (part.get(field) for part in parts for field in fields)))
 
 
@@ -90,12 +65,6 @@ def _is_an_id(value: Any) -> bool:
 
 def _may_have(store: Store, table: str, field: str) -> bool:
     return store.may_have_field(table, field) or (field == "track_id" and "attributes" in store.table(table).fields)
-
-
-def _parts(record: Record) -> list[Record]:
-    """CVAT writes `track_id` among the `attributes`."""
-    attributes = record.get("attributes")
-    return [record, attributes] if isinstance(attributes, dict) and "track_id" in attributes else [record]
 
 
 def follow_in_tables(rewrite: Rewrite, new_ids: NewIds) -> None:
@@ -160,12 +129,12 @@ def _follow(by_field: dict[str, Any], record: Record) -> bool:
                     if after is not REMOVED and origins.setdefault(repr(after), before) == before
                 ]
         elif not isinstance(old, dict):
-            if (new := ids.get(old, old)) is REMOVED:
-                stays = False
-            else:
+            if (new := ids.get(old, old)) is not REMOVED:
                 record[field] = new
+            elif field not in LINKS:  # a video outlives its first frame
+                stays = False
     if "track_id" in by_field:
-        for attributes in _parts(record)[1:]:
+        for attributes in parts_of(record)[1:]:
             _follow({"track_id": by_field["track_id"]}, attributes)
     if isinstance(record.get("segments_info"), list):
         record["segments_info"] = [each for each in record["segments_info"] if _follow(by_field, each)]

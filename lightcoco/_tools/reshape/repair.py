@@ -11,6 +11,7 @@ from typing import Any, Collection
 
 import numpy as np
 
+from lightcoco._base.errors import LightCocoError
 from lightcoco._base.outputs import naming
 from lightcoco._base.scratch import scratch_in
 from lightcoco._store.block import Block, Record
@@ -43,13 +44,15 @@ class Mending(ExitStack):
     ) -> tuple[Store, Examination]:
         """Returns the mended dataset, which lasts as long as this object is open, and what is still wrong with it."""
         store, found = original, examine(original, ignore=ignore)
+        # One object without a mask stops a training on masks, so a file that has none such must not gain one.
+        needs_masks = "missing-mask" not in {*ignore, *found.findings}
         for _ in range(_MOST_ROUNDS):
-            rewrite, menders = Rewrite(store), Menders(store, found.usual)
+            rewrite, menders = Rewrite(store), Menders(store, found.usual, needs_masks)
             if not (
                 _plan(rewrite, found, menders.repairs, repair, self.repaired)
                 or _plan(rewrite, found, menders.trims, trim, self.trimmed)
             ):
-                break
+                return store, found
             with naming(self._folder), writing(original.access) as writer:
                 path = self.enter_context(scratch_in(self._folder)) / "mended.lightcoco"
                 rewrite.write(writer, path, "subset")
@@ -58,7 +61,9 @@ class Mending(ExitStack):
             store = _Mended.open(path)
             vars(store)["original"] = original
             found = examine(store, ignore=ignore)
-        return store, found
+        raise LightCocoError(
+            f"{original.path}: mending does not end. Leave out one of {', '.join(found.findings)} with --ignore."
+        )
 
 
 class _Mended(Store):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import tempfile
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, Iterable, Mapping
 
 import numpy as np
 
-from lightcoco._base.errors import LightCocoError, printable, shown
+from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._convert.guard import refuse_overwrite
@@ -28,8 +27,6 @@ from lightcoco._tools.shapes import refuse_items
 from lightcoco._tools.validate.encodings import respelled
 from lightcoco._tools.validate.faults import ERRORS, WARNINGS
 from lightcoco._tools.validate.validate import known_kinds
-
-logger = logging.getLogger("lightcoco")
 
 
 @uploads("output")
@@ -60,13 +57,14 @@ def subset(
         exclude_categories: Names or ids. Removes these categories and their annotations, but no image.
         rename: A new name for each name or id. If another category has that name, the two are joined under its id.
         repair: Mends each finding of `validate` that has one meaning, and renumbers. No label is lost.
-        drop_invalid: Leaves no error. It repairs errors, or else cuts away the broken part of a record, or else removes
-            the record. The report's `repaired`, `trimmed` and `dropped` count the records by kind.
+        drop_invalid: Repairs errors, or else cuts away the broken part of a record, or else removes the record.
+            The report's `repaired`, `trimmed` and `dropped` count the records by kind.
         drop: Kinds of finding whose records are removed, such as "missing-mask".
         ignore: The kinds that `repair` and `drop_invalid` leave as they are.
         renumber: Gives new ids to annotations that share one. The report's `renumbered` counts them.
     """
     ignored, unwanted = known_kinds(ignore or ()), known_kinds(drop or ())
+    invalid.refuse_undroppable(unwanted)
     renumber = renumber or ((repair or drop_invalid) and "repeated-annotation-id" not in ignored)
     conditions = (categories, image_ids, sample, exclude_categories, rename)
     if all(each is None for each in conditions) and not (repair or drop_invalid or unwanted or renumber):
@@ -85,20 +83,16 @@ def subset(
         if repair or drop_invalid or unwanted:
             store, found = mending.run(store, {*ERRORS, *WARNINGS} if repair else errors, errors - unwanted, ignored)
             rewrite = Rewrite(store)
-            dropped, excluded = invalid.drop(rewrite, found, errors | unwanted)
+            dropped, excluded = invalid.drop(rewrite, found, errors, unwanted)
             report = {"repaired": dict(mending.repaired), "trimmed": dict(mending.trimmed), "dropped": dropped}
-            if mending.trimmed and "missing-mask" in found.findings.keys() - unwanted:
-                logger.warning(
-                    "lightcoco: %s: some objects have only their box. To train on masks, add --drop missing-mask.",
-                    printable(store.path),
-                )
         if categories is not None or exclude_categories is not None or rename:
             _refuse_quoted_categories(store)
         excluded |= set() if exclude_categories is None else ids_of(store, exclude_categories)
         wanted = None if categories is None else ids_of(store, categories)
+        keep, leaders = np.ones(store.record_count, bool), _leaders(store)
         if wanted is not None:
             rewrite.keep["annotations"] &= containing_categories(store, wanted)
-        keep = np.ones(store.record_count, bool) if wanted is None else records_with(store, rewrite.keep["annotations"])
+            keep = _marked(store, leaders[records_with(store, rewrite.keep["annotations"])])
         if image_ids is not None:
             keep &= _marked(store, choice.rows_of(store, image_ids))
         if wanted is not None or excluded or rename:
@@ -106,7 +100,7 @@ def subset(
         if sample is not None:
             keep &= store.marks(choice.candidates(store)) & (rewrite.keep["images"] if store.images.count else True)
             keep = _marked(store, choice.sampled(np.flatnonzero(keep), sample, seed))
-        rewrite.keep_records(keep[_leaders(store)])
+        rewrite.keep_records(keep[leaders])
         references.forget_dropped_images(rewrite)
         if renumber:
             refuse_items(store, "renumber annotations")

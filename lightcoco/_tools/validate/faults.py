@@ -72,7 +72,7 @@ ERRORS = {
     "rec-length": f"annotations have no rec of the usual length, so DeepSolo cannot stack a batch. {_DROP}",
     "rec-vocabulary": (
         "annotations have a rec with codes outside the vocabulary, which DeepSolo has no class for. Check VOC_SIZE, "
-        f"or: {_DROP}"
+        f"{_OR_DROP}"
     ),
     "wrong-alphabet": (
         "words are padded for another alphabet, so DeepSolo takes their padding for text, and their codes for other "
@@ -107,13 +107,13 @@ WARNINGS = {
         "remove them with `lightcoco subset --drop ignored-annotation`"
     ),
     "missing-box": (
-        f"annotations have no bbox while others do, so detectron2 and mmdet raise KeyError. {_REPAIR} to take it from "
+        f"annotations have no bbox, so detectron2 and mmdet raise KeyError. {_REPAIR} to take it from "
         "the mask, and add `--drop missing-box` to remove the rest"
     ),
     "box-empty": "boxes have no width or no height, so training skips them. Run `lightcoco subset --drop box-empty`",
     "box-outside-image": (
-        "boxes reach more than a pixel outside their image, and detectron2 clips them. If many do, check the image "
-        "sizes, and that boxes are x, y, width, height and not two corners"
+        "boxes reach more than a pixel outside their image. detectron2 clips them, and mmdet skips those that are wholly "
+        "outside. If many do, check the image sizes, and that boxes are x, y, width, height and not two corners"
     ),
     "box-convention": (
         "boxes are two corners, x1, y1, x2, y2, as masks or areas show. detectron2, mmdet and COCOeval read them as "
@@ -145,7 +145,7 @@ WARNINGS = {
     ),
     "short-polygon": (
         "annotations have a polygon of fewer than three points. detectron2 skips it, and the object if it has no "
-        f"other. {_REPAIR} to remove it where there is another"
+        f"other. {_REPAIR} to remove it where there is another, and add `--drop short-polygon` to remove the rest"
     ),
     "num-keypoints": (
         "annotations have a num_keypoints that is not the number of labelled points. At 0, mmpose and COCOeval skip "

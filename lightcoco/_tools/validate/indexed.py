@@ -179,8 +179,9 @@ def _annotations(store: Store) -> Iterator[Found]:
 
     if _has_classes(store):
         yield _found("missing-category", store, "category_id", lacks_category)
-    if "bbox" in store.annotations.fields:
+    if "bbox" in store.annotations.fields or ("segmentation" in store.annotations.fields and not store.is_results):
         yield _found("missing-box", store, "bbox", traits.WITHOUT_BOX)
+    if "bbox" in store.annotations.fields:
         yield boxes("box-negative", lambda block: _boxes(block)[:, 2:].min(axis=1) < 0)
         yield boxes("box-empty", lambda block: _boxes(block)[:, 2:].min(axis=1) == 0)
         yield boxes("box-outside-image", _outside)

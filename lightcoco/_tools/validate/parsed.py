@@ -14,7 +14,7 @@ from lightcoco._records.padding import padding_of
 from lightcoco._store import projects, traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, run_lengths
+from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, respelled, run_lengths
 from lightcoco._tools.validate.faults import Faults, Found
 from lightcoco._tools.validate.geometry import is_box
 from lightcoco._tools.validate.indexed import image_sizes
@@ -35,7 +35,8 @@ class RecordChecks:
         self._tallies: dict[str, Faults] = defaultdict(Faults)
         # What is usual, and so what is a fault, is known only once every record has been seen.
         self._word_lengths = array("i")  # by row; -1 where rec is no list
-        self._by_id_type: dict[bool, Faults] = defaultdict(Faults)
+        self._by_id_type: dict[bool, Faults] = defaultdict(Faults)  # by whether the id is a number
+        self._has_named_image = False  # some id is a string that spells no number
         self._by_keypoints: dict[int, dict[int, Faults]] = defaultdict(lambda: defaultdict(Faults))  # category, count
         self._paddings = {*VOC_SIZES, own_padding or VOC_SIZES[0]}
         self._images = store.key_of("images")
@@ -68,7 +69,8 @@ class RecordChecks:
         self.word_length = int(np.bincount(lengths[lengths >= 0], minlength=1).argmax())
         yield "rec-length", _words_at(self._store, np.flatnonzero(~np.isin(lengths, (self.word_length, _NO_WORD))))
         if len(self._by_id_type) > 1:
-            yield "mixed-id-types", min(self._by_id_type.values(), key=lambda tally: tally.count)
+            rarer = min(self._by_id_type.values(), key=lambda tally: tally.count)
+            yield "mixed-id-types", rarer if self._has_named_image else self._by_id_type[False]
 
     def _visit(self, block: Block) -> None:
         columns = [block.annotations[name] for name in ("position", "category_index")]
@@ -107,6 +109,8 @@ class RecordChecks:
     def _image(self, position: int, image: Record) -> None:
         if not isinstance(image.get("id", []), (list, dict)):
             self._by_id_type[isinstance(image["id"], (int, float))].note(self._images, position, image, "id")
+            if isinstance(image["id"], str) and not self._has_named_image:
+                self._has_named_image = isinstance(respelled(image["id"]), str)
         if isinstance(image.get("file_name"), str) and "\\" in image["file_name"]:
             self._tallies["backslash-in-file-name"].note(self._images, position, image, "file_name")
 
