@@ -112,8 +112,8 @@ WARNINGS = {
     ),
     "box-empty": "boxes have no width or no height, so training skips them. Run `lightcoco subset --drop box-empty`",
     "box-outside-image": (
-        "boxes reach more than a pixel outside their image. detectron2 clips them, and mmdet skips those that are wholly "
-        "outside. If many do, check the image sizes, and that boxes are x, y, width, height and not two corners"
+        "boxes reach more than a pixel outside their image. detectron2 clips them, and mmdet skips those that are "
+        "wholly outside. If many do, check the image sizes, and that boxes are x, y, width, height and not two corners"
     ),
     "box-convention": (
         "boxes are two corners, x1, y1, x2, y2, as masks or areas show. detectron2, mmdet and COCOeval read them as "
