@@ -9,7 +9,6 @@ from __future__ import annotations
 import inspect
 import sys
 from contextlib import contextmanager
-from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import FunctionType, ModuleType
@@ -52,18 +51,6 @@ def namespaces() -> list[dict[str, Any]]:
     """The globals of each loaded module. Not by `vars`, since reading any attribute of a lazy module would load it."""
     modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
     return [object.__getattribute__(module, "__dict__") for module in modules]
-
-
-def keep_old_name(old_module: str, new_module: str, *classes: str) -> None:
-    """Let earlier releases' pickles find classes that have moved. Their new module loads only if one is asked for."""
-
-    def forward(name: str) -> Any:
-        if name not in classes:
-            raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
-        return getattr(import_module(new_module), name)
-
-    module = sys.modules[old_module] = ModuleType(old_module)
-    vars(module)["__getattr__"] = forward
 
 
 class _Finder:

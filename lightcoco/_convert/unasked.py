@@ -60,14 +60,20 @@ def _limit() -> float:
 
 
 def _evict(limit: float) -> None:
-    """Remove the least recently used stores that are not in use, until the rest fits."""
+    """Remove stores that are not in use until the rest fits: those without a source, then the least recently used."""
     folder = unasked_folder()
     clear_abandoned(folder)
-    stores = sorted((store.stat().st_mtime, files.size_of(store), store) for store in folder.glob(f"*{STORE_SUFFIX}"))
-    total = sum(size for _, size, _ in stores)
-    for last_use, size, store in stores:
+    sizes = {store: files.size_of(store) for store in folder.glob(f"*{STORE_SUFFIX}")}
+    total = sum(sizes.values())
+    for _, last_use, store in sorted((_has_source(store), store.stat().st_mtime, store) for store in sizes):
+        size = sizes[store]
         if total > limit and size:  # an empty one is about to be written
             is_unseen = any(map(lifetime.has_unseen_readers, lifetime.generations(store)))
             is_old = time.time() - last_use > _LONGEST_JOB_SECONDS
             if (is_old or not is_unseen) and lifetime.remove_if_unused(store, lifetime.held_files(store), is_old):
                 total -= size
+
+
+def _has_source(store: Path) -> bool:
+    origin = lookup.origin_of(store)
+    return origin is not None and os.path.exists(origin.path)

@@ -60,6 +60,15 @@ def test_the_least_recently_used_go_but_none_that_is_in_use(tmp_path, monkeypatc
         use("f")
 
 
+def test_the_store_of_a_temporary_file_goes_before_older_ones(tmp_path, monkeypatch):
+    old, temporary = (open_unasked(write(tmp_path / name, many(9))).path for name in "ab")
+    os.utime(old, (0, 0))
+    (tmp_path / "b").unlink()
+    monkeypatch.setenv("LIGHTCOCO_UNASKED_GB", str(2.5 * files.size_of(old) / 1e9))
+    open_unasked(write(tmp_path / "c", many(9)))
+    assert old.exists() and not temporary.exists()
+
+
 @pytest.mark.parametrize("is_beside", [False, True])
 @pytest.mark.parametrize("pattern", ["manifest.json", "g-*/contents.json", "g-*/records-*", "g-*/skeleton.json"])
 def test_a_damaged_store_is_made_again(tmp_path, pattern, is_beside):
