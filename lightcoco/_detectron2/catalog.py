@@ -17,7 +17,7 @@ from typing import Any, Callable
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data.catalog import Metadata
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.fingerprint import codes_in
@@ -60,19 +60,19 @@ def listed(name: str, load: Callable[[], Any]) -> Any:
 
     def as_list(part: Any) -> Any:
         if not _holds_dataset(part):
-            return list(part)
+            return lists.over(part, is_repeatable=False) if isinstance(part, Dataset) else list(part)
         if type(part) is ConcatDataset:
             return lists.joined([piece for each in part.datasets for piece in lists.parts_of(as_list(each))])
         if type(part) is Subset:
             return as_list(part.dataset).take(part.indices)
-        dataset, found = registered_as(name, part, metadata)
-        described.append({key: value for key, value in found.items() if part is result or key not in FILES})
+        dataset, found = registered_as(name, part, metadata, is_alone=part is result)
+        described.append(found)
         if dataset._is_as_stored:
             class_lists.add(repr(found.get("thing_classes")))
         return lists.over(dataset, dataset._is_as_stored)  # a transform may be random
 
     records = as_list(result)
-    if len(class_lists) > 1 and not {"thing_classes", THING_IDS} & metadata.keys():
+    if len(class_lists) > 1 and THING_IDS not in metadata:
         raise ValueError(
             f"dataset {name!r} joins files with different categories, so a class would mean one thing in each. Join "
             f"them with `lightcoco merge`, or set its {THING_IDS} to cover them all."

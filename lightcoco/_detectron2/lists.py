@@ -56,6 +56,7 @@ def over(dataset: Any, is_repeatable: bool) -> SharedList:
     """A list that keeps edits. It can let go of a record only if reading that again gives the same one."""
     if is_repeatable:
         return StoreList.over(dataset)
+    # The inner list has each record at one fixed place, however the outer one is shuffled, sliced or copied.
     places = range(len(dataset))
     return SharedList.of(Slots([_Holding.of(Slots([dataset], places))], places))
 

@@ -36,6 +36,7 @@ def counterpart(
     else:
         format = TextFormat(kind, root, (), given.get("voc_size_cfg") or 0, given.get("num_pts_cfg") or 0, name)
     dataset = LightCocoDataset._in_format(format, store)
+    # The loaders excuse "minival", since COCO 2014's files of that name repeat a few ids.
     if (kind == "lvis" or "minival" not in path) and repeats_ids(store):
         raise RecordError(
             f"{store.path}: annotation ids are not unique, so an evaluator would take some annotations for others. "

@@ -8,6 +8,7 @@ from typing import Any, Mapping
 
 from detectron2.data.datasets.lvis import get_lvis_instances_meta
 
+from lightcoco._base.errors import shown
 from lightcoco._detectron2.loaders import repeats_ids
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import THING_IDS, FrameworkFormat, OneClassFormat, contiguous_ids
@@ -22,34 +23,41 @@ KEYS = (*FILES, *PANOPTIC, "image_root", "panoptic_root", "thing_classes", "stuf
 
 
 def registered_as(
-    name: str, dataset: LightCocoDataset, users: Mapping[str, Any]
+    name: str, dataset: LightCocoDataset, metadata: Mapping[str, Any], is_alone: bool
 ) -> tuple[LightCocoDataset, dict[str, Any]]:
-    """The dataset as it is under this name, and the metadata that describes it. `users` is what the user has set."""
+    """The dataset as it is under this name, and what it says of itself. `metadata` is what the user has set.
+
+    It is not alone if it is part of a sum or a Subset, which may have picked its images by their places.
+    """
     format, store = copy(dataset._format), dataset._store
     if not isinstance(format, (FrameworkFormat, PanopticFormat)):
         return dataset, {}
-    # A transform may have made the classes that the user describes.
-    numbers = users if dataset._is_as_stored else {}
+    wanted = metadata if dataset._is_as_stored else {}  # a transform may have made the user's classes already
     found = {"image_root": format.image_root, **format.class_metadata(store)}
     if isinstance(format, PanopticFormat):
-        format.things, format.stuff = numbers.get(THING_IDS, format.things), numbers.get(STUFF_IDS, format.stuff)
+        format.things, format.stuff = wanted.get(THING_IDS, format.things), wanted.get(STUFF_IDS, format.stuff)
         found.update(PANOPTIC, panoptic_root=format.panoptic_root, json_file=None)
     else:
         if isinstance(format, LvisFormat):
             with suppress(ValueError):  # unless the name is of a version of LVIS, the file names the classes
                 found = {"image_root": format.image_root, **get_lvis_instances_meta(name)}
                 format.class_ids = found.get(THING_IDS)
-        if isinstance(format, TextFormat) and not format.is_named and not _is_sliced(dataset):
+        if isinstance(format, TextFormat) and not format.is_named and is_alone and not _is_sliced(dataset):
             format.use_name(name)
-        if THING_IDS in numbers and set(numbers[THING_IDS]) >= set(contiguous_ids(store)):
-            format.class_ids = numbers[THING_IDS]
+        if THING_IDS in wanted:
+            if missing := [each for each in contiguous_ids(store) if each not in wanted[THING_IDS]]:
+                raise ValueError(
+                    f"the {THING_IDS} of dataset {name!r} lacks the categories {shown(missing)} of {store.path}. Add "
+                    "them, or leave them out of the file with `lightcoco subset`."
+                )
+            format.class_ids = wanted[THING_IDS]
         found["evaluator_type"] = format.evaluator_type
-    if any(numbers.get(key, found.get(key)) != found.get(key) for key in (THING_IDS, STUFF_IDS)):
-        found = {key: value for key, value in found.items() if not key.endswith("_classes")}  # in the file's order
-    if _is_ground_truth(dataset):
-        found["panoptic_json" if isinstance(format, PanopticFormat) else "json_file"] = dataset._source or str(
-            store.path
-        )
+    if any(wanted.get(key, found.get(key)) != found.get(key) for key in (THING_IDS, STUFF_IDS)):
+        # The file's names are not in the order of the user's numbers.
+        found = {key: value for key, value in found.items() if not key.endswith("_classes")}
+    if is_alone and _is_ground_truth(dataset):
+        key = "panoptic_json" if isinstance(format, PanopticFormat) else "json_file"
+        found[key] = dataset._source or str(store.path)
     return dataset._with_format(format), found
 
 

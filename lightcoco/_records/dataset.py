@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import operator
 import os
+import re
 from collections import abc
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence, overload
@@ -89,9 +90,9 @@ class LightCocoDataset(Dataset):
         if format in TEXT_FORMATS:
             if voc_size is None:
                 voc_size = voc_size_of(store) if format == "deepsolo" else 0
-            chosen = TextFormat(format, root, keys, voc_size, num_points, dataset_name)
             if dataset_name is None and not store.annotations.count:
-                chosen.use_name("test")  # which is all that such a file can be for
+                dataset_name = "test"  # which is all that such a file can be for
+            chosen = TextFormat(format, root, keys, voc_size, num_points, dataset_name)
         elif has_items(store) and (root, keys, image_keys, wanted) == ("", None, None, Filter()):
             chosen = ItemFormat()
         elif format == "coco":
@@ -103,7 +104,11 @@ class LightCocoDataset(Dataset):
         elif format == "panoptic" or (format is None and PanopticFormat.suits(store)):
             if keys or image_keys or wanted != Filter():
                 raise ValueError("the panoptic format keeps no extra keys, and has no filters")
-            masks = os.path.splitext(path)[0] if panoptic_root is None else os.fspath(panoptic_root)
+            masks = (
+                re.sub(r"\.(json(\.gz|\.zst)?|lightcoco)$", "", self._source)
+                if panoptic_root is None
+                else os.fspath(panoptic_root)
+            )
             chosen = PanopticFormat(root, masks, PanopticFormat.class_metadata(store))
         else:
             chosen = (OneClassFormat if OneClassFormat.suits(store) else Detectron2Format)(root, keys)
@@ -214,7 +219,10 @@ class LightCocoDataset(Dataset):
     @property
     def _is_as_stored(self) -> bool:
         """Whether records are as the format builds them."""
-        return self._transform is None and type(self).__getitem__ is LightCocoDataset.__getitem__
+        inherited = (
+            getattr(type(self), name) is getattr(LightCocoDataset, name) for name in ("__getitem__", "__len__")
+        )
+        return self._transform is None and all(inherited)
 
     def _row(self, index: Any) -> int:
         try:

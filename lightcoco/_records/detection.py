@@ -22,6 +22,9 @@ _ELSE = ', or use format="coco"'
 _FIX_POLYGONS = (
     "A segmentation is a list of polygons, [[x, y, ...]], or RLE with counts and size: wrap a flat one in a list"
 )
+_FIX_CATEGORY = (
+    f'Add the category to the "categories" list, run `lightcoco subset --repair` if ids differ only by quotes{_ELSE}'
+)
 _COCO_IMAGE_KEYS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
 _STANDARD_KEYS = ("iscrowd", "bbox", "keypoints", "category_id")
 
@@ -33,7 +36,7 @@ COMMON_REFUSALS = (
     *IMAGE_REFUSALS,
     Refusal(traits.IMAGE_WITHOUT_FILE_NAME, f"Give each image a file_name{_ELSE}"),
     Refusal(traits.IGNORED, f"Remove them, or set iscrowd instead{_ELSE}", even_if_dropped=True),
-    Refusal(traits.WITHOUT_LISTED_CATEGORY, f'Add the category to the "categories" list{_ELSE}'),
+    Refusal(traits.WITHOUT_LISTED_CATEGORY, _FIX_CATEGORY),
 )
 FLAT_POLYGONS = Refusal(traits.BAD_SEGMENTATION, _FIX_POLYGONS, even_if_dropped=True)
 

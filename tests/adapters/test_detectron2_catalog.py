@@ -102,6 +102,11 @@ def test_metadata_calls_no_other_loader_and_needs_no_file(tmp_path):
         _ = metadata.json_file
 
 
+class FirstThree(LightCocoDataset):
+    def __len__(self):
+        return 3
+
+
 def shifted(record):
     for each in record["annotations"]:
         each["bbox"][0] += 5
@@ -115,6 +120,8 @@ def shifted(record):
         lambda path: Subset(LightCocoDataset(path), [5, 1]),
         lambda path: LightCocoDataset(path)[:3] + LightCocoDataset(path)[6:],
         lambda path: LightCocoDataset(path, transform=shifted),
+        lambda path: FirstThree(path),
+        lambda path: LightCocoDataset(path)[6:] + Subset(list(LightCocoDataset(path)), [2]),
     ],
 )
 def test_other_records_than_the_files_are_their_own_ground_truth(boxes, tmp_path, change):
@@ -168,8 +175,11 @@ def test_joined_files_must_agree_on_classes_or_be_given_them(scenes, boxes):
     def join():
         return LightCocoDataset(boxes) + LightCocoDataset(scenes)
 
-    with pytest.raises(ValueError, match="different categories"):
-        DatasetCatalog.get(registered(join))
+    for metadata in ({}, {"thing_classes": ["a", "b", "c"]}):
+        with pytest.raises(ValueError, match="different categories"):
+            DatasetCatalog.get(registered(join, **metadata))
+    with pytest.raises(ValueError, match=r"lacks the categories \[20\]"):
+        DatasetCatalog.get(registered(join, **{IDS: {3: 0, 7: 1}}))
     records = DatasetCatalog.get(registered(join, **{IDS: {3: 2, 7: 1, 20: 0}}))
     assert [each["category_id"] for each in records[1]["annotations"]] == [1, 1, 1]
 
@@ -240,6 +250,15 @@ def test_scene_text_goes_by_its_registered_name(tmp_path, prefix, images):
     name = registered(lambda: LightCocoDataset(path, format="deepsolo"), prefix)
     assert (MetadataCatalog.get(name).evaluator_type, MetadataCatalog.get(name).json_file) == ("text", str(path))
     assert [record["image_id"] for record in DatasetCatalog.get(name)] == images
+
+
+def test_a_name_changes_neither_a_subset_nor_a_file_without_annotations(tmp_path):
+    words = [annotation(n, n, bezier_pts=list(range(16)), rec=[5, 96, 96]) for n in (2, 4)]
+    path = write(tmp_path / "text.json", document(map(image, range(1, 5)), words))
+    name = registered(lambda: Subset(LightCocoDataset(path, format="deepsolo"), [0, 1]), "val")
+    assert [record["image_id"] for record in DatasetCatalog.get(name)] == [2, 4]
+    bare = write(tmp_path / "bare.json", document(map(image, range(1, 5)), []))
+    assert len(DatasetCatalog.get(registered(lambda: LightCocoDataset(bare, format="deepsolo")))) == 4
 
 
 def test_scene_text_keeps_edits_to_its_arrays(tmp_path):
