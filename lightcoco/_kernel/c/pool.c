@@ -54,6 +54,7 @@ static void visit(Pool *pool, PyObject *container, int depth) {
     PyObject *key, *value, *equal;
     if (depth > DEEPEST || Py_REFCNT(container) != 1) return;
     if (PyList_CheckExact(container)) {
+        bool has_only_numbers = Py_SIZE(container) > 0;
         prefetch(pool, container);
         for (Py_ssize_t index = 0; index < Py_SIZE(container); index++) {
             PyObject **item = PySequence_Fast_ITEMS(container) + index;
@@ -63,7 +64,11 @@ static void visit(Pool *pool, PyObject *container, int depth) {
             } else {
                 visit(pool, *item, depth + 1);
             }
+            has_only_numbers &= PyFloat_CheckExact(*item) || PyLong_CheckExact(*item);
         }
+        /* The collector would read each number again at every pass, which takes longer than making the records. If the
+         * program later closes a circle through this list, that circle is never freed, and nothing worse happens. */
+        if (has_only_numbers) PyObject_GC_UnTrack(container);
     } else if (PyDict_CheckExact(container)) {
         for (Py_ssize_t at = 0; PyDict_Next(container, &at, &key, &value);) {
             if (!PyUnicode_CheckExact(key)) return; /* comparing another key might run Python code */
