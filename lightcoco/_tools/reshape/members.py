@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections import Counter
+from functools import partial
 from itertools import count
 from typing import Any, Callable, Collection, Sequence
 
@@ -107,10 +108,14 @@ def refuse_unlisted_categories(inputs: Sequence[MergeInput], joined: list[Any]) 
 def refuse_quoted_ids(inputs: Sequence[MergeInput], joined: list[Any]) -> None:
     """Refuse an id that differs by its quotes from another input's: a later repair would give it that meaning."""
     cure = "Run `lightcoco subset --repair` on this file first, or --drop-invalid."
+    ids = _by_id(joined)
+
+    def would_stray(each: MergeInput, key: Any) -> bool:
+        other = respelled(key)
+        return other in each.new_ids.get("categories", {}) if other in each.store.categories_by_id else other in ids
+
     for each in inputs:
-        unchanged = each.store.categories_by_id.keys() - each.new_ids.get("categories", {})
-        spellings = set(map(respelled, {*_by_id(joined), *each.store.categories_by_id} - unchanged))
-        marks = categories.unlisted(each.store, spellings.__contains__)
+        marks = categories.unlisted(each.store, partial(would_stray, each))
         each.refuse_annotations(marks, "category_id", f"differs by quotes from a category's id. {cure}")
         for _, key in respelled_orphans(each.store):
             if any(image_row(other.store, key) is not None for other in inputs if other is not each):
