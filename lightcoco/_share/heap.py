@@ -14,6 +14,7 @@ from lightcoco._base.memory import return_freed_memory
 from lightcoco._share import loading
 
 MIB = 1 << 20
+_FROZEN_BY_PYTHON = 1000  # Python 3.12 freezes a few hundred objects itself, and a program's `gc.freeze` many thousands
 _FIGURES = re.compile(rb"(VmHWM|VmRSS|RssAnon):\s*(\d+)")
 
 _reserve: list[object] = []
@@ -61,9 +62,12 @@ def _page_faults() -> int:
 def trim() -> None:
     """Give freed memory back to the system. Python returns a block only when nothing at all is left in it."""
     loading.forget()
-    if not gc.get_freeze_count():  # a full collection, here of nothing, empties its lists of spare floats and the like
+    # A full collection empties Python's lists of spare floats and the like. With all objects frozen, it takes no time.
+    was_frozen = gc.get_freeze_count() > _FROZEN_BY_PYTHON
+    if not was_frozen:
         gc.freeze()
-        gc.collect()
+    gc.collect()
+    if not was_frozen:
         gc.unfreeze()
     # Python's cache of attributes keeps each name that was looked up, and with it the block in which the name lies.
     getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
