@@ -107,7 +107,7 @@ def _hook_loader(kind: Any) -> None:
             report = _move_under(self)
             reports.note_left(type(self.dataset).__name__, report)
             with suppress(TypeError):  # a list has no weak references
-                _tried_twice[id(self.dataset)] = self.dataset
+                _tried_twice.update({id(self.dataset): self.dataset} if report.left else {})
         if reports.has_moved_anything_new():
             moving.compact([self.dataset], builders.is_of_left_class)
         reports.say_what_is_due()

@@ -130,7 +130,8 @@ class Lease:
         at_exit(_leave)
 
     def until_exit(self) -> Lease:
-        return _leases_until_exit.setdefault(self.folder, self)
+        _leases_until_exit[self.folder] = self
+        return self
 
     @contextmanager
     def locked(self, name: str) -> Iterator[TextIO]:

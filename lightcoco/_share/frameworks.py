@@ -21,7 +21,9 @@ def _adapt_detectron2(module: Any) -> None:
     def __init__(self: Any, *arguments: Any, **named: Any) -> None:
         call = inspect.signature(original).bind(self, *arguments, **named)
         call.apply_defaults()
-        if type(call.arguments["lst"]) is list and call.arguments["serialize"] is True and pickle_to_file:
+        method = getattr(module, "_DEFAULT_DATASET_FROM_LIST_SERIALIZE_METHOD", original)  # which may be the user's
+        is_default = call.arguments["serialize"] is True and getattr(method, "__module__", None) == module.__name__
+        if type(call.arguments["lst"]) is list and is_default and pickle_to_file:
             call.arguments["lst"] = pickle_to_file(call.arguments["lst"])
         if isinstance(call.arguments["lst"], SharedSequence) and call.arguments["serialize"]:
             call.arguments.update(lst=FreshList(call.arguments["lst"], packed), copy=False, serialize=False)

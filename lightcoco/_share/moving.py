@@ -76,8 +76,11 @@ def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bo
             search.move_arrays()
         except Exception as error:
             reason = f"{error}; set LIGHTCOCO_CACHE to a folder with room" if isinstance(error, OSError) else error
-            report.left.update(dict.fromkeys(search.large, f"it cannot be written to a file ({reason})"))
+            report.left.update(
+                dict.fromkeys(search.large or map(id, search.edited), f"it cannot be written to a file ({reason})")
+            )
         if report.files:
+            search.drop_large()
             search.renew_small_containers()
         del search
         heap.trim()
@@ -115,7 +118,7 @@ def pickled(records: list[Any], report: Report) -> Any:
 def largest_on_the_heap(least: float) -> tuple[float, str] | None:
     """The size of the largest list or dict in this process and what holds it, if it takes `least` bytes."""
     with suppress(Exception):  # these are any library's objects, and another thread may change them meanwhile
-        found = [each for each in gc.get_objects() if type(each) in (list, *DICTS) and len(each) > survey.SHORT]
+        found = backend.long_containers(gc.get_objects, survey.SHORT) if hasattr(backend, "long_containers") else []
         sizes = [survey.own_weight(each) if survey.weight(each) >= least else 0 for each in found]
         if max(sizes, default=0) >= least:
             found[:] = [found[sizes.index(max(sizes))]]

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from collections import OrderedDict, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,6 +100,7 @@ def with_classes():
     return SimpleNamespace(records=records, classes=classes, numbers=dict.fromkeys(classes), ids=set(range(80)))
 
 
+@compiled
 def test_neither_a_thread_nor_a_signal_sees_a_small_container_emptied():
     box, sizes, done = [with_classes()], set(), threading.Event()
 
@@ -111,6 +113,7 @@ def test_neither_a_thread_nor_a_signal_sees_a_small_container_emptied():
 
     thread, handler = threading.Thread(target=keep_looking), signal.signal(signal.SIGVTALRM, look)
     thread.start()
+    before = id(box[0].classes[0])
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
     sys.setprofile(look)  # at every call, which is where Ctrl-C could come
     try:
@@ -121,7 +124,7 @@ def test_neither_a_thread_nor_a_signal_sees_a_small_container_emptied():
         signal.signal(signal.SIGVTALRM, handler)
         done.set()
         thread.join()
-    assert sizes == {80} and type(box[0].records) is SharedList
+    assert sizes == {80} and type(box[0].records) is SharedList and id(box[0].classes[0]) != before
 
 
 def test_records_that_are_mapped_already_are_linked_to_and_not_written_again():
@@ -139,3 +142,12 @@ def test_records_that_are_mapped_already_are_linked_to_and_not_written_again():
     for keeper in keepers:
         keeper.sweep()
     assert not keepers[1].held
+
+
+@compiled
+def test_the_search_for_what_stays_does_not_disturb_a_thread_that_fills_a_tuple():
+    with ThreadPoolExecutor(1) as pool:
+        filling = pool.submit(lambda: [len(tuple(n for n in range(10**5))) for _ in range(30)])
+        while not filling.done():
+            moving.largest_on_the_heap(2**40)
+    assert filling.result() == [10**5] * 30

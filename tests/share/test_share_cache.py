@@ -235,3 +235,29 @@ def test_copying_a_link_works_while_paths_are_watched(tmp_path):
     (tmp_path / "link").symlink_to("target")
     share(lambda: shutil.copy2(tmp_path / "link", tmp_path / "copy", follow_symlinks=False), cache=True)()
     assert os.readlink(tmp_path / "copy") == "target"
+
+
+def test_links_and_paths_inside_arguments_are_followed(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "labels").write_text(name)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/latest").symlink_to(tmp_path / "a")
+    (tmp_path / "data/again").symlink_to(tmp_path / "data")
+    cat = share(
+        lambda path: subprocess.getoutput(f"cat {path}/latest/labels"), cache=True, depends_on=tmp_path / "data"
+    )
+    given = share(lambda paths: subprocess.getoutput(f"cat {paths['file']}"), cache=True, depends_on=tmp_path / "b")
+    for text in ("a", "aa"):
+        (tmp_path / "a/labels").write_text(text)
+        assert cat(tmp_path / "data") == given({"file": f"{tmp_path}/a/labels"}) == text
+    resolved = share(lambda path: (path.resolve() / "labels").read_text(), cache=True)
+    assert resolved(tmp_path / "data/latest") == "aa"
+    (tmp_path / "data/latest").unlink()
+    (tmp_path / "data/latest").symlink_to(tmp_path / "b")
+    assert resolved(tmp_path / "data/latest") == "b"
+
+
+def test_nothing_is_kept_if_the_cache_is_emptied_during_the_build(private_cache, caplog):
+    share(lambda: shutil.rmtree(private_cache), cache=True)()
+    assert "was emptied" in caplog.text and not list(private_cache.rglob("*.entry"))

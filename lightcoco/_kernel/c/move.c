@@ -289,10 +289,27 @@ static PyObject *renew(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return done ? same(Py_None) : NULL;
 }
 
+/* Not in Python, where another thread could run meanwhile, and would crash if we held a tuple that it is still filling. */
+static PyObject *long_containers(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *get_objects;
+    Py_ssize_t longer_than;
+    if (!PyArg_ParseTuple(arguments, "On", &get_objects, &longer_than)) return NULL;
+    PyObject *found = PyList_New(0), *all = found ? PyObject_CallObject(get_objects, NULL) : NULL;
+    if (!all || !PyList_Check(all)) Py_CLEAR(found);
+    for (Py_ssize_t index = 0; found && index < Py_SIZE(all); index++) {
+        PyObject *each = PyList_GET_ITEM(all, index);
+        Py_ssize_t size = PyList_CheckExact(each) ? Py_SIZE(each) : PyDict_Check(each) ? PyDict_GET_SIZE(each) : 0;
+        if (size > longer_than && each != found && PyList_Append(found, each) < 0) Py_CLEAR(found);
+    }
+    Py_XDECREF(all);
+    return found;
+}
+
 static PyMethodDef functions[] = {
     {"walk_level", walk_level, METH_VARARGS, NULL},
     {"number_of", (PyCFunction)(void (*)(void))number_of, METH_FASTCALL, NULL},
     {"link_to", (PyCFunction)(void (*)(void))link_to, METH_FASTCALL, NULL},
+    {"long_containers", long_containers, METH_VARARGS, NULL},
     {"renew", renew, METH_VARARGS, NULL},
     {0},
 };

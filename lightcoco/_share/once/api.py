@@ -20,6 +20,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, Callable, Iterable, TypeVar, overload
 
+import psutil
+
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.fingerprint import is_importable
 from lightcoco._base.paths import PathLike
@@ -143,7 +145,7 @@ def _meet(call: Call, turn: turns.Turn) -> Meeting | str:
                     return meeting
                 meeting.leave()
                 logger.warning("lightcoco: not using another process's result of %s: %s", call.name, obstacle)
-    except OSError as error:
+    except (OSError, psutil.Error) as error:
         return f"the ranks cannot meet ({error}); LIGHTCOCO_CACHE must allow writing and locks"
 
 

@@ -42,7 +42,7 @@ def _file_stamp(path: str) -> Any:
 
 
 def _path_stamp(path: str) -> Any:
-    return "a folder" if os.path.isdir(path) else _file_stamp(path)
+    return os.path.realpath(path), None if os.path.isdir(path) else _file_stamp(path)
 
 
 def _folder_stamp(path: str) -> Any:
@@ -52,7 +52,11 @@ def _folder_stamp(path: str) -> Any:
 def _tree_stamp(path: str) -> Any:
     if not os.path.isdir(path):
         return _file_stamp(path)
-    files = sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    files, seen = [], set()
+    for folder, inner, names in os.walk(path, followlinks=True):
+        inner[:] = [] if os.path.realpath(folder) in seen else sorted(inner)  # links may form a circle
+        seen.add(os.path.realpath(folder))
+        files += [os.path.join(folder, name) for name in sorted(names)]
     return xxhash.xxh3_128_digest(ascii([(file, _stamp("file", file)) for file in files]).encode())
 
 
@@ -222,6 +226,8 @@ class Reads:
 
     def why_incomplete(self) -> str | None:
         """Why these notes may lack an input."""
+        if not self._log_path.exists():
+            return "the cache directory was emptied while it was being built"
         if self._start_methods - {"fork"} or (self._has_received and not self._start_methods):
             return "it uses a process that it did not fork, and what that one reads cannot be seen"
         return next((name for kind, name in self._entries() if kind == _UNSEEN), None)

@@ -77,10 +77,11 @@ def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
 
 
 def keep(call: Call, outcome: Outcome, reads: Reads) -> None:
-    reason: object = reads.why_incomplete()
+    reason: object
     try:
-        if not reason:
-            _write(call, outcome, reads.inputs(call))
+        inputs = reads.inputs(call)  # first, so that the next line finds out if the notes have gone meanwhile
+        if not (reason := reads.why_incomplete()):
+            _write(call, outcome, inputs)
     except OSError as error:
         reason = error
     if reason:

@@ -5,6 +5,7 @@ Each is either noted, so that a later job can compare it, or is a reason not to 
 
 from __future__ import annotations
 
+import gc
 import http.client
 import os
 import pathlib
@@ -17,7 +18,7 @@ from typing import Any, Callable
 
 import psutil
 
-from lightcoco._share.once.call import Call, attributes_of
+from lightcoco._share.once.call import Call
 from lightcoco._share.watching import before_each_call, is_called_from, on_file_event
 
 _INCIDENTAL_BYTES = 32 << 10  # that libraries read for themselves, as from /proc
@@ -28,8 +29,9 @@ _CURE = "Name what it reads in depends_on"
 def watch_paths(watches: ExitStack, call: Call, note: Callable[[Any], None]) -> None:
     """Note each path that the builder asks about, and each file that it is given, which C code may open."""
     given = [*call.arguments, *call.named.values(), *call.scope.values()]
-    for each in [*given, *(() if call.owner is None else attributes_of(call.owner).values())]:
-        if isinstance(each, (str, pathlib.PurePath)) and os.path.isfile(each):
+    given += gc.get_referents(*call.existing)  # what is inside those, as in `args.file`
+    for path in {os.fspath(each) for each in given if issubclass(type(each), (str, pathlib.PurePath))}:
+        for each in filter(os.path.isfile, [path, os.path.join(path, "data.mdb")]):  # LMDB is given a folder
             note(each)
 
     def asked(path: Any = None, *_: Any, **named: Any) -> None:
@@ -81,7 +83,8 @@ class OtherWays:
 
     def _opened(self, event: str, arguments: tuple[Any, ...]) -> None:
         with suppress(OSError, TypeError, ValueError):
-            self._unexplained -= os.stat(arguments[0]).st_size if event == "open" else 0
+            if event == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
+                self._unexplained -= os.stat(arguments[0]).st_size
 
     def _finish(self) -> None:
         for function, hits in self._hits.items():
