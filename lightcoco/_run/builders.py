@@ -20,7 +20,6 @@ from lightcoco._share import heap, moving, turns, watching
 from lightcoco._share.heap import MIB
 from lightcoco._share.once.api import ShareOptions, is_building_for_all, wrap
 
-turns.memory_limit = job.options.memory
 _joiners: list[str] = []  # what `--share` would call the functions for which a list was left on the heap
 
 

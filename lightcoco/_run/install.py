@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import logging
+import os
 import re
 import sys
 from importlib import import_module
@@ -22,7 +23,7 @@ _HOOKS = {
     **dict.fromkeys(coco_classes.CLASSES, "pycocotools"),
     "mmengine.dataset.base_dataset": "mmengine",
 }
-_NAMES_OF_STAND_INS = re.compile(r"Shared(List|Tuple|\w*Dict)|_Indexed|StoreList|from lightcoco")
+_NAMES_OF_STAND_INS = re.compile(r"Shared(List|Tuple|\w*Dict)|StoreList|from lightcoco")
 
 
 def install() -> None:
@@ -32,10 +33,26 @@ def install() -> None:
     atexit.register(job.say_what_is_unmet)
     summary.install()
     _explain_errors()
-    loading.install(is_left=lambda file: job.is_leaving() or job.leaves_file(file))
+    _hook_json()
+    after_import("lightcoco._share.turns", lambda turns: setattr(turns, "memory_limit", job.options.memory))
     for library, hooks in _HOOKS.items():
         after_import(library, _installer(hooks))
     named.install()
+
+
+def _hook_json() -> None:
+    leaves_any_file = any(map(os.path.isfile, dict(job.options.leave).values()))
+
+    def is_left(file: Any) -> bool:
+        """A text does not say which file it is from, so it may be from any that --leave names."""
+        return job.is_leaving() or (leaves_any_file if file is None else job.leaves_file(file))
+
+    def note_load(waited: float) -> None:
+        job.met(job.SERVED)
+        summary.seconds["turns"] += waited
+
+    loading.install(is_left)
+    loading.after_large_load = note_load
 
 
 def _installer(hooks: str) -> Callable[[ModuleType], None]:

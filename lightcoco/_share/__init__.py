@@ -7,6 +7,7 @@ own. `once.api.share` takes the user's word that one build may serve every rank,
     once/                   `share`: who builds, what is watched meanwhile, and results that are kept for later jobs
     result/                 the file: surveying containers, writing them, and reading them back as stand-ins
     turns.py, board.py      how many processes build at once, and what they tell one another
+    progress.py             whether a process that builds is still at work
     job.py, peers.py        which processes belong together, and which of them may yet ask for a result
     folders.py              the folders in which they meet
     heap.py, room.py        measuring this process's memory, and the memory that is free

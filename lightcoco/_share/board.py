@@ -57,10 +57,10 @@ class Board:
         self.job_name = this_job().name
         self.job = self.jobs.setdefault(self.job_name, {"pids": [], "builders": {}})
         if os.getpid() not in self.job["pids"]:
-            self.job["pids"].append(os.getpid())
+            self.job["pids"] = [*self.running_pids(), os.getpid()]
 
     def running_pids(self) -> list[int]:
-        """The processes of this job that have begun any build."""
+        """The processes of this job that have begun any build or large load."""
         return list(filter(_is_alive, self.job["pids"]))
 
     def record(self, key: str) -> Record:

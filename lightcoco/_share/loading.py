@@ -12,6 +12,7 @@ functions have no twin in plain.py, since Python's own parser is what they must 
 
 from __future__ import annotations
 
+import copy
 import gc
 import io
 import json
@@ -27,9 +28,10 @@ from lightcoco._base.patching import divert, replaced
 if TYPE_CHECKING:
     from lightcoco._base.paths import PathLike
 
-LARGE = 4 << 20  # bytes of a file, or letters of a text. Its load is about as large as the smallest that is moved
+LARGE = 4 << 20  # bytes of a file, or characters of a text. Parsed, that is about the least heap that is moved
 PIECE = 1 << 16
-_HEAP_FOR_EACH_BYTE = 5  # of JSON, for turns. Annotations take 1.5 to 3, and short records of unique values take more
+_USUAL_HEAP_FOR_EACH_BYTE = 2  # of JSON. Annotations take 1.5 to 3
+_MOST_HEAP_FOR_EACH_BYTE = 5  # for turns. Short records of unique values take more than annotations
 _SCANNER_SETTINGS = {
     "strict": True,
     "object_hook": None,
@@ -38,6 +40,7 @@ _SCANNER_SETTINGS = {
     "parse_int": int,
 }
 
+after_large_load: Callable[[float], None] | None = None  # is given the seconds that it waited for its turn
 _json: Any = json  # for its private names
 _uncollected_bytes = 0  # of JSON that was loaded since this module last ran the collector
 
@@ -45,8 +48,7 @@ _uncollected_bytes = 0  # of JSON that was loaded since this module last ran the
 def load(path: PathLike) -> Any:
     """What `json.load(open(path, "rb"))` gives, in less memory and time. Equal strings and numbers are one object."""
     with open(path, "rb") as file:
-        loaded = _load_file(file)
-        return loaded[0] if loaded else json.load(file)
+        return _load_file(file) if _is_large_and_usual(file) else json.load(file)
 
 
 def install(is_left: Callable[[Any], bool]) -> None:
@@ -62,11 +64,8 @@ def install(is_left: Callable[[Any], bool]) -> None:
         def load(*arguments: Any, **named: Any) -> Any:
             named = {**_changed_defaults(diverted), **named}
             file: Any = arguments[0] if arguments else named.get("fp")
-            if len(arguments) + len(named) == 1 and _size_of(file) >= LARGE:
-                if is_left(file.name) and is_json_unpatched():
-                    return original(file, cls=json.JSONDecoder)  # a new decoder has no hook
-                if loaded := _load_file(file):
-                    return loaded[0]
+            if len(arguments) + len(named) == 1 and _is_large_and_usual(file) and not is_left(file.name):
+                return _load_file(file)
             return original(*arguments, **named)
 
         return load
@@ -86,7 +85,8 @@ def of_every_text() -> Iterator[None]:
 
     def around(scan_once: Any) -> Any:
         pythons = _pythons_scanner()
-        return partial(_scan, pythons, _kernel_function("load_json"), 1) if pythons else scan_once
+        load_text = scan_once.args[1] if _is_hook(scan_once) else _kernel_function("load_json")
+        return partial(_scan, pythons, load_text, 1) if pythons else scan_once
 
     forget()
     try:
@@ -126,10 +126,14 @@ def _changed_defaults(load: Any) -> dict[str, Any]:
     return {name: value for name, value in load.__kwdefaults__.items() if value and not name.startswith("_")}
 
 
+def _is_hook(scanner: Any) -> bool:
+    return type(scanner) is partial and scanner.func is _scan
+
+
 def _pythons_scanner() -> Any:
     """The default decoder's scanner without our hooks. None unless it is Python's, with the default settings."""
     scanner = getattr(_json._default_decoder, "scan_once", None)
-    while type(scanner) is partial and scanner.func is _scan:
+    while _is_hook(scanner):
         scanner = scanner.args[0]
     is_pythons = type(scanner) is _json.scanner.c_make_scanner
     is_usual = is_pythons and all(getattr(scanner, name) is usual for name, usual in _SCANNER_SETTINGS.items())
@@ -154,31 +158,36 @@ def _size_of(file: Any) -> int:
         return 0
 
 
-def _load_file(file: Any) -> tuple[Any, ...]:
-    """If this gives nothing, the file is as it was. The file itself decodes its text, and translates its newlines."""
-    size, loaded = _size_of(file), ()
-    if size >= LARGE and is_json_unpatched():
-        pieces = iter(partial(file.read, PIECE), "" if type(file) is io.TextIOWrapper else b"")
-        # A decoder's error would give a position in one piece.
-        with _large_load(f"the data of {file.name!r}", size), suppress(UnicodeError):
-            loaded = _kernel_function("load_json")(pieces, _pythons_scanner(), False)
-        if not loaded:
-            file.seek(0)
-    return loaded
+def _is_large_and_usual(file: Any) -> bool:
+    return _size_of(file) >= LARGE and is_json_unpatched()
+
+
+def _load_file(file: Any) -> Any:
+    """The file itself decodes its text, and translates its newlines."""
+    pieces = iter(partial(file.read, PIECE), "" if type(file) is io.TextIOWrapper else b"")
+    with _large_load(repr(file.name), _size_of(file)):
+        with suppress(UnicodeError):  # it would give a position in one piece
+            if loaded := _kernel_function("load_json")(pieces, _pythons_scanner(), False):
+                return loaded[0]
+        file.seek(0)
+        unhooked = copy.copy(_json._default_decoder)  # or the kernel would try again
+        unhooked.scan_once = _pythons_scanner()
+        return _json.loads(file.read(), cls=lambda: unhooked)
 
 
 def _scan(scan_once: Any, load_json: Any, least: int, text: str, start: int) -> tuple[Any, int]:
-    """As a decoder's `scan_once`, which gives a value and where it ends. Texts of `least` letters try the kernel."""
+    """As a decoder's `scan_once`, which gives a value and where it ends. Texts of `least` characters try the kernel."""
     if start or type(text) is not str or len(text) < least:
         return scan_once(text, start)
     if len(text) < LARGE:
         return _with_end(load_json((text,), scan_once, True), text) or scan_once(text, 0)
-    with _large_load("the data of a JSON text", len(text)):
+    with _large_load("a JSON text", len(text)):
         pieces = (text[at : at + PIECE] for at in range(0, len(text), PIECE))
         return _with_end(load_json(pieces, scan_once, False), text) or scan_once(text, 0)
 
 
 def _with_end(loaded: tuple[Any, ...], text: str) -> Any:
+    """The value and where it ends, or the empty tuple if the kernel gave up."""
     end = len(text)
     while loaded and text[end - 1] in " \t\n\r":
         end -= 1
@@ -187,17 +196,19 @@ def _with_end(loaded: tuple[Any, ...], text: str) -> Any:
 
 @contextmanager
 def _large_load(name: str, size: int) -> Iterator[None]:
-    from lightcoco._share import heap, turns
+    from lightcoco._share import heap, turns  # not at start-up. Both import this module, to empty its table
 
     # Python collects whenever a load has grown the heap by a quarter, which frees earlier loads that a cycle holds.
     global _uncollected_bytes
-    if gc.isenabled() and 2 * _uncollected_bytes > heap.size() / 4:
+    if gc.isenabled() and _USUAL_HEAP_FOR_EACH_BYTE * _uncollected_bytes > heap.size() / 4:
         _uncollected_bytes = 0
         gc.collect()
     _uncollected_bytes += size
-    with turns.turn_to_load(name, _HEAP_FOR_EACH_BYTE * size), heap.collector_paused():
+    with turns.turn_to_load(name, _MOST_HEAP_FOR_EACH_BYTE * size) as turn, heap.collector_paused():
         yield
-        # The collector would go through the new objects once for each generation. This puts them in the oldest.
+        # The collector would go through the new objects once for each generation. This puts all in the oldest.
         if not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
+    if after_large_load:
+        after_large_load(turn.waited)

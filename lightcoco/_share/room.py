@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -60,6 +61,13 @@ def _used_by_slurm_job() -> int:
     used, job = 0, os.environ.get("SLURM_JOB_ID")
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.pid == os.getpid() or (job and process.environ().get("SLURM_JOB_ID") == job):
+            if process.pid == os.getpid() or (job and _slurm_job_of(process) == job):
                 used += process.memory_info().rss
     return used
+
+
+@functools.lru_cache(maxsize=1 << 14)  # a waiting rank asks about every process, five times a second
+def _slurm_job_of(process: psutil.Process) -> str | None:
+    with suppress(psutil.Error):
+        return process.environ().get("SLURM_JOB_ID")
+    return None

@@ -4,9 +4,9 @@ Turns are advice. Whenever there is a doubt, a process is let in, so the worst c
 lightcoco. Three rules keep a wait from becoming a hang:
 
 - A builder that calls a collective ends its turn there, since the other ranks have to join it.
-- A builder that has stalled may be waiting for another rank. It holds others back only if it has a load beside which
+- A builder that has stalled may be waiting for another rank. It holds others back only if it has data beside which
   theirs would not fit, and then not for long. It is judged from outside, since it may hold the GIL.
-- A process that ends its turn waits for those of its job that were delayed, or its next collective might time out.
+- A builder that ends its turn waits for those of its job that were delayed, or its next collective might time out.
 """
 
 from __future__ import annotations
@@ -15,22 +15,18 @@ import functools
 import logging
 import math
 import os
+import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Iterator
 
-import psutil
-
 from lightcoco._base.errors import LightCocoError
 from lightcoco._share import board as boards
-from lightcoco._share import heap, loading, room, watching
+from lightcoco._share import heap, loading, progress, room, watching
 from lightcoco._share.board import SMALL_BUILD_BYTES, Board, Record, open_board
 from lightcoco._share.heap import MIB
 
-_IDLE_SECONDS = 1.5  # without growing or computing
-_PATIENCE_SECONDS = 120.0  # without growing. Slow storage looks the same as a wait for another rank
-_BUSY = 0.05  # of a core
 _ANNOUNCE_SECONDS = 5.0
 _TRIALS = 8  # small builds in a row, after which a builder takes no more turns
 
@@ -39,7 +35,9 @@ memory_limit: float | None = None  # `lightcoco run --memory`
 
 _calls: Counter[str] = Counter()
 _small_builds: Counter[str] = Counter()
-_current: list[Turn] = []  # a builder inside another is part of its turn
+_builders: list[
+    Turn
+] = []  # that are running. What a process builds or loads meanwhile, in any thread, is in their turn
 
 
 def pauses() -> Iterator[None]:
@@ -60,33 +58,33 @@ def next_key(name: str) -> str:
 @contextmanager
 def turn(name: str) -> Iterator[Turn]:
     """The block calls `wait` before it builds."""
-    mine = Turn(name, is_needed=not _current and _small_builds[name] < _TRIALS)
-    _current.append(mine)
+    mine = Turn(name, is_needed=not _builders and _small_builds[name] < _TRIALS)
+    _builders.append(mine)
     try:
         with mine.watches:
             yield mine
     except BaseException:
-        mine.abandon()
+        mine.withdraw()
         raise
     finally:
-        _current.remove(mine)
+        _builders.remove(mine)
     mine.finish()
 
 
 @contextmanager
-def turn_to_load(name: str, size: int) -> Iterator[None]:
-    """For a load of JSON, which may take `size` bytes.
+def turn_to_load(name: str, size: int) -> Iterator[Turn]:
+    """For a load of JSON, which may take `size` bytes. A DataLoader's worker takes none, since training has begun.
 
     It does not wait for the processes that it has delayed, since they may need the memory that it is about to drop.
     """
-    mine = Turn(name, is_needed=not _current, size=size)
-    _current.append(mine)
+    torch_data = sys.modules.get("torch.utils.data")
+    is_worker = getattr(torch_data, "get_worker_info", lambda: None)() is not None
+    mine = Turn(name, is_needed=not (_builders or is_worker), load_size=size)
     try:
         mine.wait_for_room()
-        yield
+        yield mine
     finally:
-        _current.remove(mine)
-        mine.abandon()
+        mine.withdraw()
 
 
 @functools.lru_cache(maxsize=None)  # once a process
@@ -96,15 +94,15 @@ def _warn_of_no_turns(reason: str) -> None:
 
 
 class Turn:
-    def __init__(self, name: str, is_needed: bool, size: int | None = None) -> None:
-        """Without a `size`, the first process that builds measures it."""
-        self.name, self.key, self._size = name, next_key(name), size
+    def __init__(self, name: str, is_needed: bool, load_size: int | None = None) -> None:
+        """Only a load of JSON has a `load_size`. A builder is measured by the first process that runs it."""
+        self.name, self.key, self._load_size = name, next_key(name), load_size
         self.watches = ExitStack()
         self._growth: heap.Growth | None = None  # since it began to build
         self.waited = 0.0
         self._pid, self._is_needed, self._is_on_board = str(os.getpid()), is_needed, False
         self._started = time.monotonic()
-        self._progress = _Progress()
+        self._progress = progress.Progress()
 
     def queue(self) -> None:
         """Tell the others that this process is held up, and may yet have to build."""
@@ -113,11 +111,11 @@ class Turn:
                 self._post(board, is_building=False)
 
     def wait(self) -> None:
+        """For a builder: waits for room, and then begins to watch and measure it."""
         self.wait_for_room()
         if self._is_needed:
             self.watches.enter_context(watching.on_collective(self._let_others_in))
-        self.watches.enter_context(loading.of_every_text())
-        self.waited, self._started = time.monotonic() - self._started, time.monotonic()
+            self.watches.enter_context(loading.of_every_text())
         self._growth = heap.Growth()
 
     def has_grown(self, size: int) -> bool:
@@ -131,51 +129,56 @@ class Turn:
             "is_building": is_building,
             "was_delayed": self._is_on_board or not is_building,
             "heap": heap.size(),
-            "size": self._size,
+            "load_size": self._load_size,
         }
         self._is_on_board = True
 
     def wait_for_room(self) -> None:
         try:
             if self._is_needed:
-                self._wait_for_room()
+                self._ask_until_let_in()
         except (OSError, LightCocoError) as error:
             _warn_of_no_turns(str(error))
+        self.waited, self._started = time.monotonic() - self._started, time.monotonic()
 
-    def _wait_for_room(self) -> None:
+    def _ask_until_let_in(self) -> None:
         stalled: set[str] = set()
         has_said = False
         for _ in pauses():
+            if self._load_size and _builders:  # another thread has begun one meanwhile
+                return
+            free = room.free_memory()  # not under the board's lock, since this may be slow
             with open_board() as board:
                 building = {pid: each for pid, each in board.builds.items() if each["is_building"] and pid != self._pid}
-                obstacle = self._obstacle(board, self._that_count(building, stalled), stalled)
+                obstacle = self._obstacle(board, self._that_count(building, stalled), stalled, free)
                 self._post(board, is_building=obstacle is None)
                 is_long = self._cost(board) or stalled or time.monotonic() - self._started > _ANNOUNCE_SECONDS
             if obstacle is None:
                 return
             if is_long and not has_said:
                 has_said = True
-                logger.warning("lightcoco: process %s waits to build %s: %s", self._pid, self.name, obstacle)
+                verb = "load" if self._load_size else "build"
+                logger.warning("lightcoco: process %s waits to %s %s: %s", self._pid, verb, self.name, obstacle)
             stalled = self._progress.stalled(building)
 
     def _that_count(self, building: dict[str, Record], stalled: set[str]) -> dict[str, Record]:
-        """If one stalled builder is taken to wait for other ranks, so are all. A load of JSON never does."""
+        """A stalled process counts while it holds memory or loads JSON. But once one is given up, none of them does."""
         is_patient = self._progress.given_up.isdisjoint(building)
         return {
             pid: each
             for pid, each in building.items()
-            if pid not in stalled or (is_patient and (each["size"] or _held_by(pid, each) > SMALL_BUILD_BYTES))
+            if pid not in stalled or (is_patient and (each.get("load_size") or _held_by(pid, each) > SMALL_BUILD_BYTES))
         }
 
     def _cost(self, board: Board) -> tuple[int, float] | None:
-        return (self._size, 0) if self._size else board.cost(self.key)
+        return (self._load_size, 0) if self._load_size else board.cost(self.key)
 
-    def _obstacle(self, board: Board, building: dict[str, Record], stalled: set[str]) -> str | None:
+    def _obstacle(self, board: Board, building: dict[str, Record], stalled: set[str], free: float) -> str | None:
         """Why this process may not build beside these."""
         held = {pid: _held_by(pid, each) for pid, each in building.items()}
         cost = self._cost(board)
         if cost is None:
-            builders = {pid: each for pid, each in building.items() if not each["size"]}
+            builders = {pid: each for pid, each in building.items() if not each.get("load_size")}
             related = [
                 pid for pid, each in builders.items() if board.job_name == each["job"] or self.name == each["name"]
             ]
@@ -186,24 +189,26 @@ class Turn:
         if not building or size <= SMALL_BUILD_BYTES:
             return None
         sizes = sum(
-            max(held[pid], each["size"] or (board.cost(each["key"], each["job"]) or (0, 0))[0])
+            max(held[pid], each.get("load_size") or (board.cost(each["key"], each["job"]) or (0, 0))[0])
             for pid, each in building.items()
         )
-        free = 0.9 * room.free_memory() - (sizes - sum(held.values()))
+        free = 0.9 * free - (sizes - sum(held.values()))
         if size <= (free if memory_limit is None else min(free, memory_limit - sizes)):
             return None
         queued = len({self._pid, *(pid for pid, each in board.builds.items() if not each["is_building"])})
         expected = f". Expect up to {seconds * math.ceil(queued / len(building)):.0f} s" if seconds else ""
-        return f"it takes {size // MIB:,} MiB, and only {len(building)} can run at once{expected}"
+        return f"it {'may take' if self._load_size else 'takes'} {size // MIB:,} MiB, and only {len(building)} can run at once{expected}"
 
     def _let_others_in(self) -> None:
         if self._is_on_board and self._pid == str(os.getpid()):
             self._leave_board()
 
-    def abandon(self) -> None:
+    def withdraw(self) -> None:
+        """Leave the board without a measurement, and without waiting for anybody."""
         if self._is_on_board and self._pid == str(os.getpid()):
             with suppress(OSError, LightCocoError), open_board() as board:
-                board.builds.pop(self._pid, None)
+                if board.builds.get(self._pid, {}).get("key") == self.key:  # else another thread has the place now
+                    del board.builds[self._pid]
 
     def finish(self) -> None:
         if self._growth is not None:
@@ -222,9 +227,9 @@ class Turn:
                     size, seconds = record.get("measured", (0, 0))
                     record["measured"] = max(size, self._growth.peak()), max(seconds, time.monotonic() - self._started)
                 of_job = {pid: each for pid, each in board.builds.items() if each["job"] == board.job_name}
-            self._wait_for({(pid, each["key"]) for pid, each in of_job.items() if each["was_delayed"]})
+            self._wait_for_delayed({(pid, each["key"]) for pid, each in of_job.items() if each["was_delayed"]})
 
-    def _wait_for(self, delayed: set[tuple[str, str]]) -> None:
+    def _wait_for_delayed(self, delayed: set[tuple[str, str]]) -> None:
         last_work = time.monotonic()
         for _ in pauses() if delayed else ():
             with open_board() as board:
@@ -233,51 +238,9 @@ class Turn:
             stalled = self._progress.stalled(building)
             if len(stalled) < len(building):
                 last_work = time.monotonic()
-            if all(pid in stalled for pid, _ in delayed) or time.monotonic() - last_work > 2 * _IDLE_SECONDS:
+            if all(pid in stalled for pid, _ in delayed) or time.monotonic() - last_work > 2 * progress.IDLE_SECONDS:
                 return
 
 
 def _held_by(pid: str, build: Record) -> int:
     return max(0, heap.size(pid) - build["heap"])
-
-
-class _Progress:
-    """Follows building processes from outside, each with its children, since a builder may use a pool."""
-
-    def __init__(self) -> None:
-        self._samples: dict[str, tuple[float, float, int]] = {}  # when, processor seconds, and the largest heap so far
-        self._last_growth: dict[str, float] = {}
-        self._stalled: set[str] = set()
-        self.given_up: set[str] = (
-            set()
-        )  # those of the stalled that will not go on by themselves, as far as one can tell
-
-    def stalled(self, building: dict[str, Record]) -> set[str]:
-        for pid in building:
-            if pid not in self._samples or time.monotonic() - self._samples[pid][0] > _IDLE_SECONDS:
-                (self._stalled.add if self._has_stalled(pid) else self._stalled.discard)(pid)
-        return self._stalled & set(building)
-
-    def _has_stalled(self, pid: str) -> bool:
-        now, seconds, size, is_reading = time.monotonic(), 0.0, 0, False
-        try:
-            process = psutil.Process(int(pid))
-            tree = [process, *process.children(recursive=True)] if pid in self._samples else [process]
-            is_stopped = process.status() == psutil.STATUS_STOPPED
-        except psutil.Error:
-            return True
-        for each in tree:
-            with suppress(psutil.Error):
-                seconds += sum(each.cpu_times()[:4])
-                size += heap.size(each.pid)
-                is_reading |= each.status() == psutil.STATUS_DISK_SLEEP
-        then, seconds_then, size_then = self._samples.get(pid, (now, seconds, -2 * MIB))
-        self._samples[pid] = now, seconds, max(size, size_then)
-        if has_grown := size > size_then + MIB:
-            self._last_growth[pid] = now
-        is_waiting = any(each.pid == os.getpid() for each in tree)  # for this process, which it has started
-        if is_stopped or is_waiting or now - self._last_growth[pid] > _PATIENCE_SECONDS:
-            self.given_up.add(pid)
-            return True
-        self.given_up.discard(pid)
-        return not (has_grown or is_reading or abs(seconds - seconds_then) > _BUSY * (now - then))

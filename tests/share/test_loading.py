@@ -188,10 +188,31 @@ def test_the_limit_on_digits_is_the_programs(hooked, records, limit):
 
 
 def test_what_is_left_alone_is_loaded_by_python(hooked, records):
-    with hooked(is_left=lambda name: name == str(records)), open(records) as file:
-        assert not is_shared(json.load(file)) and is_shared(json.loads(RECORDS))
-    with hooked(is_left=lambda name: True):
-        assert not is_shared(json.loads(RECORDS))
+    with hooked(is_left=lambda name: True), open(records) as file:
+        assert not is_shared(json.load(file)) and not is_shared(json.loads(RECORDS))
+        with loading.of_every_text():
+            assert not is_shared(json.loads(RECORDS))
+
+
+def test_under_run_a_left_file_is_pythons_however_it_is_read(tmp_path):
+    script = """
+import json
+for words in json.load(open("a.json")), json.loads(open("a.json").read()), json.load(open("b.json")):
+    print(words[0] is words[1])
+"""
+    for name in ("a.json", "b.json"):
+        (tmp_path / name).write_text(json.dumps(["a cat"] * 500_000))
+    done = cli("run", "--leave", "a.json", sys.executable, "-c", script, cwd=tmp_path)
+    assert done.stdout.split() == ["False", "False", "True"] and "nothing was served" not in done.stderr
+
+
+def test_the_kernel_tries_a_cut_file_only_once(hooked, records):
+    records.write_bytes(RECORDS.encode()[:-9])
+    tries = []
+    with hooked() as patch, open(records) as file, pytest.raises(json.JSONDecodeError):
+        patch.setattr(_kernel.backend, "load_json", lambda *_: tries.append(1) or ())
+        json.load(file)
+    assert len(tries) == 1
 
 
 def test_without_a_compiler_python_loads(hooked, records):
@@ -208,9 +229,11 @@ def test_a_signal_interrupts_it(hooked, records, error):
     records.write_text("[" + "[1.5], " * 2_000_000 + "0]")
     before = signal.signal(signal.SIGVTALRM, interrupt)
     try:
-        with hooked(), pytest.raises(error):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.03)
-            loading.load(records)
+        with hooked(), open(records, "rb") as file:
+            with pytest.raises(error):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.03)
+                json.load(file)
+            assert file.tell() < records.stat().st_size
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)

@@ -7,15 +7,17 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from io import BytesIO
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from helpers import cli, on_ranks, wait_until
 
 from lightcoco._run import launch
-from lightcoco._share import board, heap, loading, room, turns
+from lightcoco._share import board, heap, loading, progress, room, turns
 from lightcoco._share.heap import MIB
 
 V1, V2 = "3:cpu:/\n4:memory:/job/step", "0::/job/step"
@@ -88,7 +90,7 @@ def test_a_build_is_measured_under_gvisor(monkeypatch):
 @pytest.fixture
 def ranks(tmp_path, monkeypatch):
     """Two ranks, the first of which holds 40 MiB and sleeps. Gives whether the second built meanwhile, and the log."""
-    monkeypatch.setattr(turns, "_IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(progress, "IDLE_SECONDS", 0.1)
 
     def run(memory, seconds, before_each=lambda: None):
         def first():
@@ -117,7 +119,7 @@ def ranks(tmp_path, monkeypatch):
     return run
 
 
-def test_a_builder_that_sleeps_with_its_load_counts_against_the_limit(ranks):
+def test_a_builder_that_sleeps_with_its_data_counts_against_the_limit(ranks):
     together, log = ranks(memory=60, seconds=1.5)
     assert not together and "only 1 can run at once" in log
 
@@ -127,7 +129,7 @@ def test_a_sleeper_holds_nobody_back_if_both_fit(ranks):
 
 
 def test_a_sleeper_that_waits_for_the_other_rank_does_not_hang_the_job(ranks, monkeypatch):
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0.5)
     assert ranks(memory=60, seconds=60)[0]
 
 
@@ -196,9 +198,74 @@ def test_a_load_outside_any_builder_waits_only_if_it_does_not_fit(tmp_path, monk
         (tmp_path / "loaded").touch()
 
     monkeypatch.setattr(turns, "memory_limit", memory * MIB)
-    monkeypatch.setattr(turns, "_IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(progress, "IDLE_SECONDS", 0.1)
     results, log = on_ranks(slow, other, together=True)
-    assert results[0] == is_together and ("waits to build the data of" in log) != is_together
+    assert results[0] == is_together and ("waits to load" in log) != is_together
+
+
+SLOW_LOADS = """
+import codecs, json, os, sys, time
+
+def meet(name):
+    open(name, "w").close()
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
+
+def slowly(error):  # runs in the middle of the load
+    meet("began")
+    wait_for("arrived")
+    time.sleep(1)
+    return "", error.end
+
+codecs.register_error("slowly", slowly)
+if os.fork():
+    kept = json.load(open("a.json", encoding="ascii", errors="slowly"))
+    os.wait()
+else:
+    wait_for("began")
+    meet("arrived")
+    kept = json.load(open("b.json"))
+"""
+
+
+def test_the_option_limits_the_loads_of_a_script_without_torch_and_the_log_counts_the_wait(tmp_path):
+    (tmp_path / "a.json").write_bytes(b'["\xff"' + b', "a cat"' * 500_000 + b"]")
+    (tmp_path / "b.json").write_text(json.dumps([[n] for n in range(600_000)]))
+    (tmp_path / "train.py").write_text(SLOW_LOADS)
+    log = cli("run", "--memory", "30MiB", "train.py", cwd=tmp_path).stderr
+    assert "waits to load 'b.json'" in log and "waiting for turns" in log and "waiting for turns 0.0" not in log
+
+
+def test_a_builder_takes_its_turn_while_another_thread_loads():
+    def posted():
+        with board.open_board() as notes:
+            return [each["name"] for each in notes.builds.values()]
+
+    def load():
+        with turns.turn_to_load("a", MIB):
+            began.set()
+            is_built.wait()
+
+    began, is_built, thread = threading.Event(), threading.Event(), threading.Thread(target=load, daemon=True)
+    thread.start()
+    began.wait()
+    with turns.turn("Beside") as turn:
+        turn.wait()
+        is_built.set()
+        thread.join()
+        assert posted() == ["Beside"]
+    assert posted() == []
+
+
+def test_a_dataloaders_worker_takes_no_turn_and_is_not_counted_as_a_rank(monkeypatch):
+    def load_in_worker():
+        sys.modules["torch.utils.data"] = SimpleNamespace(get_worker_info=object)
+        with turns.turn_to_load("a", MIB):
+            return any(pid == os.getpid() for pid, _ in board._leases)
+
+    assert on_ranks(load_in_worker)[0] == [False]
 
 
 def test_run_raises_the_limit_on_open_files_within_reason(monkeypatch):

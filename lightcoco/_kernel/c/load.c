@@ -2,6 +2,7 @@
  *
  * This knows only valid, ordinary JSON. Python's scanner reads each unusual token, and at any fault this gives up, so
  * that Python's parser raises its own error. A function that gives up returns NULL or false with no exception set.
+ * With one set, the same result is a real error, such as no memory or Ctrl-C, and load_json raises it.
  */
 #include "parts.h" /* first, since Python.h sets what the system's headers declare */
 
@@ -33,7 +34,11 @@ static PyObject *give_up_on(PyObject *kind) {
     return NULL;
 }
 
-static bool has_room(Buffer *buffer, size_t more) { return reserve(buffer, more) || PyErr_NoMemory(); }
+static bool make_room(Buffer *buffer, size_t more) {
+    if (reserve(buffer, more)) return true;
+    PyErr_NoMemory();
+    return false;
+}
 
 /* Append the next piece to what is unread. False if there is none. */
 static bool read_more(Loader *loader) {
@@ -46,7 +51,7 @@ static bool read_more(Loader *loader) {
     if (is_read) {
         text->size = (size_t)(loader->end - loader->at);
         if (text->size && loader->at != text->data) memmove(text->data, loader->at, text->size);
-        if ((is_read = has_room(text, (size_t)size + PADDING))) put_bytes(text, bytes, (size_t)size);
+        if ((is_read = make_room(text, (size_t)size + PADDING))) put_bytes(text, bytes, (size_t)size);
     }
     if (is_read) {
         memset(text->data + text->size, 0, PADDING);
@@ -160,15 +165,16 @@ static const uint8_t *put_escape(Buffer *out, const uint8_t *at) {
         code = (int32_t)Py_UNICODE_JOIN_SURROGATES(code, low);
         at += 6;
     }
+    /* UTF-8: the first byte has a high bit set for each byte, and each byte of the tail holds six bits. */
     int tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    put_byte(out, (uint8_t)(tail ? 0xFF80 >> tail | code >> 6 * tail : code));
-    while (tail--) put_byte(out, (uint8_t)(0x80 | (code >> 6 * tail & 0x3F)));
+    put_byte(out, (uint8_t)(tail ? (0xFF80 >> tail) | (code >> (6 * tail)) : code));
+    while (tail--) put_byte(out, (uint8_t)(0x80 | ((code >> (6 * tail)) & 0x3F)));
     return at + 6;
 }
 
 static bool unescape(Buffer *out, const uint8_t *at, const uint8_t *end) {
     out->size = 0;
-    if (!has_room(out, (size_t)(end - at))) return false;
+    if (!make_room(out, (size_t)(end - at))) return false;
     for (const uint8_t *escape; (escape = memchr(at, '\\', (size_t)(end - at)));) {
         put_bytes(out, at, (size_t)(escape - at));
         if (!(at = put_escape(out, escape))) return false;
@@ -216,7 +222,7 @@ static inline bool take(Loader *loader, uint8_t token) {
 }
 
 static inline bool add_item(Loader *loader, PyObject *item) {
-    bool is_added = item && has_room(&loader->items, sizeof item);
+    bool is_added = item && make_room(&loader->items, sizeof item);
     if (is_added) put_bytes(&loader->items, &item, sizeof item);
     if (!is_added) Py_XDECREF(item);
     return is_added;
