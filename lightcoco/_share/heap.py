@@ -59,11 +59,16 @@ def _page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
+def is_frozen() -> bool:
+    """Whether the program has called `gc.freeze`, which `gc.unfreeze` would undo."""
+    return gc.get_freeze_count() > _FROZEN_BY_PYTHON
+
+
 def trim() -> None:
     """Give freed memory back to the system. Python returns a block only when nothing at all is left in it."""
     loading.forget()
     # A full collection empties Python's lists of spare floats and the like. With all objects frozen, it takes no time.
-    was_frozen = gc.get_freeze_count() > _FROZEN_BY_PYTHON
+    was_frozen = is_frozen()
     if not was_frozen:
         gc.freeze()
     gc.collect()

@@ -207,7 +207,7 @@ def _large_load(name: str, size: int) -> Iterator[None]:
     with turns.turn_to_load(name, _MOST_HEAP_FOR_EACH_BYTE * size) as turn, heap.collector_paused():
         yield
         # The collector would go through the new objects once for each generation. This puts all in the oldest.
-        if not gc.get_freeze_count():
+        if not heap.is_frozen():
             gc.freeze()
             gc.unfreeze()
     if after_large_load:

@@ -197,7 +197,8 @@ class Turn:
             return None
         queued = len({self._pid, *(pid for pid, each in board.builds.items() if not each["is_building"])})
         expected = f". Expect up to {seconds * math.ceil(queued / len(building)):.0f} s" if seconds else ""
-        return f"it {'may take' if self._load_size else 'takes'} {size // MIB:,} MiB, and only {len(building)} can run at once{expected}"
+        takes = "may take" if self._load_size else "takes"
+        return f"it {takes} {size // MIB:,} MiB, and only {len(building)} can run at once{expected}"
 
     def _let_others_in(self) -> None:
         if self._is_on_board and self._pid == str(os.getpid()):
