@@ -1,4 +1,6 @@
+import inspect
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -13,6 +15,21 @@ settings.load_profile("seeded")
 
 # A shell ignores Ctrl-C in its background jobs, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--needing", metavar="A|B", help="run only the tests that name one of these libraries")
+
+
+def pytest_collection_modifyitems(config, items):
+    """An environment that exists for one library need not repeat the tests that pass without it."""
+
+    def text_of(item):
+        module_skips = re.findall(r"^\S.*importorskip.*", Path(item.path).read_text(encoding="utf-8"), re.MULTILINE)
+        return " ".join([item.name, inspect.getsource(item.function), *module_skips])
+
+    if libraries := config.getoption("needing"):
+        items[:] = [item for item in items if re.search(libraries, text_of(item))]
 
 
 @pytest.fixture(autouse=True)

@@ -232,9 +232,15 @@ def test_what_that_release_pickled_as_a_stores_path_still_reads(tmp_path, monkey
     saved, source = pickle.loads((tmp_path / "pickles/served.pickle").read_bytes()), many(5)
     for records in (saved["records"], saved["fresh"]):
         assert [each["image_id"] for each in records[2:5]] == [2, 3, 4] and records[5] == "added"
-        assert not find_spec("detectron2") or records[1]["edited"]  # that record names its BoxMode
     source["annotations"][3]["edited"] = True
     assert saved["coco"].dataset == source and saved["coco"].catToImgs[1][:2] == [0, 2]
+
+
+def test_so_does_an_edited_record_of_it(tmp_path, monkeypatch):
+    pytest.importorskip("detectron2")  # that record names its BoxMode
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/frozen/pickles", tmp_path / "pickles"))
+    saved = pickle.loads((tmp_path / "pickles/served.pickle").read_bytes())
+    assert saved["records"][1]["edited"] and saved["fresh"][1]["edited"]
 
 
 def test_old_modules_import_nothing_when_pickle_searches_them():
