@@ -49,10 +49,11 @@ def _hook_json() -> None:
 
     def note_load(waited: float) -> None:
         job.met(job.SERVED)
+        summary.note_build()  # a script may load first, and make its dataset afterwards
         summary.seconds["turns"] += waited
 
     loading.install(is_left)
-    loading.after_large_load = note_load
+    loading.before_large_load = note_load
 
 
 def _installer(hooks: str) -> Callable[[ModuleType], None]:

@@ -40,7 +40,7 @@ _SCANNER_SETTINGS = {
     "parse_int": int,
 }
 
-after_large_load: Callable[[float], None] | None = None  # is given the seconds that it waited for its turn
+before_large_load: Callable[[float], None] | None = None  # is given the seconds that it waited for its turn
 _json: Any = json  # for its private names
 _uncollected_bytes = 0  # of JSON that was loaded since this module last ran the collector
 
@@ -205,10 +205,10 @@ def _large_load(name: str, size: int) -> Iterator[None]:
         gc.collect()
     _uncollected_bytes += size
     with turns.turn_to_load(name, _MOST_HEAP_FOR_EACH_BYTE * size) as turn, heap.collector_paused():
+        if before_large_load:
+            before_large_load(turn.waited)
         yield
         # The collector would go through the new objects once for each generation. This puts all in the oldest.
         if not heap.is_frozen():
             gc.freeze()
             gc.unfreeze()
-    if after_large_load:
-        after_large_load(turn.waited)

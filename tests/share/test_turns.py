@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -236,6 +237,7 @@ def test_the_option_limits_the_loads_of_a_script_without_torch_and_the_log_count
     (tmp_path / "train.py").write_text(SLOW_LOADS)
     log = cli("run", "--memory", "30MiB", "train.py", cwd=tmp_path).stderr
     assert "waits to load 'b.json'" in log and "waiting for turns" in log and "waiting for turns 0.0" not in log
+    assert int(re.search(r"(\d+) MiB more than before", log)[1]) > 40
 
 
 def test_a_builder_takes_its_turn_while_another_thread_loads():
