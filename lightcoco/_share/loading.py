@@ -132,7 +132,7 @@ def _is_hook(scanner: Any) -> bool:
 
 def _pythons_scanner() -> Any:
     """The default decoder's scanner without our hooks. None unless it is Python's, with the default settings."""
-    scanner = getattr(_json._default_decoder, "scan_once", None)
+    scanner: Any = getattr(_json._default_decoder, "scan_once", None)
     while _is_hook(scanner):
         scanner = scanner.args[0]
     is_pythons = type(scanner) is _json.scanner.c_make_scanner
