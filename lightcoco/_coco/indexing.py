@@ -35,8 +35,11 @@ def lazy_index(dataset: Any) -> CocoIndex | None:
     """None if the records are not a store's, or `createIndex` would raise."""
     if not isinstance(dataset, dict):
         return None
-    annotations, images = (Fields.of(dataset.get(name), name) for name in ("annotations", "images"))
-    if not (annotations if "annotations" in dataset else images):
+    annotations = Fields.of(dataset.get("annotations"), "annotations")
+    if "annotations" in dataset and not annotations:  # as for each batch's results, so before any look at the images
+        return None
+    images = Fields.of(dataset.get("images"), "images")
+    if not (annotations or images):
         return None
     try:
         return CocoIndex(

@@ -127,6 +127,16 @@ def test_results_share_the_images_as_in_pycocotools(path):
     assert all(first.imgs[id] is second.imgs[id] is coco.imgs[id] for id in coco.getImgIds())
 
 
+def test_indexing_results_does_not_ask_where_each_image_came_from(path, monkeypatch):
+    """DETR does this for every batch."""
+    coco = COCO(path)
+    results = coco.loadRes(detections(instances(), "bbox"))
+    monkeypatch.setattr(fields, "_FEW", 0)
+    monkeypatch.setattr(SharedList, "extend", lambda *_: pytest.fail("the images were looked up one by one"))
+    results.createIndex()
+    assert list(results.imgs.values()) == results.dataset["images"]
+
+
 def test_a_large_top_level_list_is_not_parsed_whole(tmp_path):
     scenes = [{"id": id, "tags": [1, 0.0], "name": f"scène ] {id}"} for id in range(20_000)]
     content = document([image(1)], [annotation(5, 1)], scenes=[*scenes, 7, "]", None, []])
