@@ -79,4 +79,5 @@ def test_long_turns_over_equal_data_name_the_share_that_builds_once(tmp_path):
     shorter = "import lightcoco._run.reports as reports; reports._LONG_WAIT_SECONDS = 1"
     (tmp_path / "sitecustomize.py").write_text(shorter)
     log = job(tmp_path, "plain", env={"PYTHONPATH": f"{ROOT}:{tmp_path}"})[1]
-    assert log.count("--share __main__:Data would build it once") == 1
+    naming = [line for line in log.splitlines() if "--share __main__:Data would build it once" in line]
+    assert sorted(("took turns for" in line, "peaked at" in line) for line in naming) == [(False, True), (True, False)]
