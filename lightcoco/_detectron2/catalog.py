@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 import traceback
 from contextlib import suppress
 from contextvars import ContextVar
@@ -24,18 +23,32 @@ from lightcoco._base.fingerprint import codes_in
 from lightcoco._detectron2 import lists
 from lightcoco._detectron2.files import offer_to_evaluators
 from lightcoco._detectron2.metadata import FILES, KEYS, registered_as
+from lightcoco._detectron2.numbering import Numbering, numbering_of, require_agreement, way_back
 from lightcoco._records.dataset import LightCocoDataset
 from lightcoco._records.detection import THING_IDS
 
 _filled: dict[tuple[str, str], Any] = {}  # by name and key, a copy of each value that came from a dataset
 _called: set[str] = set()  # the names whose function need not be called to learn their metadata
-_getting: ContextVar[str | None] = ContextVar("getting", default=None)  # the name whose function is running
+_given: set[str] = set()  # the names whose records the script has been given
+_numberings: dict[str, list[Numbering]] = {}  # by name, those of its latest records
+# The name whose function is running, and by their `id` the datasets that it has made or read.
+_getting: ContextVar[tuple[str, dict[int, LightCocoDataset]] | None] = ContextVar("getting", default=None)
+# Meanwhile their numberings lie in its metadata, since `share` takes that to the ranks and jobs that do not build.
+_USED = "_lightcoco_used"
+
+_TOO_LATE = "the records that the catalog has already given out. Set the mapping before the dataset is first asked for."
+_OWN_CODE = (
+    "the records that your transform or registered function is given, and lightcoco cannot tell whether that code "
+    "renumbers them. Register the plain LightCocoDataset under a name of its own, with the mapping unless your code "
+    "applies it, and make this dataset's records from DatasetCatalog.get of that name."
+)
 
 
 def install() -> None:
     catalog = type(DatasetCatalog)
     for owner, name, hook in [
         (LightCocoDataset, "__init__", _open),
+        (LightCocoDataset, "__getitem__", _read),
         (catalog, "get", _get),
         (catalog, "__setitem__", _register),
         (Metadata, "__getattr__", _read_missing),
@@ -48,18 +61,24 @@ def install() -> None:
 def listed(name: str, load: Callable[[], Any]) -> Any:
     """What the catalog gives for this name, whose function `load` calls."""
     _called.add(name)
-    token = _getting.set(name)
+    token = _getting.set((name, {}))
     try:
         result = load()
     finally:
         _getting.reset(token)
-    if not _holds_dataset(result):
+        used = vars(MetadataCatalog.data[name]).pop(_USED, ()) if name in MetadataCatalog.data else ()
+    if not used and not _holds_dataset(result):
         return result
     _forget(name)
     metadata, described, class_lists = vars(MetadataCatalog.get(name)), [], set()
+    _require_same_numbers(name, metadata)  # the mapping may have been edited in place
+    numberings: list[Numbering] = []
 
     def as_list(part: Any) -> Any:
         if not _holds_dataset(part):
+            numberings.extend(used)
+            if part is result:
+                return part
             return lists.over(part, is_repeatable=False) if isinstance(part, Dataset) else list(part)
         if type(part) is ConcatDataset:
             return lists.joined([piece for each in part.datasets for piece in lists.parts_of(as_list(each))])
@@ -67,9 +86,11 @@ def listed(name: str, load: Callable[[], Any]) -> Any:
             return as_list(part.dataset).take(part.indices)
         dataset, found = registered_as(name, part, metadata, is_alone=part is result)
         described.append(found)
-        if dataset._is_as_stored:
-            class_lists.add(repr(found.get("thing_classes")))
-        return lists.over(dataset, dataset._is_as_stored)  # a transform may be random
+        numberings.append(numbering_of(dataset))
+        if not dataset._is_as_stored:
+            return lists.over(dataset, is_repeatable=False)  # a transform may be random
+        class_lists.add(repr(found.get("thing_classes")))
+        return lists.over(copy(dataset), is_repeatable=True)  # a copy has no `_source`: see `_note_use`
 
     records = as_list(result)
     if len(class_lists) > 1 and THING_IDS not in metadata:
@@ -77,10 +98,18 @@ def listed(name: str, load: Callable[[], Any]) -> Any:
             f"dataset {name!r} joins files with different categories, so a class would mean one thing in each. Join "
             f"them with `lightcoco merge`, or set its {THING_IDS} to cover them all."
         )
-    for key, value in described[0].items():
+    require_agreement(name, metadata, numberings, _OWN_CODE)
+    for key, value in described[0].items() if described else ():
         if all(each.get(key) == value for each in described):
             _fill(name, key, value)
+    _numberings[name] = numberings
+    _given.add(name)
     return records
+
+
+def _require_same_numbers(name: str, metadata: dict[str, Any]) -> None:
+    if name in _given:
+        require_agreement(name, metadata, _numberings[name], _TOO_LATE)
 
 
 def _holds_dataset(value: Any) -> bool:
@@ -111,25 +140,37 @@ def _open(original: Callable[..., None]) -> Callable[..., None]:
     get = inspect.unwrap(type(DatasetCatalog).get).__code__
 
     def __init__(dataset: LightCocoDataset, *arguments: Any, **keywords: Any) -> None:
-        name = _getting.get()
-        if name is None and any(frame.f_code is get for frame, _ in traceback.walk_stack(inspect.currentframe())):
+        callers = traceback.walk_stack(inspect.currentframe())
+        if _getting.get() is None and any(frame.f_code is get for frame, _ in callers):
             raise ImportError(
                 "lightcoco was first imported inside a registered function, which is too late for detectron2 to filter "
                 "and evaluate this dataset. Import it at the top of the file."
             )
         original(dataset, *arguments, **keywords)
-        if name is not None:
-            _map_back_to_own_file(name, dataset)
+        _note_use(dataset)
 
     return __init__
 
 
-def _map_back_to_own_file(name: str, dataset: LightCocoDataset) -> None:
-    """The function may return a list of its own. An evaluator of the same file still needs the way back to its ids."""
-    truth = vars(MetadataCatalog.get(name)).get("json_file")
-    is_truth = truth and os.path.abspath(truth) == os.path.abspath(dataset._source or "")
-    if is_truth and (ids := dataset._format.class_metadata(dataset._store).get(THING_IDS)):
-        _fill(name, THING_IDS, ids)
+def _read(original: Callable[..., Any]) -> Callable[..., Any]:
+    def __getitem__(dataset: LightCocoDataset, index: Any) -> Any:
+        _note_use(dataset)
+        return original(dataset, index)
+
+    return __getitem__
+
+
+def _note_use(dataset: LightCocoDataset) -> None:
+    """Only a dataset that the script made has a `_source`. What the catalog gave is a list like any loader's."""
+    getting = _getting.get()
+    if getting is None or dataset._source is None:
+        return
+    name, seen = getting
+    if id(dataset) not in seen:
+        seen[id(dataset)] = dataset
+        metadata, numbering = vars(MetadataCatalog.get(name)), numbering_of(dataset)
+        if numbering not in metadata.setdefault(_USED, []):
+            metadata[_USED].append(numbering)
 
 
 def _get(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -142,6 +183,8 @@ def _get(original: Callable[..., Any]) -> Callable[..., Any]:
 def _register(original: Callable[..., None]) -> Callable[..., None]:
     def register(catalog: Any, name: str, function: Any) -> None:
         _called.discard(name)
+        _given.discard(name)
+        _numberings.pop(name, None)
         _forget(name)
         original(catalog, name, function)
 
@@ -159,7 +202,11 @@ def _read_missing(original: Callable[..., Any]) -> Callable[..., Any]:
             except (LightCocoError, OSError) as error:  # a Visualizer does without, on a machine that lacks the file
                 _called.discard(name)
                 raise AttributeError(f"dataset {name!r} has no {key}, since it cannot be opened: {error}") from error
+            _given.discard(name)
             return getattr(metadata, key)
+        truth = vars(metadata).get("json_file")
+        if key == THING_IDS and truth and (ids := way_back(name, truth, _numberings.get(name, ()))):
+            return ids  # for a list that the function made, which fills in nothing
         return original(metadata, key)
 
     return read
@@ -170,6 +217,7 @@ def _set(original: Callable[..., None]) -> Callable[..., None]:
 
     def assign(metadata: Any, key: str, value: Any) -> None:
         if key in KEYS and (key not in vars(metadata) or (metadata.name, key) in _filled):
+            _require_same_numbers(metadata.name, {key: value})
             _filled.pop((metadata.name, key), None)
             vars(metadata)[key] = value
         else:

@@ -32,10 +32,11 @@ def registered_as(
     format, store = copy(dataset._format), dataset._store
     if not isinstance(format, (FrameworkFormat, PanopticFormat)):
         return dataset, {}
-    wanted = metadata if dataset._is_as_stored else {}  # a transform may have made the user's classes already
+    wanted = metadata if dataset._is_as_stored else {}  # a transform might apply the mapping a second time
     found = {"image_root": format.image_root, **format.class_metadata(store)}
     if isinstance(format, PanopticFormat):
-        format.things, format.stuff = wanted.get(THING_IDS, format.things), wanted.get(STUFF_IDS, format.stuff)
+        format.things = dict(wanted.get(THING_IDS, format.things))
+        format.stuff = dict(wanted.get(STUFF_IDS, format.stuff))
         found.update(PANOPTIC, panoptic_root=format.panoptic_root, json_file=None)
     else:
         if isinstance(format, LvisFormat):
@@ -50,7 +51,7 @@ def registered_as(
                     f"the {THING_IDS} of dataset {name!r} lacks the categories {shown(missing)} of {store.path}. Add "
                     "them, or leave them out of the file with `lightcoco subset`."
                 )
-            format.class_ids = wanted[THING_IDS]
+            format.class_ids = dict(wanted[THING_IDS])
         found["evaluator_type"] = format.evaluator_type
     if any(wanted.get(key, found.get(key)) != found.get(key) for key in (THING_IDS, STUFF_IDS)):
         # The file's names are not in the order of the user's numbers.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import abc
 from contextlib import suppress
 from itertools import compress, zip_longest
 from typing import Any, Iterator, Sequence
@@ -21,7 +22,18 @@ logger = logging.getLogger(build.__name__)  # these lines belong in the training
 
 _ANNOTATIONS_AT_ONCE = 1 << 16
 
-Joined = ConcatDataset  # its name in pickles from earlier releases
+
+@abc.Sequence.register
+class Joined(ConcatDataset):
+    """What `get_detection_dataset_dicts` gave in earlier releases, and so what their pickles hold."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(map(super().__getitem__, range(len(self))[index]))
+        return super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
 
 
 class WithProposals(Dataset):

@@ -21,6 +21,7 @@ from scenes import write_scenes
 from torch.utils.data import Subset
 
 from lightcoco import LightCocoDataset
+from lightcoco._share.once.metadata import CatalogWatch, replay
 
 IDS = "thing_dataset_id_to_contiguous_id"
 
@@ -88,9 +89,90 @@ def test_an_evaluator_that_is_made_first_finds_the_file(boxes):
         assert average_precision(registered(function)) == 100
 
 
+def own_lists(path):
+    made = LightCocoDataset(path)
+    return [
+        lambda: list(LightCocoDataset(path)),
+        lambda: [{**each, "source": 1} for each in made if each["annotations"]],
+        lambda: [made[index] for index in range(len(made))],
+        lambda: list(LightCocoDataset(made.path)),
+    ]
+
+
 def test_a_list_that_is_made_from_the_dataset_is_evaluated_by_the_files_ids(boxes):
-    name = registered(lambda: [{**each, "source": 1} for each in LightCocoDataset(boxes)], json_file=str(boxes))
+    for function in own_lists(boxes):
+        DatasetCatalog.get(name := registered(function))
+        MetadataCatalog.get(name).json_file = str(boxes)
+        assert average_precision(name) == average_precision(registered(function, json_file=str(boxes))) == 100
+
+
+def test_a_list_that_is_evaluated_by_another_file_needs_the_mapping(boxes, tmp_path):
+    other = str(write(tmp_path / "other.json", load(boxes)))
+    name = registered(lambda: list(LightCocoDataset(boxes)), json_file=other)
+    with pytest.raises(ValueError, match="another file"):
+        average_precision(name)
+    MetadataCatalog.get(name).set(**{IDS: {3: 0, 7: 1}})
     assert average_precision(name) == 100
+
+
+def test_a_mapping_that_the_users_code_may_not_have_applied_is_refused(boxes):
+    made = LightCocoDataset(boxes)
+    others = [lambda: LightCocoDataset(boxes, transform=dict), lambda: made[:5] + list(made[5:])]
+    for function in [*own_lists(boxes), *others]:
+        with pytest.raises(ValueError, match=r"makes category 7 class 0, but it is class 1 .* your transform"):
+            DatasetCatalog.get(registered(function, **{IDS: {7: 0, 3: 1}}))
+        assert average_precision(registered(function, json_file=str(boxes), **{IDS: {3: 0, 7: 1}})) == 100
+
+
+def test_own_code_gets_its_mapping_through_the_catalog(boxes):
+    metadata = {"json_file": str(boxes), IDS: {7: 0, 3: 1}}
+    made = LightCocoDataset(boxes)
+    mapped, plain = registered(lambda: made, **metadata), registered(lambda: made)
+
+    def swapped(name):
+        records = list(DatasetCatalog.get(name))
+        for each in itertools.chain.from_iterable(record["annotations"] for record in records):
+            each["category_id"] = 1 - each["category_id"]
+        return records
+
+    for function in [
+        lambda: [each for each in DatasetCatalog.get(mapped) if each["annotations"]],
+        lambda: swapped(plain),
+        lambda: Subset(made, [index for index, each in enumerate(made) if each["annotations"]]),
+    ]:
+        assert average_precision(registered(function, **metadata)) == 100
+
+
+def test_a_rank_that_is_handed_the_list_by_another_knows_its_numbers(boxes):
+    handed = []
+
+    def shared():
+        if handed:
+            replay(handed[1])
+        else:
+            watch = CatalogWatch()
+            handed.extend([list(LightCocoDataset(boxes)), watch.changes()])
+        return handed[0]
+
+    DatasetCatalog.get(name := registered(shared, json_file=str(boxes)))
+    DatasetCatalog.remove(name)
+    DatasetCatalog.register(name, shared)
+    assert average_precision(name) == 100
+    assert set(MetadataCatalog.get(name).as_dict()) == {"name", "json_file"}
+
+
+def test_a_mapping_cannot_change_once_records_are_out(boxes):
+    for function in [lambda: LightCocoDataset(boxes), *own_lists(boxes)]:
+        DatasetCatalog.get(name := registered(function))
+        with pytest.raises(ValueError, match="already given out"):
+            MetadataCatalog.get(name).set(**{IDS: {7: 0, 3: 1}})
+        MetadataCatalog.get(name).set(**{IDS: {3: 0, 7: 1}})
+    mapping = {7: 0, 3: 1}
+    records = DatasetCatalog.get(name := registered(lambda: LightCocoDataset(boxes), **{IDS: mapping}))
+    mapping.update({3: 0, 7: 1})
+    assert records[1]["annotations"][0]["category_id"] == 0  # a dog
+    with pytest.raises(ValueError, match="already given out"):
+        DatasetCatalog.get(name)
 
 
 def test_metadata_calls_no_other_loader_and_needs_no_file(tmp_path):
@@ -184,11 +266,11 @@ def test_joined_files_must_agree_on_classes_or_be_given_them(scenes, boxes):
     assert [each["category_id"] for each in records[1]["annotations"]] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("is_loaded_first", [False, True])
-def test_the_users_metadata_wins(boxes, is_loaded_first):
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_the_users_metadata_wins(boxes, is_read_first):
     name = registered(lambda: LightCocoDataset(boxes))
-    if is_loaded_first:
-        DatasetCatalog.get(name)
+    if is_read_first:
+        assert MetadataCatalog.get(name).thing_classes == ["cat", "dog"]
     metadata = MetadataCatalog.get(name).set(thing_classes=["Hund", "Katze"], evaluator_type="mine")
     metadata.set(**{IDS: {7: 0, 3: 1}})
     assert average_precision(name) == 100

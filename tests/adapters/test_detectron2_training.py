@@ -187,6 +187,8 @@ def test_a_dataset_that_the_first_release_pickled_still_loads(files):
     proposed = as_released("training.WithProposals", _dataset=old, _proposals=[{"boxes": n} for n in range(24)])
     joined = as_released("training.Joined", datasets=[proposed, old], cumulative_sizes=[24, 48], parts=[old, old])
     assert_same(list(joined), [*({**record, "boxes": n} for n, record in enumerate(dataset)), *dataset])
+    assert_same(joined[22:27:2], list(joined)[22:27:2])
+    assert len(random.sample(joined, 3)) == 3
 
 
 def test_repeat_factors_are_exactly_detectron2s(files):
