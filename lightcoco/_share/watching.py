@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+import traceback
 import weakref
 from contextlib import ExitStack, contextmanager
 from types import FrameType
@@ -87,6 +88,12 @@ def is_called_from(*packages: str) -> bool:
         if module.partition(".")[0] in packages:
             return True
     return False
+
+
+def is_own_call(*through: str) -> bool:
+    """For a listener: whether lightcoco has made the call, directly or through these modules."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    return next((each for each in modules if not each.startswith((__name__, *through))), "").startswith("lightcoco.")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import functools
 import glob
 import http.server
+import multiprocessing
 import os
 import random
 import shutil
@@ -19,8 +20,9 @@ import numpy as np
 import pytest
 from helpers import many, python, write
 
-from lightcoco import COCO, convert, share
+from lightcoco import COCO, LightCocoDataset, convert, share
 from lightcoco._share.once import inputs
+from lightcoco._share.once.api import ShareOptions, wrap
 
 MODE = "r"
 
@@ -69,6 +71,13 @@ def test_it_depends_on_the_source_of_a_store_that_it_reads(tmp_path, caplog):
     assert [cached(), cached(), cached()] == [3] * 3 and "reusing" in caplog.text
     write(path, many(4))
     assert cached() == 4
+
+
+def test_lightcocos_own_random_names_are_no_draw_of_a_builder_that_nobody_vouched_for(tmp_path, caplog):
+    path, options = write(tmp_path / "a.json", many(3)), ShareOptions(cache=True, unasked=True)
+    assert wrap(lambda: len(LightCocoDataset(path, "images")), options)() == 3 and "random" not in caplog.text
+    wrap(lambda: uuid.uuid4(), options)()
+    assert "it draws random numbers" in caplog.text
 
 
 def test_another_seed_builds_it_again(caplog):
@@ -176,6 +185,35 @@ def through_c(folder):
         return database.execute("select text from labels").fetchone()[0][0]
 
 
+def beside_a_header(folder):
+    with open(folder / "large.npy", "rb") as file:
+        return file.read(6), through_c(folder)
+
+
+def in_a_pool(read, folder):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return set(pool.starmap(with_ballast, [(read, folder, bytes(10_000))] * 10, chunksize=1)).pop()[0]
+
+
+def with_ballast(read, folder, ballast):
+    return read(folder), ballast
+
+
+def after_a_pool(folder):
+    return in_a_pool(str, folder), through_c(folder)
+
+
+def through_python(folder):
+    with np.load(folder / "large.npz") as archive, open(folder / "large.npy", "rb") as file:
+        sizes = (
+            len(archive["b"]),
+            len(archive["a"]),
+            len(np.load(folder / "large.npy")),
+            len(file.read(6) + file.read()),
+        )
+    return sizes, (folder / "labels").read_text()
+
+
 def through_http(folder):
     return urlopen((folder / "url").read_text()).read().decode()
 
@@ -188,6 +226,11 @@ HIDDEN = {
     "lru_cache": (lambda folder: labels(folder), "had read and cached before"),
     "a program": (lambda folder: subprocess.check_output(["cat", folder / "labels"]), "runs another program"),
     "C code": (through_c, "reads through C code"),
+    "C code beside a header": (beside_a_header, "reads through C code"),
+    "C code in a pool": (lambda folder: in_a_pool(through_c, folder), "reads through C code"),
+    "C code after a pool": (after_a_pool, "reads through C code"),
+    "numpy": (through_python, "reusing"),
+    "numpy in a pool": (lambda folder: in_a_pool(through_python, folder), "reusing"),
     "a URL": (through_http, "uses the network"),
 }
 
@@ -203,6 +246,8 @@ def test_what_python_does_not_open_is_compared_too_or_the_result_is_not_kept(way
         labels(tmp_path)
 
     read, outcome = HIDDEN[way]
+    np.save(tmp_path / "large.npy", np.zeros(50_000))
+    np.savez(tmp_path / "large.npz", a=np.zeros(9), b=np.zeros(20_000))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=str(tmp_path))
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -11,17 +11,13 @@ import os
 import pathlib
 import socket
 import subprocess
-import sys
-import traceback
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, Callable
 
-import psutil
-
+from lightcoco._share.once.c_reads import CReads
 from lightcoco._share.once.call import Call
-from lightcoco._share.watching import before_each_call, is_called_from, on_file_event
+from lightcoco._share.watching import before_each_call, is_called_from, is_own_call
 
-_INCIDENTAL_BYTES = 32 << 10  # that libraries read for themselves, as from /proc
 _PATH_MODULES = ("genericpath", "posixpath", "pathlib")
 _CURE = "Name what it reads in depends_on"
 
@@ -36,7 +32,7 @@ def watch_paths(watches: ExitStack, call: Call, note: Callable[[Any], None]) -> 
 
     def asked(path: Any = None, *_: Any, **named: Any) -> None:
         is_path = isinstance(path, (str, bytes, os.PathLike)) and named.get("dir_fd") is None
-        if is_path and not _is_own_question() and not is_called_from("importlib"):
+        if is_path and not is_own_call(*_PATH_MODULES) and not is_called_from("importlib"):
             note(path)
 
     # Before Python 3.11, pathlib has its own references to these functions.
@@ -50,21 +46,14 @@ def watch_paths(watches: ExitStack, call: Call, note: Callable[[Any], None]) -> 
                     watches.callback(functions.discard, getattr(owner, name))
 
 
-def _is_own_question() -> bool:
-    """Whether it is lightcoco that asks, as about a store."""
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(3)))
-    return next((each for each in modules if not each.startswith(_PATH_MODULES)), "").startswith("lightcoco.")
-
-
 class OtherWays:
     """Notices ways of reading that leave no path to compare. `depends_on` is the user's word that it covers those."""
 
     def __init__(self, watches: ExitStack, call: Call, refuse: Callable[[str], None], has_forked: Callable[[], Any]):
-        self._refuse, self._has_forked = refuse, has_forked
+        self._refuse = refuse
         self._hits = {each: each.cache_info().hits for each in call.scope.caches if each.cache_info().currsize}
-        self._unexplained = -_bytes_read()
+        CReads(watches, lambda: self._note("it reads through C code"), has_forked)
         watches.callback(self._finish)
-        watches.enter_context(on_file_event(self._opened))
         watches.enter_context(before_each_call(socket.socket, "connect", self._connecting))
         for owner, name, reason in [
             (http.client.HTTPConnection, "putrequest", "it uses the network"),
@@ -81,20 +70,7 @@ class OtherWays:
         if connection.family != socket.AF_UNIX:
             self._note("it uses the network")
 
-    def _opened(self, event: str, arguments: tuple[Any, ...]) -> None:
-        with suppress(OSError, TypeError, ValueError):
-            if event == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
-                self._unexplained -= os.stat(arguments[0]).st_size
-
     def _finish(self) -> None:
         for function, hits in self._hits.items():
             if function.cache_info().hits > hits:
                 self._note(f"it uses what {function.__name__} had read and cached before")
-        if self._unexplained + _bytes_read() > _INCIDENTAL_BYTES and not self._has_forked():  # a pool's pipes count too
-            self._note("it reads through C code")
-
-
-def _bytes_read() -> int:
-    with suppress(AttributeError, ValueError, psutil.Error):  # not every system counts them
-        return psutil.Process().io_counters().read_chars
-    return 0

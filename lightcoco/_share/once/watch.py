@@ -52,7 +52,7 @@ class BuildWatch(ExitStack):
         self.enter_context(watching.before_each_call(random, "_urandom", lambda size: self._seeding(None)))  # numpy's
         self.enter_context(watching.before_each_call(random.Random, "seed", self._seeding))
         if self._call.options.unasked:
-            self._doubt_on(os, "urandom", _DRAWS)
+            self.enter_context(watching.before_each_call(os, "urandom", self._drawing))
         return self
 
     def _doubt_on(self, owner: Any, name: str, reason: str) -> None:
@@ -61,6 +61,10 @@ class BuildWatch(ExitStack):
     def _looked_up(self, environment: Any, key: Any) -> None:
         if key in self._rank_variables:
             self._doubt(_ASKS_FOR_RANK)
+
+    def _drawing(self, size: int) -> None:
+        if not watching.is_own_call("uuid"):  # as for the name of a scratch file
+            self._doubt(_DRAWS)
 
     def _seeding(self, generator: Any, a: Any = None, *others: Any, **named: Any) -> None:
         if a is None and not watching.is_called_from("importlib", "tempfile"):
