@@ -7,6 +7,7 @@ large containers moved to a file afterwards. A build is skipped only by `call_sh
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 import traceback
@@ -20,7 +21,7 @@ from lightcoco._share import heap, moving, turns, watching
 from lightcoco._share.heap import MIB
 from lightcoco._share.once.api import ShareOptions, is_building_for_all, wrap
 
-_joiners: list[str] = []  # what `--share` would call the functions for which a list was left on the heap
+_joiners: list[str | None] = []  # what `--share` would call the functions for which a list was left on the heap
 
 
 @contextmanager
@@ -50,7 +51,7 @@ def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterat
                 job.left_alone(label, f"it reads {left_files[0]!r}, which --leave names")
                 moving.spare(built)
             elif type(built) is list and (joiner := _function_that_joins()):
-                _joiners.append(joiner)
+                _joiners.append(_target_of_running(joiner))
             elif type(built) is list or turn.has_grown(MIB):  # searching a small dataset costs more than building it
                 if turn.has_grown(moving.LEAST_MOVED_BYTES):
                     summary.note_peak()
@@ -58,7 +59,7 @@ def building(label: str, built: Any, code: Any, is_left: bool = False) -> Iterat
                 reports.note_moved(label, turn.key, report, turn.waited, _target_of(code))
 
 
-def _function_that_joins() -> str | None:
+def _function_that_joins() -> FrameType | None:
     """The caller, if it makes one list of several with `chain.from_iterable`, as copies of detectron2's code do.
 
     That would put every moved record back on the heap. So its lists are moved later, when a dataset is made of them.
@@ -67,8 +68,15 @@ def _function_that_joins() -> str | None:
         module, code = str(frame.f_globals.get("__name__")), frame.f_code
         if not module.startswith(("lightcoco.", "contextlib")) and code.co_name not in ("<listcomp>", "<genexpr>"):
             is_joiner = "from_iterable" in code.co_names and code.co_name != "<module>"
-            return f"{module.replace('__mp_main__', '__main__')}:{code.co_name}" if is_joiner else None
+            return frame if is_joiner else None
     return None
+
+
+def _target_of_running(frame: FrameType) -> str | None:
+    """None for a method or a nested function, which its frame does not lead to."""
+    function = frame.f_globals.get(frame.f_code.co_name)
+    is_same = inspect.isfunction(function) and getattr(inspect.unwrap(function), "__code__", None) is frame.f_code
+    return _target_of(function) if is_same else None
 
 
 def pickle_to_file(records: list[Any]) -> Any:

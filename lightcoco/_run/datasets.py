@@ -109,7 +109,8 @@ def _hook_loader(kind: Any) -> None:
             with suppress(TypeError):  # a list has no weak references
                 _tried_twice.update({id(self.dataset): self.dataset} if report.left else {})
         if reports.has_moved_anything_new():
-            moving.compact([self.dataset], builders.is_of_left_class)
+            with summary.timing_a_move():
+                moving.compact([self.dataset], builders.is_of_left_class)
         reports.say_what_is_due()
         summary.note_first_batch()
         return iterate(self)

@@ -35,12 +35,13 @@ _new: list[str] = []  # the keys of moves that `has_moved_anything_new` has not 
 
 
 def note_moved(label: str, key: str, report: Report, waited: float = 0.0, target: str | None = None) -> None:
+    if report.files or report.left:  # a move that gives up has taken time and memory too
+        summary.seconds["moving"] += report.seconds
+        summary.note_peak()
     if report.files:
         job.met(job.SERVED)
         _due[key] = _Line(label, target, time.monotonic())
         _new.append(key)
-        summary.seconds["moving"] += report.seconds
-        summary.note_peak()
         folders.at_exit(_say_the_rest)
         with suppress(OSError, LightCocoError), open_board() as board:
             moved = board.record(key).setdefault("moved", {})

@@ -11,10 +11,11 @@ import functools
 import logging
 import os
 import sys
+import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, Iterator
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.patching import after_import
@@ -59,6 +60,13 @@ def _look_at_exit() -> None:
 def _forget() -> None:
     seconds.clear()
     _figures.clear()
+
+
+@contextmanager
+def timing_a_move() -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    seconds["moving"] += time.monotonic() - started
 
 
 def note_build() -> None:
@@ -107,8 +115,9 @@ def _note_heap(when: str) -> None:
 def _say_what_stays(cure: str = "") -> bool:
     from lightcoco._share import moving
 
-    found = moving.largest_on_the_heap(_MUCH_BYTES)
-    heap.trim()  # what the search itself took
+    with timing_a_move():
+        found = moving.largest_on_the_heap(_MUCH_BYTES)
+        heap.trim()  # what the search itself took
     if found:
         job.met(job.SERVED)
         size, holder = found

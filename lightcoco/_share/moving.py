@@ -201,9 +201,9 @@ class _PlainSurvey(Survey):
             ordered.setdefault(id(group), []).append(key)
         return {key: ordered[id(group)] for key, group in groups.items()}
 
-    def staying(self) -> np.ndarray:
+    def staying(self, held: list[Any]) -> np.ndarray:
         """By number, what must remain the same object: all that is held elsewhere, and its parts that records have."""
-        inside = graph.reachable(tuple(self.held_elsewhere()), lambda each: id(each) not in self.stops)
+        inside = graph.reachable(tuple(held), lambda each: id(each) not in self.stops)
         return self.among(set(map(id, inside))) & self.is_part()
 
     def objects_in(self, group: list[int], wanted: np.ndarray) -> list[Any]:
@@ -328,16 +328,20 @@ class _Search:
     def move_containers(self) -> None:
         self.find_places()
         found = self._survey()
-        staying, groups, done = found.staying(), found.groups(), set()
+        held, groups, done = found.held_elsewhere(), found.groups(), set()
+        is_held, staying = found.among(set(map(id, held))), None
         for key in self._large_containers():
             if key in done:
                 continue
             group = groups[key]
             done.update(group)
-            existing = found.objects_in(group, staying)
             members = [each for each in group if each in self.containers]
             # If most records must stay on the heap anyway, a file saves nothing.
-            if 2 * len(existing) > max(len(found.containers[each]) for each in group):
+            half = max(len(found.containers[each]) for each in group) / 2
+            if len(existing := found.objects_in(group, is_held)) <= half:  # else the slow walk below is not needed
+                staying = found.staying(held) if staying is None else staying
+                existing = found.objects_in(group, staying)
+            if len(existing) > half:
                 reasons = [*self._report.left.values(), "something else holds its records"]
                 for each in members:
                     self._leave(each, reasons[0])

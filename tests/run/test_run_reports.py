@@ -1,6 +1,7 @@
 """What the log says about memory is what the system saw."""
 
 import re
+import textwrap
 
 import pytest
 from helpers import cli, python
@@ -45,6 +46,17 @@ def test_two_datasets_on_one_index_give_the_heap_back_and_the_lines_say_how_much
     assert figure("1 process peaked at about # MiB", log) == pytest.approx(peak / 1024, abs=5)
     assert figure("had # MiB on its heap at its first batch", log) == pytest.approx(heap, abs=10)
     assert figure("Moving took # s", log) > 0
+
+
+def test_a_move_that_gives_up_counts_in_the_time_and_the_peak(tmp_path):
+    pytest.importorskip("torch")
+    script = ONE_INDEX[: ONE_INDEX.index("before =")].replace("[INDEX[each] for each in ids]", "ids[16:]")
+    script += "def main(): data = load(); next(iter(DataLoader(Part(data), collate_fn=len)))\nmain()\n"
+    (tmp_path / "a.py").write_text(f"{PRELUDE}{script}print(open('/proc/self/status').read())")
+    result = cli("run", "a.py", cwd=tmp_path)
+    assert "left Part alone" in result.stderr and figure("Moving took # s", result.stderr) > 0
+    peak = figure(r"VmHWM:\s+# kB", result.stdout) / 1024
+    assert figure("peaked at about # MiB", result.stderr) == pytest.approx(peak, abs=10)
 
 
 HOLDERS = {
@@ -104,3 +116,14 @@ def test_lists_that_are_joined_are_written_once_and_the_last_rank_names_the_func
     assert [each[:2] for each in ranks] == [["5", "1"]] * 2 and all(float(each[2]) < 30 for each in ranks)
     assert result.stderr.count("MiB file, shared by 2") == result.stderr.count("2 processes together peaked") == 1
     assert "--share __main__:with_source would build it once" in result.stderr
+
+
+def test_no_share_is_advised_that_would_be_refused(tmp_path):
+    pytest.importorskip("detectron2")
+    nested = "def make():\n" + textwrap.indent(
+        JOINED[JOINED.index("def with_source") : JOINED.index("def rank")], "    "
+    )
+    script = JOINED.replace("def rank", f"{nested}    return with_source\njoin = make()\ndel with_source\ndef rank")
+    (tmp_path / "a.py").write_text(PRELUDE + script.replace('with_source("ab")', 'join("ab")'))
+    log = cli("run", "a.py", cwd=tmp_path).stderr
+    assert "MiB file, shared by 2" in log and "--share" not in log

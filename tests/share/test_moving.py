@@ -127,6 +127,14 @@ def test_neither_a_thread_nor_a_signal_sees_a_small_container_emptied():
     assert sizes == {80} and type(box[0].records) is SharedList and id(box[0].classes[0]) != before
 
 
+def test_records_that_a_variable_holds_stay_without_a_walk_through_their_parts(monkeypatch):
+    records = [{"id": n, "box": [n / 3] * 4} for n in range(3000)]
+    data = SimpleNamespace(records=records[16:])
+    monkeypatch.delattr(moving._PlainSurvey, "staying")
+    (reason,) = set(moving.move(data, LEAST).left.values())
+    assert "the variable `records`" in reason and type(data.records) is list
+
+
 def test_records_that_are_mapped_already_are_linked_to_and_not_written_again():
     data = SimpleNamespace(records=[{"id": n, "text": f"{n}" * 200, "tags": []} for n in range(3000)])
     (first,) = moving.move(data, LEAST).files.values()
