@@ -19,6 +19,8 @@ from lightcoco._containers.stand_in import SavedByValue, StandIn, ask_real, disg
 from lightcoco._kernel import backend
 
 SHORT = 256  # a slice of up to this many items is a real list
+# Each is given a sequence, and how many more of its items a loop has read.
+SCAN_WATCHERS: list[Callable[[Any, int], None]] = []
 
 
 class SharedSequence(SavedByValue, StandIn, Sequence):
@@ -100,6 +102,11 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
                 box = [self[index]]
             yield box.pop()  # a variable would keep the record in memory
             index += 1
+
+    def _report_scan(self, count: int) -> None:
+        """The kernel's iterator calls this."""
+        for watcher in SCAN_WATCHERS:
+            watcher(self, count)
 
     # The kernel has the usual cases of these two, and calls `_item` for the rest.
     __getitem__: Any = getattr(backend, "sequence_item", _item)

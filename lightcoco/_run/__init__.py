@@ -7,6 +7,7 @@
     datasets.py, detectron2.py, mmengine.py    where those builders are found: in torch, and in each framework
     named.py               the builders that --share names
     pycocotools.py         COCO objects that read from a store
+    scans.py               holding the records of a list that the script searches again and again
 
 What install.py imports loads at interpreter start-up, so it imports only the standard library.
 """

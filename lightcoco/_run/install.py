@@ -22,6 +22,7 @@ _HOOKS = {
     "detectron2.data": "detectron2",
     **dict.fromkeys(coco_classes.CLASSES, "pycocotools"),
     "mmengine.dataset.base_dataset": "mmengine",
+    "lightcoco._containers": "scans",
 }
 _NAMES_OF_STAND_INS = re.compile(r"Shared(List|Tuple|\w*Dict)|StoreList|from lightcoco")
 

@@ -11,6 +11,7 @@ own. `once.api.share` takes the user's word that one build may serve every rank,
     job.py, peers.py        which processes belong together, and which of them may yet ask for a result
     folders.py              the folders in which they meet
     heap.py, room.py        measuring this process's memory, and the memory that is free
+    holding.py              reading a stand-in's records into memory, if there is room
     loading.py              `json.load` through the kernel
     watching.py             noticing what a builder does
     frameworks.py           detectron2's and mmengine's serialised lists

@@ -129,7 +129,14 @@ typedef struct {
     int64_t index;
 } Iterator;
 
+enum { STRETCH = 1024 }; /* of items, after each of which the sequence is told */
+
 static PyObject *next_item(Iterator *self) {
+    if (self->sequence && self->index % STRETCH == STRETCH - 1) {
+        PyObject *answer = PyObject_CallMethod(self->sequence, "_report_scan", "i", STRETCH);
+        if (!answer) return NULL;
+        Py_DECREF(answer);
+    }
     if (!self->sequence) return NULL;
     PyObject *slots = peek(self->sequence, SLOTS), *codes = peek(slots, CODES);
     if (!codes || codes != self->last_codes) {
