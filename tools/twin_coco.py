@@ -93,6 +93,7 @@ EDITS: list[Callable[..., Any]] = [
     lambda c, kept, a, i, k: c.imgToAnns[i][0].update(seen=a),
     lambda c, kept, a, i, k: c.catToImgs[k].append(i),
     lambda c, kept, a, i, k: c.anns.pop(a),
+    lambda c, kept, a, i, k: c.imgs.setdefault(a, {}) if k else c.imgs.pop(i),
     lambda c, kept, a, i, k: c.anns.update({a: annotation(c, i)}),
     lambda c, kept, a, i, k: random.Random(a).shuffle(c.dataset["annotations"]),
     lambda c, kept, a, i, k: kept.append([c.anns[a], c.anns[a]["bbox"], c.imgToAnns[i]][k]),

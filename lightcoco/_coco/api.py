@@ -15,7 +15,7 @@ from pycocotools.coco import COCO as InMemoryCOCO
 from lightcoco._base.paths import PathLike
 from lightcoco._base.urls import is_url
 from lightcoco._coco.indexing import lazy_index
-from lightcoco._coco.queries import annotation_ids
+from lightcoco._coco.queries import annotation_ids, keys_of
 from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._coco.tables import document_of
 from lightcoco._open import open_store, plain_json
@@ -100,7 +100,8 @@ class COCO(InMemoryCOCO, FasterNames):
 
     def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> list[Any]:
         """The ids of the images, among those given, that have all the categories given."""
-        return super().getImgIds(_several(imgIds), _several(catIds))
+        imgIds, catIds = _several(imgIds), _several(catIds)
+        return super().getImgIds(imgIds, catIds) if len(imgIds) or len(catIds) else keys_of(self.imgs)
 
     def getAnns(self, imgIds: Any = None, catIds: Any = None) -> list[Record]:
         """faster-coco-eval's: the annotations of those images and categories. None stands for all."""

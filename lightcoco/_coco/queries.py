@@ -9,26 +9,38 @@ import numpy as np
 
 from lightcoco._base.fingerprint import fingerprint
 from lightcoco._coco.fields import Fields
-from lightcoco._containers import SharedList
+from lightcoco._containers import SharedDict, SharedList
 
-_KNOWN = {"a21136ba6d98fd33"}  # fingerprints of `getAnnIds`, in pycocotools 2.0.1 to 2.0.11
+_KNOWN = "a21136ba6d98fd33", "4fd267a83cebadcc"  # fingerprints of the two methods, in pycocotools 2.0.1 to 2.0.11
 
 
 def speed_up(coco_class: Any) -> None:
-    """Give a class the quick `getAnnIds`, if its own is pycocotools'. For real lists it does as it did."""
-    original: Any = vars(coco_class).get("getAnnIds")
-    if fingerprint(original) not in _KNOWN:
+    """Give a class the quick `getAnnIds` and `getImgIds`, if its own are pycocotools'. Real lists go to those."""
+    originals: Any = [vars(coco_class).get(name) for name in ("getAnnIds", "getImgIds")]
+    if tuple(map(fingerprint, originals)) != _KNOWN:
         return
 
-    @functools.wraps(original)
+    @functools.wraps(originals[0])
     def getAnnIds(self: Any, imgIds: Any = (), catIds: Any = (), areaRng: Any = (), iscrowd: Any = None) -> Any:
-        if type(imgIds) in (list, tuple) and not imgIds:
-            ids = annotation_ids(self.dataset, catIds, areaRng, iscrowd)
-            if ids is not None:
-                return ids
-        return original(self, imgIds, catIds, areaRng, iscrowd)
+        ids = annotation_ids(self.dataset, catIds, areaRng, iscrowd) if _is_empty(imgIds) else None
+        return originals[0](self, imgIds, catIds, areaRng, iscrowd) if ids is None else ids
 
-    coco_class.getAnnIds = getAnnIds
+    @functools.wraps(originals[1])
+    def getImgIds(self: Any, imgIds: Any = (), catIds: Any = ()) -> Any:
+        return keys_of(self.imgs) if _is_empty(imgIds) and _is_empty(catIds) else originals[1](self, imgIds, catIds)
+
+    coco_class.getAnnIds, coco_class.getImgIds = getAnnIds, getImgIds
+
+
+def _is_empty(ids: Any) -> bool:
+    return type(ids) in (list, tuple) and not ids
+
+
+def keys_of(mapping: Any) -> list[Any]:
+    """`list(mapping.keys())`. `loadRes` asks for all image ids, and DETR calls that for every batch."""
+    if type(mapping) is SharedDict and mapping._keys_are_hashes and not mapping._removed:
+        return [*mapping._keys._slots.codes, *mapping._added]
+    return list(mapping.keys())
 
 
 def annotation_ids(dataset: Any, categories: Any, areas: Any, iscrowd: Any) -> list[Any] | None:

@@ -107,6 +107,7 @@ def test_copies_hold_no_records_and_are_independent(path, duplicate):
 def test_queries_read_no_record_until_a_field_that_matters_is_edited(path, monkeypatch):
     class Quick(Reference):
         getAnnIds = getattr(Reference.getAnnIds, "__wrapped__", Reference.getAnnIds)
+        getImgIds = getattr(Reference.getImgIds, "__wrapped__", Reference.getImgIds)
 
     speed_up(Quick)
     coco, reference = Quick(), Reference(str(path))
@@ -116,6 +117,7 @@ def test_queries_read_no_record_until_a_field_that_matters_is_edited(path, monke
     with monkeypatch.context() as patch:
         patch.setattr(SharedList, "__iter__", None)
         assert coco.getAnnIds(catIds=2, areaRng=[0, 99]) == reference.getAnnIds(catIds=2, areaRng=[0, 99]) != []
+        assert coco.getImgIds() == reference.getImgIds()
     for each in (coco, reference):
         each.dataset["annotations"][0]["category_id"] = 99
     assert coco.getAnnIds(catIds=99) == reference.getAnnIds(catIds=99) != []

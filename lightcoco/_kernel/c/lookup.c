@@ -52,6 +52,7 @@ static PyObject *item_of(PyObject *slots, int64_t code) {
     if (!tables || !PyList_CheckExact(tables)) return PyErr_Format(PyExc_TypeError, "a Slots has a list of tables");
     PyObject *table = PySequence_GetItem(tables, code < 0 ? -1 : code >> SHIFT), *row = NULL, *item = NULL;
     if (table && PyObject_TypeCheck(table, &keeper_type)) item = keeper_record(table, code & MASK);
+    else if (table && PyRange_Check(table)) item = PyLong_FromLongLong(code & MASK); /* INTEGERS */
     else if (table && (row = PyLong_FromLongLong(code & MASK))) item = PyObject_GetItem(table, row);
     Py_XDECREF(table);
     Py_XDECREF(row);
@@ -124,7 +125,7 @@ static PyObject *mapping_has(PyObject *Py_UNUSED(module), PyObject *const *argum
 /* As a list's, it sees changes that are made on the way. */
 typedef struct {
     PyObject_HEAD
-    PyObject *sequence, *last_codes; /* the second only if that is a range, which cannot change */
+    PyObject *sequence, *last_codes; /* the second only if they cannot change: a range, or a view of a file */
     Codes codes;
     int64_t index;
 } Iterator;
@@ -143,7 +144,7 @@ static PyObject *next_item(Iterator *self) {
         if (!read_codes(slots, &self->codes)) { /* as after loading a pickle whose data is lost: Python says so */
             return PyObject_CallMethod(self->sequence, SPELLINGS[ITEM], "L", (long long)self->index++);
         }
-        codes = PyRange_Check(codes) ? codes : NULL;
+        codes = PyRange_Check(codes) || PyMemoryView_Check(codes) ? codes : NULL;
         Py_XINCREF(codes);
         Py_XSETREF(self->last_codes, codes);
     }
