@@ -147,10 +147,12 @@ class Meeting:
 
 
 def _await_those_started_since() -> None:
+    """Not those that were awaited before: one that is ending has taken its mark away, and would not do so again."""
     ranks = peers.find()
-    for meeting in _open_ended if ranks.others else ():
-        if meeting._pid == os.getpid():
-            meeting._await(ranks)
+    for meeting in _open_ended:
+        new = [each for each in ranks.others if each not in meeting.peers.others]
+        if new and meeting._pid == os.getpid():
+            meeting._await(ranks._replace(others=new))
 
 
 def _try_lock(file: TextIO) -> bool:
