@@ -21,6 +21,7 @@ import pytest
 from helpers import many, python, write
 
 from lightcoco import COCO, LightCocoDataset, convert, share
+from lightcoco._share import folders
 from lightcoco._share.once import inputs
 from lightcoco._share.once.api import ShareOptions, wrap
 
@@ -78,6 +79,14 @@ def test_lightcocos_own_random_names_are_no_draw_of_a_builder_that_nobody_vouche
     assert wrap(lambda: len(LightCocoDataset(path, "images")), options)() == 3 and "random" not in caplog.text
     wrap(lambda: uuid.uuid4(), options)()
     assert "it draws random numbers" in caplog.text
+
+
+def test_a_folder_of_an_earlier_cache_that_is_let_go_during_the_build_is_no_input(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setenv("LIGHTCOCO_CACHE", str(tmp_path / "earlier"))
+        monkeypatch.setattr(sys, "lease", folders.Lease(folders.node_folder() / "dropped"), raising=False)
+    cached = share(lambda: (sys.lease.release(), uuid.uuid4()), cache=True)
+    assert cached() == cached()
 
 
 def test_another_seed_builds_it_again(caplog):

@@ -119,7 +119,6 @@ class Reads:
 
     def __init__(self, folder: Path, call: Call, doubt: Callable[[str], None]) -> None:
         self._log_path, self._call, self._doubt = folder / "reads", call, doubt
-        self._ignored = (*_NOT_DATA, str(folder.parents[2]))  # lightcoco's own files
         self._log: Any = None
         self._seen: set[tuple[str, str]] = set()
         self._doubts: list[str] = []
@@ -193,7 +192,7 @@ class Reads:
 
     def _note_path(self, kind: str, path: Any) -> None:
         path = os.path.join(os.getcwd(), os.fsdecode(path))
-        if not path.startswith(self._ignored):
+        if not path.startswith(_NOT_DATA) and f"/{folders.top_name()}/" not in path:  # lightcoco's own files
             self._note(kind, path)
 
     def note_doubt(self, reason: str) -> None:
