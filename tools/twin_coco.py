@@ -193,6 +193,10 @@ def read_with_interrupts(coco: Any) -> None:
                 inside.clear()
             except Interrupt:
                 caught += 1
+    # Python can raise an interrupt between taking a lock and entering its `with` block, in any program.
+    with contextlib.suppress(RuntimeError):
+        while True:
+            keeper.LOCK.release()
 
 
 def play(seed: int) -> None:
