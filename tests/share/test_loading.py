@@ -4,6 +4,7 @@ import gc
 import gzip
 import io
 import json
+import os
 import pickle
 import random
 import signal
@@ -197,6 +198,7 @@ def test_what_is_left_alone_is_loaded_by_python(hooked, records):
 def test_under_run_a_left_file_is_pythons_however_it_is_read(tmp_path):
     script = """
 import json
+import os
 for words in json.load(open("a.json")), json.loads(open("a.json").read()), json.load(open("b.json")):
     print(words[0] is words[1])
 """
@@ -224,14 +226,16 @@ def test_without_a_compiler_python_loads(hooked, records):
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
 def test_a_signal_interrupts_it(hooked, records, error):
     def interrupt(*_):
-        raise error
+        if os.lseek(file.fileno(), 0, os.SEEK_CUR) > 1 << 20:  # in the kernel, and not on the way there
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            raise error
 
     records.write_text("[" + "[1.5], " * 2_000_000 + "0]")
     before = signal.signal(signal.SIGVTALRM, interrupt)
     try:
         with hooked(), open(records, "rb") as file:
             with pytest.raises(error):
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0.03)
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.005, 0.005)
                 json.load(file)
             assert file.tell() < records.stat().st_size
     finally:

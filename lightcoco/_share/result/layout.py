@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import pickle
 import struct
+import tempfile
 import uuid
 import weakref
 from array import array
@@ -100,10 +101,11 @@ class MappedFile(Source):
             (scratch.folder / RESULT).write_bytes(self._bytes)
             again = publish(scratch.folder / RESULT, self.name)
         except OSError:
-            with open(os.memfd_create(RESULT), "wb", closefd=False) as file:
-                weakref.finalize(self, os.close, file.fileno())
+            with tempfile.TemporaryFile(dir="/dev/shm") as file:  # conda's Python has no `memfd_create`
                 file.write(self._bytes)
-            again = MappedFile(Path(self.name), Path(f"/proc/{os.getpid()}/fd/{file.name}"))
+                descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, descriptor)
+            again = MappedFile(Path(self.name), Path(f"/proc/{os.getpid()}/fd/{descriptor}"))
         self.path, self._lease = again.path, again._lease
 
     def __getitem__(self, number: int) -> Any:
