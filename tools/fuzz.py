@@ -144,7 +144,7 @@ def check_round(seed: int, folder: Path) -> bool:
     assert repr(json.loads(exported.read_bytes())) == repr(expected), "the export differs"
     for format in ("coco", "detectron2", "deepsolo", "deepsolo++", "adelaidet"):
         try:
-            dataset = LightCocoDataset(store, format=format)
+            dataset = LightCocoDataset(store, format=format, **({"dataset_name": "train"} if "deep" in format else {}))
         except RecordError:
             continue
         records = list(dataset)

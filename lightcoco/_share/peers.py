@@ -40,6 +40,7 @@ def find() -> Peers:
     line = [this, *this.parents()]
     me = line[line.index(launcher) - 1] if launcher in line else this
     ranks = [each for each in launcher.children() if not _runs(each, "multiprocessing.resource_tracker")]
+    ranks = [each for each in ranks if not (count and _is_bystander(each, me))]
     ranks += [launcher] if job.runs_this_script(launcher) and not job.multiprocessing_parent() else []
     if _has_process_group() or (count and len(ranks) >= count):
         _fully_started.add(name_of(launcher))
@@ -59,6 +60,17 @@ def _launcher_and_count(this: psutil.Process) -> tuple[psutil.Process | None, in
         daemon = next((each for each in this.parents() if not _inherits(each, "SLURM_STEP_ID")), None)
         return daemon, None if _number("SLURM_STEP_NUM_NODES") not in (None, 1) else _number("SLURM_STEP_NUM_TASKS")
     return None, None
+
+
+def _is_bystander(process: psutil.Process, me: psutil.Process) -> bool:
+    """Such as a logger that the launcher has started. An environment that `setproctitle` has wiped tells nothing."""
+
+    def is_marked(each: psutil.Process) -> bool:
+        return job.was_started_as_rank(each) or ("SLURM_STEP_ID" in os.environ and _inherits(each, "SLURM_STEP_ID"))
+
+    with suppress(psutil.Error):
+        return is_marked(me) and not is_marked(process) and "PATH" in process.environ()
+    return False
 
 
 def _without_a_launcher(this: psutil.Process) -> list[psutil.Process]:

@@ -55,7 +55,9 @@ def script(tmp_path):
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_rank_that_starts_after_the_first_has_ended_gets_its_draw(launcher, script, private_cache):
-    draws = [python(script, env=LAUNCHERS[launcher](rank)).stdout for rank in "0110"]
+    with start("-c", "input()", stdin=-1) as bystander:  # another child of the launcher, which is no rank
+        draws = [python(script, env=LAUNCHERS[launcher](rank)).stdout for rank in "0110"]
+        bystander.communicate("\n")
     assert draws[0] == draws[1] != draws[2] == draws[3] and not results_in(private_cache)
 
 

@@ -37,7 +37,7 @@ def watch_paths(watches: ExitStack, call: Call, note: Callable[[Any], None]) -> 
 
     # Before Python 3.11, pathlib has its own references to these functions.
     for owner in filter(None, [os, getattr(pathlib, "_normal_accessor", None)]):
-        for name in ("stat", "lstat", "access"):
+        for name in ("stat", "lstat", "access", "readlink"):
             original = getattr(owner, name, None)
             watches.enter_context(before_each_call(owner, name, asked))
             for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):  # which shutil asks
