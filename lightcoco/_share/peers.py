@@ -68,6 +68,8 @@ def _is_bystander(process: psutil.Process, me: psutil.Process) -> bool:
     def is_marked(each: psutil.Process) -> bool:
         return job.was_started_as_rank(each) or ("SLURM_STEP_ID" in os.environ and _inherits(each, "SLURM_STEP_ID"))
 
+    if _runs(process, "multiprocessing.forkserver"):  # ranks that it forks have it as their launcher
+        return True
     with suppress(psutil.Error):
         return is_marked(me) and not is_marked(process) and "PATH" in process.environ()
     return False

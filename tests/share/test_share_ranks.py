@@ -1,6 +1,7 @@
 """Real ranks under each launcher: one build for a job, never one for two jobs, and no files left."""
 
 import json
+from multiprocessing import forkserver
 
 import pytest
 from helpers import ROOT, free_port, load, python, start, wait_until
@@ -77,6 +78,7 @@ LAUNCHERS = {
 def test_what_makes_one_job(launcher, tmp_path, private_cache):
     if launcher == "setproctitle":
         pytest.importorskip("setproctitle")
+    forkserver.ensure_running()  # another child of the launcher, for which no file may be kept
     run_together(tmp_path, *map(LAUNCHERS[launcher], range(2)))
     check_one_job(tmp_path, private_cache)
 
