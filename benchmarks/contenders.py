@@ -109,7 +109,7 @@ def stored(path: str, scratch: str) -> Iterator[Any]:
 
 def unasked(path: str, scratch: str) -> Iterator[Any]:
     """What a first start under `lightcoco run` does. The link keeps it from a store beside the file."""
-    from lightcoco._open import open_unasked
+    from lightcoco._places.opening import open_unasked
 
     os.environ["LIGHTCOCO_CACHE"] = scratch
     os.symlink(path, link := os.path.join(scratch, "link.json"))

@@ -26,7 +26,7 @@ from pycocotools.coco import COCO
 
 from lightcoco import share
 from lightcoco._containers import StandIn
-from lightcoco._share.moving import move
+from lightcoco._move.moving import move
 
 BUILDS = ("plain", "share", "moved afterwards")
 _QUERIES, _ROUNDS = 2000, 7

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from contextlib import suppress
 from typing import Any, Sequence
@@ -11,20 +10,22 @@ from mmdet import datasets
 from mmdet.datasets import api_wrappers
 from mmdet.registry import DATASETS
 
+from lightcoco._base import log
 from lightcoco._base.errors import StoreError
 from lightcoco._base.urls import is_url
-from lightcoco._coco import data_list, document_of, lazy_index
-from lightcoco._coco.api import COCO
-from lightcoco._coco.index import Index
-from lightcoco._coco.refusals import require_ids, require_object
 from lightcoco._containers import SharedList
 from lightcoco._containers.serialized import adapt_mmengine, serialize
-from lightcoco._open import open_store, plain_json
+from lightcoco._places.opening import open_store, plain_json
+from lightcoco._serve.coco.api import COCO
+from lightcoco._serve.coco.index import Index
+from lightcoco._serve.coco.indexing import lazy_index
+from lightcoco._serve.coco.refusals import require_ids, require_object
+from lightcoco._serve.coco.tables import document_of
+from lightcoco._serve.mmdet import data_list
 from lightcoco._store.block import Record
 
 __all__ = ["CocoDataset"]
 
-_logger = logging.getLogger("lightcoco")
 _DataList = data_list.DataList  # the name that older pickles have
 
 adapt_mmengine()  # now, since with `lazy_init` a read may be under way when the first dataset loads
@@ -76,7 +77,7 @@ class CocoDataset(datasets.CocoDataset):
         return data_list.obstacle(self, index)
 
     def _load_as_mmdet(self, reason: str) -> list[Record]:
-        _logger.warning("lightcoco: %s loads into memory, as mmdet does, since %s.", type(self).__name__, reason)
+        log.warn(f"{type(self).__name__} loads into memory, as mmdet does, since {reason}.")
         named = self.ann_file
         try:
             with plain_json(named) as self.ann_file:

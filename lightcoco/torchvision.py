@@ -8,8 +8,8 @@ from torchvision import datasets
 
 from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.paths import PathLike
-from lightcoco._coco.api import COCO
-from lightcoco._coco.indexing import sorted_keys
+from lightcoco._serve.coco.api import COCO
+from lightcoco._serve.coco.indexing import sorted_keys
 
 __all__ = ["CocoDetection"]
 

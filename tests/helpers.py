@@ -22,8 +22,8 @@ import numpy as np
 import lightcoco
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
+from lightcoco._places.lookup import ensure_store
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("LIGHTCOCO_SHARED") or "no-shared-folder")

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from lightcoco._records.detection import xywh_mode
+from lightcoco._serve.records.detection import xywh_mode
 
 
 class Metadata(dict):

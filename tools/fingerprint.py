@@ -1,4 +1,4 @@
-"""Print the fingerprint of a function, for lightcoco/_detectron2/known.py. Run it where the project imports.
+"""Print the fingerprint of a function, for lightcoco/_serve/detectron2/known.py. Run it where the project imports.
 
 python -m tools.fingerprint detectron2.data.datasets.coco:load_coco_json
 """
@@ -9,7 +9,7 @@ import sys
 from importlib import import_module
 from operator import attrgetter
 
-from lightcoco._detectron2.known import fingerprint_of
+from lightcoco._serve.detectron2.known import fingerprint_of
 
 if __name__ == "__main__":
     for target in sys.argv[1:]:

@@ -19,8 +19,8 @@ from typing import Any
 from lightcoco import LightCocoDataset, RecordError, SourceError, export
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
+from lightcoco._places.lookup import ensure_store
 from lightcoco._store.reader import Store
 
 # As text, since several of these cannot be written by `json.dumps`.

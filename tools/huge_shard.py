@@ -11,8 +11,8 @@ import tempfile
 import lightcoco
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
+from lightcoco._places.lookup import ensure_store
 
 
 def main(path: str) -> None:

@@ -20,8 +20,8 @@ from torch.utils.data import DataLoader
 import lightcoco
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
+from lightcoco._places.lookup import ensure_store
 from tools.generate import generate
 
 LIMIT = 256

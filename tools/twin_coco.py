@@ -20,8 +20,8 @@ import numpy as np
 from pycocotools.coco import COCO as Reference
 
 import lightcoco
-from lightcoco._coco import fields
 from lightcoco._containers import keeper
+from lightcoco._serve.coco import fields
 from tools.twin_records import as_a_worker_gets_it, exactly
 
 IMAGES, ANNOTATIONS, CATEGORIES = 12, 50, 3

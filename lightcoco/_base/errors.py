@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import reprlib
 
-from lightcoco._base.urls import scrub_log, scrubbed
-
-scrub_log("lightcoco")
+from lightcoco._base.urls import scrubbed
 
 
 class LightCocoError(Exception):

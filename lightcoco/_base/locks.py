@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import logging
 import os
 import threading
 import time
@@ -11,14 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Iterator
 
-from lightcoco._base.errors import printable
+from lightcoco._base import log
 
 HEARTBEAT_SECONDS = 5.0
 PATIENCE_SECONDS = 120.0  # longer than NFS caches a file's times
 _POLL_SECONDS = (0.02, 1.0)  # at first, and at most
 _ANNOUNCE_SECONDS = 0.5
-
-logger = logging.getLogger("lightcoco")
 
 
 @contextmanager
@@ -77,7 +74,7 @@ def _acquire(path: Path, purpose: str) -> int | None:
             last_beat, last_change = beat, time.monotonic()
         if not announced and time.monotonic() - started > _ANNOUNCE_SECONDS:
             announced = True
-            logger.warning("lightcoco: waiting for another process to %s", printable(purpose))
+            log.warn(f"waiting for another process to {purpose}")
         time.sleep(min(_POLL_SECONDS[0] + (time.monotonic() - started) / 4, _POLL_SECONDS[1]))
-    logger.warning("lightcoco: the process that holds %s shows no sign of life; going on without it", path)
+    log.warn(f"the process that holds {path} shows no sign of life; going on without it")
     return None

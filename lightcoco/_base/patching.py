@@ -54,6 +54,8 @@ def namespaces() -> list[dict[str, Any]]:
 
 
 class _Finder:
+    """wrapt has such a hook, but would add asyncio and a hundred other modules to the start of every process."""
+
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
         self._finding: set[str] = set()

@@ -18,7 +18,7 @@ from lightcoco._cli.options import add_command, positive_integer
 from lightcoco._cli.output import megabytes, say, say_error
 
 if TYPE_CHECKING:
-    from lightcoco._convert.lookup import Conversion
+    from lightcoco._places.lookup import Conversion
     from lightcoco._store.reader import Store
 
 
@@ -52,7 +52,7 @@ def _tune_process() -> None:
     fit_address_limit()
     gc.disable()  # imports make many objects, and no garbage
     try:
-        import lightcoco._open  # noqa: F401
+        import lightcoco._places.opening  # noqa: F401
         from lightcoco._convert.limits import reuse_freed_memory
     finally:
         gc.freeze()
@@ -64,7 +64,7 @@ def run_convert(options: argparse.Namespace) -> int:
     _tune_process()
     from lightcoco._convert.cluster import dask_executor
     from lightcoco._convert.job import ConvertOptions
-    from lightcoco._open import convert_named
+    from lightcoco._places.opening import convert_named
 
     if options.output and len(options.sources) > 1 and not options.combine:
         raise LightCocoError("-o names one store. Convert one file at a time, or pass --combine to join them.")
@@ -113,7 +113,7 @@ def summarise(conversion: Conversion, seconds: float, source: str | None, output
 
 def _advice(store: Store, name: str) -> list[str]:
     """How to read the store, or what will not. `name` is Python code."""
-    from lightcoco._records.detection import Detectron2Format, OneClassFormat, contiguous_ids
+    from lightcoco._serve.records.detection import Detectron2Format, OneClassFormat, contiguous_ids
 
     if store.is_items or store.is_results:
         return [f"Next: dataset = lightcoco.LightCocoDataset({name})"]

@@ -7,6 +7,7 @@ import logging
 from typing import Any
 
 import lightcoco
+from lightcoco._base.log import logger
 from lightcoco._base.urls import without_secrets
 from lightcoco._cli.options import PATH_HELP, add_command, positive_integer
 from lightcoco._cli.output import megabytes, say, say_json
@@ -91,7 +92,6 @@ def _add_validate(commands: Any) -> None:
 
 
 def run_validate(options: argparse.Namespace) -> int:
-    logger = logging.getLogger("lightcoco")
     logger.addFilter(_is_not_a_finding)  # a conversion's warnings are all in the report
     try:
         report = lightcoco.validate(
@@ -112,9 +112,7 @@ def run_validate(options: argparse.Namespace) -> int:
 
 
 def _is_not_a_finding(record: logging.LogRecord) -> bool:
-    from lightcoco._base.findings import Finding
-
-    return not any(isinstance(argument, Finding) for argument in record.args or ())
+    return not hasattr(record, "finding")
 
 
 def _add_show(commands: Any) -> None:

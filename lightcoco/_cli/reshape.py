@@ -91,7 +91,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run_subset(options: argparse.Namespace) -> None:
-    from lightcoco._convert.places.sources import read_named
+    from lightcoco._places.downloads import read_named
 
     ids = options.ids
     if options.ids_from:

@@ -27,7 +27,6 @@ The files
     fresh.py                   a snapshot whose reads are copies
     codec.py                   how a record is pickled
     graph.py, references.py    walking the parts of a record, and telling whether anything else refers to them
-    rescue.py                  what is left of a stand-in that was saved as the path of a file that is gone
 """
 
 from lightcoco._containers.fresh import FreshList

@@ -15,7 +15,6 @@ from lightcoco._base.paths import is_unasked
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert.group.shards import write_shards
 from lightcoco._convert.job import ConvertOptions, start_job, usable_compression
-from lightcoco._convert.places.sources import discard_if_unverified
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish
 from lightcoco._store.hazards import find_hazards, find_odd_values
@@ -68,10 +67,6 @@ def _compression_of(store: Path) -> str:
 def explaining_failures(source: Source, target: Path) -> Iterator[None]:
     try:
         yield
-    except SourceError as error:
-        if sum(map(discard_if_unverified, source.files())):  # or each later attempt would fail on the same bytes
-            raise SourceError(f"{error} The download may have been cut short, so it was removed. Try again.") from None
-        raise
     except (OSError, MemoryError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise StoreError(f"{source.name}: cannot convert it: {memory_advice()}") from None

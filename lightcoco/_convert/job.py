@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import sys
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple
 
 from lightcoco import _kernel
+from lightcoco._base import log
 from lightcoco._base.memory import address_limit
+from lightcoco._base.progress import Advance, progress, unreported
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.progress import Advance, progress, unreported
 from lightcoco._convert.shapes import Shape
 
 _INLINE_BYTES = 4 << 20  # less JSON than this is not worth a thread
@@ -39,14 +38,6 @@ class ConvertOptions(NamedTuple):
 def usable_compression(compression: str) -> str:
     """The compression that will be used: only the compiled kernel can write "packed"."""
     return "none" if compression == "packed" and _kernel.backend is _kernel.plain else compression
-
-
-@lru_cache(maxsize=None)  # once a process
-def _warn_of_plain_python() -> None:
-    logging.getLogger("lightcoco").warning(
-        "lightcoco: it was installed without a C compiler, so converting is slower and stores are not packed. "
-        "Install a compiler, then lightcoco again."
-    )
 
 
 def _default_workers() -> int:
@@ -96,7 +87,10 @@ class Job(NamedTuple):
 @contextmanager
 def start_job(name: str, json_size: int, scratch: Path, compression: str, options: ConvertOptions) -> Iterator[Job]:
     if _kernel.backend is _kernel.plain:
-        _warn_of_plain_python()
+        log.once(
+            "it was installed without a C compiler, so converting is slower and stores are not packed. "
+            "Install a compiler, then lightcoco again."
+        )
     with ExitStack() as stack:
         executor: Executor
         if options.executor:

@@ -16,10 +16,10 @@ from types import FrameType
 from typing import Any, Iterable, Iterator
 
 from lightcoco._base.fingerprint import is_importable, module_of
+from lightcoco._move import heap, moving, turns, watching
+from lightcoco._move.heap import MIB
+from lightcoco._move.once.api import ShareOptions, is_building_for_all, wrap
 from lightcoco._run import job, reports, summary
-from lightcoco._share import heap, moving, turns, watching
-from lightcoco._share.heap import MIB
-from lightcoco._share.once.api import ShareOptions, is_building_for_all, wrap
 
 _joiners: list[str | None] = []  # what `--share` would call the functions for which a list was left on the heap
 

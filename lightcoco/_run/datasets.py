@@ -9,10 +9,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from types import FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
-from lightcoco._containers import libraries
+from lightcoco._containers import frameworks, libraries
+from lightcoco._move import folders, moving, turns
+from lightcoco._move.once.api import is_building_for_all
 from lightcoco._run import builders, job, reports, summary
-from lightcoco._share import folders, frameworks, moving, turns
-from lightcoco._share.once.api import is_building_for_all
 
 _being_built: set[int] = set()  # ids of datasets
 # By id, the DataLoaders under which something had to stay. What held it may be gone by their first use.

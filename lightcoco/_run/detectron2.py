@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import logging
 from types import ModuleType
 from typing import Any, Callable
 
-from lightcoco._detectron2.catalog import listed
-from lightcoco._detectron2.lists import StoreList
-from lightcoco._detectron2.takeover import NoCounterpart, from_store
-from lightcoco._records.dataset import LightCocoDataset
+from lightcoco._base import log
+from lightcoco._move.once.api import is_building_for_all
 from lightcoco._run import builders, job
-from lightcoco._share.once.api import is_building_for_all
+from lightcoco._serve.detectron2.catalog import listed
+from lightcoco._serve.detectron2.lists import StoreList
+from lightcoco._serve.detectron2.takeover import NoCounterpart, from_store
+from lightcoco._serve.records.dataset import LightCocoDataset
 
 _loading: list[str] = []
 
@@ -57,7 +59,7 @@ def _load(name: str, registered: Callable[[], Any], is_left: bool) -> Any:
         try:
             return from_store(registered, served, job.leaves_file)
         except NoCounterpart as error:
-            job.logger.debug("lightcoco: %r does not come from a store: %s", name, error)
+            log.say(f"{name!r} does not come from a store: {error}", logging.DEBUG)
     box: list[Any] = []
     with builders.building(repr(name), box, function, is_left):
         if job.options.cache:  # which has to see all that the function does

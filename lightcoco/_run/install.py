@@ -11,10 +11,11 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Callable
 
-from lightcoco._base import coco_classes
+from lightcoco._base import log
 from lightcoco._base.patching import after_import
+from lightcoco._move import loading
 from lightcoco._run import job, named, summary
-from lightcoco._share import loading
+from lightcoco._serve.coco import classes as coco_classes
 
 # A library's module, and ours that hooks it.
 _HOOKS = {
@@ -28,14 +29,15 @@ _NAMES_OF_STAND_INS = re.compile(r"Shared(List|Tuple|\w*Dict)|StoreList|from lig
 
 
 def install() -> None:
-    job.logger.addHandler(logging.StreamHandler())
-    job.logger.setLevel(logging.INFO)
-    job.logger.propagate = False
+    log.logger.addHandler(logging.StreamHandler())
+    log.logger.setLevel(logging.INFO)
+    log.logger.propagate = False
+    log.job_folder = job.options.folder
     atexit.register(job.say_what_is_unmet)
     summary.install()
     _explain_errors()
     _hook_json()
-    after_import("lightcoco._share.turns", lambda turns: setattr(turns, "memory_limit", job.options.memory))
+    after_import("lightcoco._move.turns", lambda turns: setattr(turns, "memory_limit", job.options.memory))
     for library, hooks in _HOOKS.items():
         after_import(library, _installer(hooks))
     named.install()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import os
@@ -10,13 +9,13 @@ import sys
 from contextlib import contextmanager, suppress
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
+from lightcoco._base import log
+
 # DeepSpeed passes a variable to other nodes only if its name starts with PYTHON, and does not quote its value.
 VARIABLE = "PYTHON_LIGHTCOCO_RUN"  # the options, as JSON in hexadecimal
 SERVED = "served"
 
-logger = logging.getLogger("lightcoco")
 files_of_dataset: list[Callable[[str], list[Any]]] = []  # by name, in each framework that has a catalog
-_said: set[str] = set()
 _leaving: list[str] = []
 
 
@@ -26,7 +25,7 @@ class RunOptions(NamedTuple):
     share: Sequence[str] = ()
     leave: Any = ()  # names, or paths. Below the launcher, a dict that gives the real path of each
     memory: float | None = None
-    folder: str = ""  # holds `said/`, a mark for each notice, and `unmet/`, the notices that are due at exit
+    folder: str = ""  # holds a mark for each line that was said, and in `unmet/` the notices that are due at exit
     prefix: str = ""  # the launcher's `sys.prefix`
     pid: int = 0  # the command's
 
@@ -34,36 +33,21 @@ class RunOptions(NamedTuple):
 options = RunOptions(**json.loads(bytes.fromhex(os.environ.get(VARIABLE, "")) or "{}"))
 
 
-def say(message: str, level: int = logging.INFO) -> None:
-    """Log a line once in the job, however many ranks have it to say."""
-    if message in _said:
-        return
-    _said.add(message)
-    try:
-        if options.folder:
-            open(os.path.join(options.folder, "said", file_name(message)), "x").close()
-    except FileExistsError:
-        return
-    except OSError:  # on another node, the folder is missing
-        pass
-    logger.log(level, "lightcoco: %s", message)
-
-
 def serving(message: str) -> None:
     met(SERVED)
-    say(message)
+    log.once(message, logging.INFO)
 
 
 def left_alone(what: str, reason: str) -> None:
     met(SERVED)  # this says why nothing was saved, where the notice at exit could only guess
-    say(f"left {what} alone: {reason}", logging.WARNING)
+    log.once(f"left {what} alone: {reason}")
 
 
 def met(expectation: str) -> None:
     """Withdraw the notice that is due at exit."""
     if options.folder:
         with suppress(OSError):
-            os.remove(os.path.join(options.folder, "unmet", file_name(expectation)))
+            os.remove(os.path.join(options.folder, "unmet", log.file_name(expectation)))
 
 
 def is_running() -> bool:
@@ -114,7 +98,3 @@ def say_what_is_unmet() -> None:
             with open(entry, encoding="utf-8") as notice:
                 sys.stderr.write(notice.read())
             os.remove(entry)
-
-
-def file_name(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

@@ -17,9 +17,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn, Sequence
 
+from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
+from lightcoco._move.job import JOB_VARIABLE, token_for_command
 from lightcoco._run import job
-from lightcoco._share.job import JOB_VARIABLE, token_for_command
 
 _NOTHING_SERVED = (
     "nothing was served or shared on this machine. The job may have ended before it made a dataset or a DataLoader, "
@@ -76,7 +77,7 @@ def _warn_of_script_names(targets: Sequence[str], command: list[str]) -> None:
         module, _, name = target.partition(":")
         if module in scripts:
             advice = f"For what the script itself defines, write --share __main__:{name}"
-            job.logger.warning("lightcoco: --share %s applies only where %s is imported. %s", target, module, advice)
+            log.warn(f"--share {target} applies only where {module} is imported. {advice}")
 
 
 def _require_modules(targets: Sequence[str], command: list[str]) -> None:
@@ -151,12 +152,11 @@ def _head(path: str) -> bytes:
 def _watched_folder(options: job.RunOptions) -> str:
     """The job's folder. However the job ends, a detached shell prints the notices left in it, and removes it."""
     folder = Path(tempfile.mkdtemp(prefix="lightcoco-run-"))
-    (folder / "said").mkdir()
     (folder / "unmet").mkdir()
     notices = {target: _NOT_CALLED.format(target) for target in options.share}
     notices.update({name: _NOT_LEFT.format(name) for name in options.leave})
     for expectation, notice in {job.SERVED: _NOTHING_SERVED, **notices}.items():
-        (folder / "unmet" / job.file_name(expectation)).write_text(f"lightcoco: {notice}\n", encoding="utf-8")
+        (folder / "unmet" / log.file_name(expectation)).write_text(f"lightcoco: {notice}\n", encoding="utf-8")
     read_end, write_end = os.pipe()
     watcher = ["/bin/sh", "-c", _WATCHER, "lightcoco-run", str(folder)]
     subprocess.run(watcher, stdin=read_end, stdout=subprocess.DEVNULL, start_new_session=True, check=True)

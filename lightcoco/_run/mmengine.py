@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import sys
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from lightcoco._base.coco_classes import CLASSES
+from lightcoco._base import log
 from lightcoco._base.errors import RecordError
 from lightcoco._base.fingerprint import fingerprint, is_unpatched
 from lightcoco._base.patching import replaced
 from lightcoco._run import builders, datasets, job, pycocotools
+from lightcoco._serve.coco.classes import CLASSES
 
 # The methods that `full_init` reaches.
 _LOADING = (
@@ -88,12 +90,14 @@ def _lazy_steps(dataset: Any) -> dict[str, Any]:
         return {}
     if library.__name__ not in CLASSES or not (store := pycocotools.store_for(library, dataset.ann_file)):
         return {}
-    from lightcoco._coco import data_list
-    from lightcoco._coco.index import Index
     from lightcoco._containers import serialized
+    from lightcoco._serve.coco.index import Index
+    from lightcoco._serve.mmdet import data_list
 
     if reason := data_list.obstacle(dataset, index := Index(store)):
-        job.say(f"{type(dataset).__name__} parses all of {dataset.ann_file!r} at the start, since {reason}")
+        log.once(
+            f"{type(dataset).__name__} parses all of {dataset.ann_file!r} at the start, since {reason}", logging.INFO
+        )
         return {}
     try:
         records = data_list.load(dataset, dataset.COCOAPI(dataset.ann_file), index)

@@ -1,4 +1,4 @@
-"""Which files the COCO classes of pycocotools and its kin read from a store. `_coco/serving.py` says how."""
+"""Which files the COCO classes of pycocotools and its kin read from a store. `_serve/coco/serving.py` says how."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import os
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from lightcoco._base import coco_classes
 from lightcoco._base.errors import LightCocoError
 from lightcoco._run import job
+from lightcoco._serve.coco import classes as coco_classes
 
 if TYPE_CHECKING:
     from lightcoco._store.reader import Store
@@ -24,7 +24,7 @@ def _serve(call: coco_classes.Call) -> bool:
     store = store_for(call.library, call.file, call.is_for_registered_truth)
     if store is None and not call.is_for_registered_truth:
         return False
-    from lightcoco._coco import serving
+    from lightcoco._serve.coco import serving
 
     serving.initialise(call, store)
     return True
@@ -41,7 +41,7 @@ def store_for(library: ModuleType, file: str, is_registered: bool = False) -> St
     smallest = 0 if job.options.pycocotools else SMALLEST
     if not (is_registered or (os.path.isfile(file) and os.path.getsize(file) >= smallest)):
         return None
-    from lightcoco._coco import serving
+    from lightcoco._serve.coco import serving
 
     try:
         store = serving.checked_store(library, file, lambda file: _open(file, is_registered))
@@ -54,8 +54,8 @@ def store_for(library: ModuleType, file: str, is_registered: bool = False) -> St
 
 def _open(file: str, is_registered: bool) -> Store:
     from lightcoco import _kernel
-    from lightcoco._coco.serving import require_plain
-    from lightcoco._open import open_store, open_unasked
+    from lightcoco._places.opening import open_store, open_unasked
+    from lightcoco._serve.coco.serving import require_plain
 
     if is_registered:
         return open_store(file)

@@ -6,18 +6,18 @@ the job may yet build the same dataset, the line waits, so that it counts them a
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
+from lightcoco._move import folders
+from lightcoco._move.board import Board, Record, open_board
+from lightcoco._move.heap import MIB
+from lightcoco._move.moving import Report
 from lightcoco._run import job, summary
-from lightcoco._share import folders
-from lightcoco._share.board import Board, Record, open_board
-from lightcoco._share.heap import MIB
-from lightcoco._share.moving import Report
 
 _LONG_WAIT_SECONDS = 60
 _WORTH_SHARING_BYTES = 32 * MIB  # of the files
@@ -85,26 +85,22 @@ def _is_being_built(board: Board, label: str) -> bool:
 
 def _say(label: str, target: str | None, processes: list[Record]) -> None:
     files = {name: size for each in processes for name, size in each["files"].items()}
-    heap, size = max(each["heap"] for each in processes), _mebibytes(sum(files.values()))
+    heap, size = max(each["heap"] for each in processes), log.size_text(sum(files.values()))
     are_equal = all(each["files"] == files for each in processes)
     where = f"a {size} file" if len(files) == 1 else f"{len(files)} files of {size} in all"
-    what = f"{_mebibytes(heap)} of heap is now {where}" if heap >= MIB else f"its data is {where}"
+    what = f"{log.size_text(heap)} of heap is now {where}" if heap >= MIB else f"its data is {where}"
     if len(processes) == 1:
         who = "used by 1 process"
     elif are_equal:
         who = f"shared by {len(processes)} processes"
     else:
         who = f"since {len(processes)} processes built different data"
-    job.logger.info("lightcoco: %s: %s, %s", label, what, who)
+    log.say(f"{label}: {what}, {who}")
     waited = max(each["waited"] for each in processes)
     if not (target and are_equal and len(processes) > 1):
         return
     advice = f"If that is always so, --share {target} would build it once"
     if waited > _LONG_WAIT_SECONDS:
-        job.say(f"all ranks built the same {label}, and took turns for {waited:.0f} s. {advice}.", logging.WARNING)
+        log.once(f"all ranks built the same {label}, and took turns for {waited:.0f} s. {advice}.")
     if waited > _LONG_WAIT_SECONDS or sum(files.values()) >= _WORTH_SHARING_BYTES:
         summary.advice.append(f"All ranks built the same {label}. {advice}")
-
-
-def _mebibytes(size: int) -> str:
-    return f"{size / MIB:,.0f} MiB" if size >= 10 * MIB else f"{size / MIB:.1f} MiB"

@@ -5,13 +5,14 @@ So those records are held. That changes nothing but time and memory, of which a 
 
 from __future__ import annotations
 
+import logging
 import time
 import weakref
 from types import ModuleType
 from typing import Any
 
+from lightcoco._base import log
 from lightcoco._containers.keeper import Keeper
-from lightcoco._run import job
 
 _PASSES = 10  # more than a dataset's constructor makes
 _SECONDS_A_RECORD = 50e-6  # a slower loop does other work, such as training, so holding would gain little
@@ -46,13 +47,15 @@ def _watch(records: Any, count: int) -> None:
     scans = _scans.setdefault(keeper, _Scans())
     if len(records) <= scans.settled or scans.count(count) < _PASSES * len(records):
         return
-    # Here, since _share may be what is importing the containers when `install` runs.
-    from lightcoco._share.holding import all_if_they_fit
+    # Here, since _move may be what is importing the containers when `install` runs.
+    from lightcoco._move.holding import all_if_they_fit
 
     scans.settled = len(records)
     what = f"the script goes through a list of {len(records):,} records again and again"
     if held := all_if_they_fit(records):
         scans.held = held
-        job.say(f"{what}, so they are now held in memory")
+        log.once(f"{what}, so they are now held in memory", logging.INFO)
     else:
-        job.say(f"{what}, which is slow, and they are too large to hold. Have it build an index in one pass")
+        log.once(
+            f"{what}, which is slow, and they are too large to hold. Have it build an index in one pass", logging.INFO
+        )

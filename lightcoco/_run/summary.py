@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import logging
 import os
 import sys
 import time
@@ -17,11 +16,12 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any, Iterator
 
+from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.patching import after_import
+from lightcoco._move import heap
+from lightcoco._move.heap import MIB
 from lightcoco._run import job
-from lightcoco._share import heap
-from lightcoco._share.heap import MIB
 
 _MUCH_BYTES = 32 * MIB
 
@@ -52,7 +52,7 @@ def _look_before_workers_start(module: ModuleType) -> None:
 
 def _look_at_exit() -> None:
     if _look_for_data():
-        from lightcoco._share import folders
+        from lightcoco._move import folders
 
         folders.run_exit_tasks()  # it is too late for atexit to take them
 
@@ -77,8 +77,8 @@ def note_build() -> None:
 
 def note_peak() -> None:
     """When this process may just have had its peak. That is added to what the job's other processes hold now."""
-    from lightcoco._share import folders
-    from lightcoco._share.board import open_board
+    from lightcoco._move import folders
+    from lightcoco._move.board import open_board
 
     if "peak" not in _figures:
         folders.at_exit(_say_if_last)
@@ -113,7 +113,7 @@ def _note_heap(when: str) -> None:
 
 
 def _say_what_stays(cure: str = "") -> bool:
-    from lightcoco._share import moving
+    from lightcoco._move import moving
 
     with timing_a_move():
         found = moving.largest_on_the_heap(_MUCH_BYTES)
@@ -121,12 +121,12 @@ def _say_what_stays(cure: str = "") -> bool:
     if found:
         job.met(job.SERVED)
         size, holder = found
-        job.say(f"about {round(size / MIB, -1):,.0f} MiB stays on the heap, in {holder}{cure}", logging.WARNING)
+        log.once(f"about {round(size / MIB, -1):,.0f} MiB stays on the heap, in {holder}{cure}")
     return bool(found)
 
 
 def _say_if_last() -> None:
-    from lightcoco._share.board import open_board
+    from lightcoco._move.board import open_board
 
     if "heap" not in _figures:
         _say_what_stays()
@@ -137,7 +137,7 @@ def _say_if_last() -> None:
         processes[str(os.getpid())] = {**_figures, "seconds": seconds, "advice": advice}
         if all(processes.get(str(pid), True) for pid in board.running_pids()):
             line = _line(board.job.get("peak", _figures["peak"]), list(filter(None, processes.values())))
-            job.logger.info("lightcoco: %s", line)
+            log.say(f"{line}")
             processes.clear()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from bisect import bisect_right
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
 
+from lightcoco._base import log
 from lightcoco._base.access import Access
-from lightcoco._base.errors import StoreError, printable
+from lightcoco._base.errors import StoreError
 from lightcoco._base.findings import EXAMPLES, Tally
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.paths import STORE_SUFFIX, is_in_cache, make_unasked_folder
@@ -36,8 +36,6 @@ from lightcoco._store.manifest import (
 )
 from lightcoco._store.payloads import Choice
 from lightcoco._store.traits import Trait
-
-logger = logging.getLogger("lightcoco")
 
 Selector = Callable[[Block], np.ndarray]  # marks some rows of one of a block's tables
 
@@ -134,8 +132,7 @@ class Store:
         name = generation_name(description := encode(self.contents))
         folder = make_unasked_folder() / f"restored-{name[2:]}{STORE_SUFFIX}" / name
         if not folder.exists():
-            names = map(printable, (self.path, folder.parent))
-            logger.warning("lightcoco: %s was deleted while in use. It is written to %s for new workers.", *names)
+            log.warn(f"{self.path} was deleted while in use. It is written to {folder.parent} for new workers.")
             folder.parent.mkdir(exist_ok=True)
             with scratch_in(folder.parent) as scratch, suppress(OSError):  # another rank may be quicker
                 for file_name, file in self._files.items():

@@ -13,9 +13,9 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.paths import DERIVED, DOWNLOADS, STORE_SUFFIX, STORES, unasked_folder, user_cache
 from lightcoco._base.scratch import SCRATCH, clear_abandoned
 from lightcoco._base.urls import is_url, without_file_scheme, without_secrets
-from lightcoco._convert.places.stores import origin_name
-from lightcoco._open import existing_store
-from lightcoco._share import folders
+from lightcoco._move import folders
+from lightcoco._places.copies import origin_name
+from lightcoco._places.opening import existing_store
 from lightcoco._store import lifetime
 from lightcoco._store.cache import ARRAYS
 from lightcoco._store.manifest import read_manifest

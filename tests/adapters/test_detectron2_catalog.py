@@ -21,7 +21,7 @@ from scenes import write_scenes
 from torch.utils.data import Subset
 
 from lightcoco import LightCocoDataset
-from lightcoco._share.once.metadata import CatalogWatch, replay
+from lightcoco._move.once.metadata import CatalogWatch, replay
 
 IDS = "thing_dataset_id_to_contiguous_id"
 

@@ -179,7 +179,7 @@ def test_a_dataset_that_the_first_release_pickled_still_loads(files):
     def as_released(name, **state):
         module, kind = name.split(".")
         stream = pickle.dumps(state, 2)[2:-1]
-        return pickle.loads(f"clightcoco._detectron2.{module}\n{kind}\n".encode() + b")\x81" + stream + b"b.")
+        return pickle.loads(f"clightcoco._serve.detectron2.{module}\n{kind}\n".encode() + b")\x81" + stream + b"b.")
 
     dataset = LightCocoDataset(files[0])
     state = {key: value for key, value in dataset.__getstate__().items() if key != "_store"}

@@ -11,8 +11,8 @@ from pycocotools.coco import COCO as Reference
 from pycocotools.cocoeval import COCOeval
 
 from lightcoco import COCO
-from lightcoco._coco import fields, speed_up
 from lightcoco._containers import SharedDict, SharedList
+from lightcoco._serve.coco import fields, speed_up
 from tools.twin_records import as_a_worker_gets_it
 
 

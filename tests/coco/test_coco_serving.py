@@ -4,7 +4,7 @@ from helpers import convert_in_pieces, many, python, write
 
 SCRIPT = """
 import sys
-from lightcoco._coco.serving import serve_to_evaluators
+from lightcoco._serve.coco.serving import serve_to_evaluators
 serve_to_evaluators(sys.argv[1])
 from pycocotools.coco import COCO
 

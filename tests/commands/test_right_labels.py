@@ -10,9 +10,9 @@ import lightcoco
 from lightcoco import LightCocoError, SourceError
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources import numbering
 from lightcoco._convert.sources.combine import Collection
+from lightcoco._places.lookup import ensure_store
 
 
 def halves(source, **options):

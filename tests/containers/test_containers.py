@@ -19,9 +19,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from lightcoco import share
 from lightcoco._containers import FreshList, SharedDict, SharedList, keeper, sequences
-from lightcoco._share import moving
-from lightcoco._share.once import whole
-from lightcoco._share.result import reader, survey, writer
+from lightcoco._move import moving
+from lightcoco._move.once import whole
+from lightcoco._move.result import reader, survey, writer
 from tools.twin_records import as_a_worker_gets_it
 
 

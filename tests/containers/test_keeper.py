@@ -16,7 +16,7 @@ from helpers import ROOT, python
 
 from lightcoco._containers import FreshList, SharedList, graph, keeper
 from lightcoco._kernel import backend
-from lightcoco._share import moving
+from lightcoco._move import moving
 from tools import twin_coco, twin_records
 from tools.twin_records import as_a_worker_gets_it, edit, exactly
 

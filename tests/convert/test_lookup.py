@@ -13,7 +13,7 @@ from helpers import document, image, many, write
 import lightcoco
 from lightcoco import LightCocoDataset, SourceError
 from lightcoco._base import files
-from lightcoco._convert.places.remote import Remote
+from lightcoco._places.remote import Remote
 
 
 def tag(path):

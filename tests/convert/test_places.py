@@ -13,11 +13,11 @@ from helpers import cli, document, image, joined, load, many, start, write
 import lightcoco
 from lightcoco import LightCocoError, SourceError
 from lightcoco._cli import main
-from lightcoco._convert import lookup
-from lightcoco._open import open_store
+from lightcoco._places import lookup
+from lightcoco._places.opening import open_store
 from lightcoco._store.manifest import read_manifest
 
-HOLD = "import sys; from lightcoco._open import open_store; s = open_store(sys.argv[1]); print(flush=True); input()"
+HOLD = "import sys, lightcoco._places.opening as o; s = o.open_store(sys.argv[1]); print(flush=True); input()"
 
 
 def zstd(data):

@@ -30,8 +30,8 @@ from lightcoco import LightCocoDataset, SourceError
 from lightcoco._convert import cluster as dask
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.combine import Collection
+from lightcoco._places.lookup import ensure_store
 from lightcoco._store.manifest import read_manifest
 
 

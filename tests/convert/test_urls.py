@@ -23,14 +23,14 @@ import lightcoco
 from lightcoco import COCO, LightCocoDataset, LightCocoError, SourceError, StoreError
 from lightcoco._base.urls import without_secrets
 from lightcoco._cli import main
-from lightcoco._convert.places.remote import Remote
+from lightcoco._places.remote import Remote
 
 pytest.importorskip("fsspec")
 
 
 @pytest.fixture
 def web(tmp_path, monkeypatch):
-    monkeypatch.setattr("lightcoco._convert.places.remote._RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("lightcoco._places.remote._RETRY_SECONDS", (0, 0, 0))
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     (tmp_path / "www").mkdir()
@@ -88,7 +88,7 @@ def test_a_change_that_the_headers_do_not_show(web, gives_dates):
 def test_one_of_many_processes_downloads(web, tmp_path):
     source = settle(write(web.folder / "a.json", many(50)))
     lightcoco.convert(source)
-    code = "import sys; from lightcoco._open import open_store as o; print([o(u).record_count for u in sys.argv[1:]])"
+    code = "import sys, lightcoco._places.opening as o; print([o.open_store(u).record_count for u in sys.argv[1:]])"
     ranks = [start("-c", code, f"{web.url}/a.json", f"{web.url}/a.lightcoco") for _ in range(3)]
     assert [rank.communicate()[0] for rank in ranks] == ["[50, 50]\n"] * 3
     assert gets(web, "a.json") == gets(web, "contents.json") == 1
@@ -284,7 +284,7 @@ def test_a_forked_child_reads_too_and_no_draw_is_taken(s3, prefix):
     s3.pipe(f"{prefix}/a.json", json.dumps(many(5)).encode())
     code = """
 import os, random, sys, s3fs
-from lightcoco._open import open_store
+from lightcoco._places.opening import open_store
 forget = s3fs.S3FileSystem.invalidate_cache
 s3fs.S3FileSystem.invalidate_cache = lambda *given: (random.random(), forget(*given))  # draws, as a retry does
 before = random.getstate()
@@ -460,7 +460,7 @@ def test_a_urls_store_that_is_opened_by_its_path_follows_the_url(web, private_ca
 def test_a_server_that_is_silent_does_not_hold_up_a_store_for_long(web, monkeypatch, caplog):
     settle(write(web.folder / "a.json", many(5)))
     store, done = lightcoco.convert(f"{web.url}/a.json"), threading.Event()
-    monkeypatch.setattr("lightcoco._convert.places.remote._ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr("lightcoco._places.remote._ANSWER_SECONDS", 0.1)
     web.reply = lambda method, path: done.wait(20) and None
     assert records(store) == joined(many(5)) and "cannot be asked" in caplog.text
     done.set()

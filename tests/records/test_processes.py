@@ -27,7 +27,7 @@ FORK_DURING_FIRST_USE = """
 import os, pickle, signal, sys, threading
 sys.modules["torch"] = None
 import lightcoco
-from lightcoco._records import dataset
+from lightcoco._serve.records import dataset
 
 pickled = pickle.dumps(lightcoco.LightCocoDataset(sys.argv[1]))
 inside, select = threading.Event(), dataset.select

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 from helpers import ROOT, cli, free_port, load, python, start, wait_until
 
-from lightcoco._share import folders
+from lightcoco._move import folders
 
 pytest.importorskip("torch")
 

@@ -6,7 +6,7 @@ from helpers import many, python, write
 SCRIPT = """
 import sys, time
 from pycocotools.coco import COCO
-from lightcoco._share import room
+from lightcoco._move import room
 
 clock, free = [0], iter(eval(sys.argv[4]))
 time.process_time, room.free_memory = lambda: clock[0], lambda: next(free)

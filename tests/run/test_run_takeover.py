@@ -13,8 +13,8 @@ from helpers import annotation, assert_same, document, image, write
 
 from lightcoco import LightCocoDataset, convert
 from lightcoco._base.fingerprint import fingerprint
-from lightcoco._detectron2 import known
-from lightcoco._detectron2.takeover import NoCounterpart, from_store
+from lightcoco._serve.detectron2 import known
+from lightcoco._serve.detectron2.takeover import NoCounterpart, from_store
 
 METADATA = text_project.MetadataCatalog.get
 SOURCE = '''

@@ -13,7 +13,7 @@ import numpy as np
 
 library, order = import_module(sys.argv[1]), sys.argv[2]
 if order == "before":
-    import_module("lightcoco._coco.api")
+    import_module("lightcoco._serve.coco.api")
 library.init_as_pycocotools()
 
 

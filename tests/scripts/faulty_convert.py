@@ -22,8 +22,8 @@ from pathlib import Path
 
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.lookup import ensure_store
 from lightcoco._convert.sources.file import Source
+from lightcoco._places.lookup import ensure_store
 from lightcoco._store.orders import texts_in_file_order
 
 path, fault, number = sys.argv[1], sys.argv[2], int(sys.argv[3]) if len(sys.argv) > 3 else 0

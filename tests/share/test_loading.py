@@ -22,7 +22,7 @@ import lightcoco
 from lightcoco import _kernel
 from lightcoco._base.fingerprint import fingerprint
 from lightcoco._kernel import plain
-from lightcoco._share import heap, loading
+from lightcoco._move import heap, loading
 from tools import fuzz_kernel
 
 pytestmark = pytest.mark.skipif(_kernel.backend is plain, reason="the kernel is not compiled")

@@ -17,9 +17,9 @@ from helpers import assert_same
 
 from lightcoco._containers import FreshList, SharedDict, SharedList
 from lightcoco._kernel import backend
-from lightcoco._share import moving
-from lightcoco._share.result import survey
-from lightcoco._share.result.numbering import Numbering
+from lightcoco._move import moving
+from lightcoco._move.result import survey
+from lightcoco._move.result.numbering import Numbering
 
 compiled = pytest.mark.skipif(not hasattr(backend, "walk_level"), reason="the kernel is not compiled")
 Mode = enum.Enum("Mode", "A B")

@@ -27,8 +27,8 @@ from helpers import assert_same, on_ranks, python, wait_until, who_built
 
 from lightcoco import LightCocoError, share
 from lightcoco._containers import FreshList, SharedDict, SharedList
-from lightcoco._share.once.api import wrap
-from lightcoco._share.once.call import ShareOptions
+from lightcoco._move.once.api import wrap
+from lightcoco._move.once.call import ShareOptions
 
 Pair = namedtuple("Pair", "left right")
 Mode = enum.IntEnum("Mode", "XYXY XYWH")

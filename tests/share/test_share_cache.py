@@ -21,9 +21,9 @@ import pytest
 from helpers import many, python, write
 
 from lightcoco import COCO, LightCocoDataset, convert, share
-from lightcoco._share import folders
-from lightcoco._share.once import inputs
-from lightcoco._share.once.api import ShareOptions, wrap
+from lightcoco._move import folders
+from lightcoco._move.once import inputs
+from lightcoco._move.once.api import ShareOptions, wrap
 
 MODE = "r"
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import on_ranks, python, start
 
 from lightcoco import share
-from lightcoco._share import folders
+from lightcoco._move import folders
 
 DRAW = """
 import multiprocessing, os, random, sys, lightcoco

@@ -17,9 +17,9 @@ import psutil
 import pytest
 from helpers import cli, on_ranks, wait_until
 
+from lightcoco._move import board, heap, loading, progress, room, turns
+from lightcoco._move.heap import MIB
 from lightcoco._run import launch
-from lightcoco._share import board, heap, loading, progress, room, turns
-from lightcoco._share.heap import MIB
 
 V1, V2 = "3:cpu:/\n4:memory:/job/step", "0::/job/step"
 

@@ -12,7 +12,7 @@ from helpers import document, image, many, on_ranks, write
 import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._base.access import PRIVATE, Access
-from lightcoco._open import open_unasked
+from lightcoco._places.opening import open_unasked
 from lightcoco._tools.cache import prune
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="changes owners")

@@ -88,7 +88,7 @@ def test_a_copy_is_hashed_once_and_only_where_it_is_read(store, hashed, is_read_
 @pytest.mark.parametrize("store", ["marked"], indirect=True)
 def test_a_repair_does_not_vouch_for_the_damaged_file_that_is_still_mapped(store):
     flip(next(store.glob("g-*/skeleton.json")), 100)
-    opened = lightcoco._open.open_store(store)
+    opened = lightcoco._places.opening.open_store(store)
     convert_in_pieces(store.with_suffix(".json"), force=True)
     assert read(store)[0] == joined(many(30))[::-1]
     with pytest.raises(StoreError, match="checksum"):

@@ -13,8 +13,8 @@ from helpers import cli, convert_in_pieces, load, many, write
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError
 from lightcoco._base import files
-from lightcoco._convert import lookup
 from lightcoco._convert.sources.file import Source
+from lightcoco._places import lookup
 
 
 def tag(dataset):

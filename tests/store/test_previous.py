@@ -13,11 +13,11 @@ import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._base import holds
 from lightcoco._cli import main
-from lightcoco._open import open_store, open_unasked
+from lightcoco._places.opening import open_store, open_unasked
 
 JOB = """
 import multiprocessing, pickle, sys
-from lightcoco._open import open_store
+from lightcoco._places.opening import open_store
 handle = pickle.dumps(open_store(sys.argv[1]))  # the store itself is dropped
 print(flush=True)
 input()

@@ -9,7 +9,7 @@ from helpers import many, write
 
 import lightcoco
 from lightcoco._base import files
-from lightcoco._open import open_unasked
+from lightcoco._places.opening import open_unasked
 from lightcoco._store import cache
 from lightcoco._store.orders import file_order
 

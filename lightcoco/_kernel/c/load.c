@@ -1,4 +1,4 @@
-/* Loading JSON text as real lists and dicts. _share/loading.py says what the two functions do.
+/* Loading JSON text as real lists and dicts. _move/loading.py says what the two functions do.
  *
  * This knows only valid, ordinary JSON. Python's scanner reads each unusual token, and at any fault this gives up, so
  * that Python's parser raises its own error. A function that gives up returns NULL or false with no exception set.

@@ -1,6 +1,6 @@
 /* The walk over the data that is about to be moved, and the renewal of what stays.
  *
- * _share/result/numbering.py has the walk in plain Python, and says what each function does. Renewal runs no Python code
+ * _move/result/numbering.py has the walk in plain Python, and says what each function does. Renewal runs no Python code
  * and keeps the GIL, so neither another thread nor a signal handler sees it under way. The caller pauses the collector.
  */
 #include "parts.h"

@@ -11,7 +11,7 @@ from typing import Any, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from lightcoco._records.curves import CurveSampler
+from lightcoco._serve.records.curves import CurveSampler
 from lightcoco._store.block import Record
 from lightcoco._tools.inspect.figures import one_line
 from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, decoded, run_lengths

@@ -13,10 +13,10 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
-from lightcoco._convert.guard import refuse_overwrite
-from lightcoco._convert.places.outputs import uploads
-from lightcoco._open import open_store
-from lightcoco._records.formats import CocoFormat
+from lightcoco._places.guard import refuse_overwrite
+from lightcoco._places.opening import open_store
+from lightcoco._places.uploads import uploads
+from lightcoco._serve.records.formats import CocoFormat
 from lightcoco._store.block import Block, Record
 from lightcoco._store.manifest import TABLES, read_manifest
 from lightcoco._store.reader import Store, usable_categories

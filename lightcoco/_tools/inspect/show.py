@@ -12,10 +12,10 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output, replacing
 from lightcoco._base.paths import PathLike
-from lightcoco._convert.guard import refuse_overwrite
-from lightcoco._convert.places.outputs import uploads
-from lightcoco._open import open_store
-from lightcoco._records.padding import padding_of
+from lightcoco._places.guard import refuse_overwrite
+from lightcoco._places.opening import open_store
+from lightcoco._places.uploads import uploads
+from lightcoco._serve.records.padding import padding_of
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice
 from lightcoco._tools.reshape.categories import category_of, containing_categories, ids_of, objects_of

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import tempfile
 from array import array
@@ -13,15 +12,16 @@ from typing import Any, BinaryIO, Callable, Iterator
 
 import numpy as np
 
-from lightcoco._base.errors import RecordError, printable, shown
+from lightcoco._base import log
+from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.outputs import checked_output, naming
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
-from lightcoco._convert.guard import refuse_overwrite
-from lightcoco._convert.places.outputs import uploads
 from lightcoco._convert.sources.fields import LINKS
 from lightcoco._kernel import dumps
-from lightcoco._open import open_store
+from lightcoco._places.guard import refuse_overwrite
+from lightcoco._places.opening import open_store
+from lightcoco._places.uploads import uploads
 from lightcoco._store.block import Block, Record
 from lightcoco._store.document import Members
 from lightcoco._store.hazards import repeated_annotation_keys
@@ -31,8 +31,6 @@ from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import references
 from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, marked_tally, writing
-
-logger = logging.getLogger("lightcoco")
 
 _BATCH = 256  # records that are read before their memory is given back
 
@@ -64,10 +62,7 @@ def edit(path: PathLike, output: PathLike, function: Callable[[Record], Record |
         with writing(store.access) as writer:
             report = edited.write(writer, target, "edit")
     if store.images.count and not report["images"]:
-        logger.warning(
-            "lightcoco: %s has no images: the function returned None for every record. End it with `return record`.",
-            printable(target),
-        )
+        log.warn(f"{target} has no images: the function returned None for every record. End it with `return record`.")
     return report
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any, Collection
 
 import numpy as np
 
-from lightcoco._base.errors import LightCocoError, printable, shown
+from lightcoco._base import log
+from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._convert.sources.members import canonical
 from lightcoco._store import traits
 from lightcoco._store.block import Block
@@ -17,8 +17,6 @@ from lightcoco._tools.reshape.categories import containing_categories
 from lightcoco._tools.reshape.menders import MASK_ERRORS
 from lightcoco._tools.reshape.rewrite import Rewrite, block_slice, each_parsed
 from lightcoco._tools.validate.validate import Examination
-
-logger = logging.getLogger("lightcoco")
 
 # Faults of the file as a whole: no record is to blame.
 _OF_THE_FILE = ("missing-table", "no-annotations", "unused-category", "keypoint-names")
@@ -54,7 +52,7 @@ def drop(
                 f"{store.path}: dropping records cannot mend this: {errors[kind]}. To leave it in, add --ignore {kind}."
             )
     if mixed := errors.pop("mixed-id-types", None):  # each of these ids is sound in itself
-        logger.warning("lightcoco: %s: this error stays in the output: %s.", printable(store.path), mixed)
+        log.warn(f"{store.path}: this error stays in the output: {mixed}.")
     errors.pop("id-types-differ", None)  # it only explains some of the orphans
     dropped = {kind: finding.count for kind, finding in errors.items()}
     invalid_categories = np.zeros(len(store.categories), bool)
@@ -86,7 +84,7 @@ def drop(
                 f"with `lightcoco.edit`, or leave them in with --ignore {cause.kind}.{_KEEP_BOXES * is_for_masks}"
             )
     if is_for_masks:
-        logger.warning("lightcoco: %s: objects with no usable mask are dropped.%s", printable(store.path), _KEEP_BOXES)
+        log.warn(f"{store.path}: objects with no usable mask are dropped.{_KEEP_BOXES}")
     return {kind: count for kind, count in dropped.items() if count}, gone
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections import Counter
 from functools import partial
 from itertools import count
 from typing import Any, Callable, Collection, Sequence
 
-from lightcoco._base.errors import LightCocoError, printable, shown
+from lightcoco._base import log
+from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._convert.sources.fields import FIELDS, TRACKS, VIDEOS
 from lightcoco._convert.sources.members import JoinedMembers, canonical
 from lightcoco._kernel import dumps
@@ -22,8 +22,6 @@ from lightcoco._tools.reshape.choice import image_row, respelled_orphans
 from lightcoco._tools.reshape.renumber import Renumbering
 from lightcoco._tools.reshape.rewrite import Rewrite, marked_tally
 from lightcoco._tools.validate.encodings import respelled
-
-logger = logging.getLogger("lightcoco")
 
 _UNLISTED = "\0unlisted"  # a key that marks an entry as made up
 
@@ -73,7 +71,7 @@ def join_categories(inputs: Sequence[MergeInput]) -> list[Any]:
         categories.refuse_other_keypoints(each, by_id, each.new_ids.get("categories", {}))
     if ambiguous and len(joined) > len(lists[0]):
         names = ", ".join(sorted(ambiguous)[:3])
-        logger.warning("lightcoco: several categories are named %s. They are kept apart.", printable(names))
+        log.warn(f"several categories are named {names}. They are kept apart.")
     return joined
 
 
@@ -189,9 +187,8 @@ def _join_member(key: str, inputs: Sequence[MergeInput]) -> Any:
     if _repeats(joined.values[key]) > sum(map(_repeats, values)):
         if keeps_ids:
             raise LightCocoError(f"the inputs' {key} have different entries with one id. Leave out --same-videos.")
-        logger.warning(
-            "lightcoco: different entries of %s now share an id. They keep it, as it is not known what refers to them.",
-            shown(key),
+        log.warn(
+            f"different entries of {shown(key)} now share an id. They keep it, as it is not known what refers to them."
         )
     return joined.values[key]
 

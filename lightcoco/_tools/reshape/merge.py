@@ -14,12 +14,12 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_secrets
-from lightcoco._convert.guard import refuse_overwrite
-from lightcoco._convert.places.outputs import uploads
 from lightcoco._convert.sources.fields import TRACKS, VIDEOS
 from lightcoco._kernel import dumps
-from lightcoco._open import open_store
-from lightcoco._records.padding import padding_of
+from lightcoco._places.guard import refuse_overwrite
+from lightcoco._places.opening import open_store
+from lightcoco._places.uploads import uploads
+from lightcoco._serve.records.padding import padding_of
 from lightcoco._store.document import write_array
 from lightcoco._store.manifest import TABLES
 from lightcoco._tools.reshape import file_names, overlay, references

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import Any, Callable, Iterator, List, NamedTuple
 
 import numpy as np
 
+from lightcoco._base import log
 from lightcoco._base.access import Access
-from lightcoco._base.errors import LightCocoError, printable
+from lightcoco._base.errors import LightCocoError
 from lightcoco._base.findings import Tally
 from lightcoco._base.outputs import Outputs, naming
 from lightcoco._base.paths import STORE_SUFFIX, absolute
@@ -33,7 +33,6 @@ _COPY = {"images": Block.image_texts, "annotations": Block.annotation_texts}
 _PARSE = {"images": Block.images_at, "annotations": Block.annotations_at}
 _BATCH = 128  # records parsed at once; with more, the garbage collector keeps walking through them
 
-logger = logging.getLogger("lightcoco")
 
 SUFFIXES = (".json", ".jsonl", STORE_SUFFIX)
 _WORKERS = 2  # more would take the whole command past 400 MiB
@@ -177,9 +176,7 @@ def check_json_lines(output: Path, like: Store, records: int) -> None:
     if not records and output.suffix.lower() == STORE_SUFFIX:
         raise LightCocoError(f"{output}: no record is left for it, and a store of JSON Lines needs one. Keep more.")
     if records == 1 and like.suffix == ".jsonl" and output.suffix.lower() == ".json":
-        logger.warning(
-            "lightcoco: %s has one line. To open it as JSON Lines, end its name in .jsonl.", printable(output)
-        )
+        log.warn(f"{output} has one line. To open it as JSON Lines, end its name in .jsonl.")
 
 
 class _TemporarySource(Source):

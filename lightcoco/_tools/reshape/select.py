@@ -12,9 +12,9 @@ import numpy as np
 from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
-from lightcoco._convert.guard import refuse_overwrite
-from lightcoco._convert.places.outputs import uploads
-from lightcoco._open import open_store
+from lightcoco._places.guard import refuse_overwrite
+from lightcoco._places.opening import open_store
+from lightcoco._places.uploads import uploads
 from lightcoco._store.reader import Store
 from lightcoco._tools.reshape import choice, invalid, references
 from lightcoco._tools.reshape.categories import containing_categories, ids_of, unlisted

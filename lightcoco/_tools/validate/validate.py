@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from typing import Any, Iterable, NamedTuple
 
-from lightcoco._base.errors import LightCocoError, printable, shown
+from lightcoco._base import log
+from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._base.findings import Finding
 from lightcoco._base.paths import PathLike
-from lightcoco._open import open_store
+from lightcoco._places.opening import open_store
 from lightcoco._store.hazards import find_hazards
 from lightcoco._store.reader import Store
 from lightcoco._tools.shapes import refuse_items, require_pictures
@@ -18,8 +18,6 @@ from lightcoco._tools.validate.faults import ERRORS, WARNINGS, Faults
 from lightcoco._tools.validate.indexed import check_index
 from lightcoco._tools.validate.parsed import RecordChecks
 from lightcoco._tools.validate.pictures import check_files, require_root
-
-logger = logging.getLogger("lightcoco")
 
 
 def validate(
@@ -37,9 +35,7 @@ def validate(
         require_root(images)
     store = open_store(path)
     if store.is_items:
-        logger.warning(
-            "lightcoco: %s has one record for each item, so only its JSON is checked.", printable(store.path)
-        )
+        log.warn(f"{store.path} has one record for each item, so only its JSON is checked.")
     findings = [] if store.is_items else list(examine(store, images, voc_size, ignore).findings.values())
     errors = [_entry(each, "error") for each in findings if each.kind not in WARNINGS]
     warnings = [_entry(each, "warning") for each in findings if each.kind in WARNINGS]

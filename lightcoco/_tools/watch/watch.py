@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 import signal
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List, Sequence
 
 import psutil
 
+from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._base.extras import require
 from lightcoco._tools.watch.sampler import Sample, sample_process, sample_tree
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 Listener = Callable[[float, List[Sample], List[Dict[str, Any]]], None]  # given the time, samples and new warnings
 
-logger = logging.getLogger("lightcoco")
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -44,11 +43,11 @@ def watch(
         plot: A `.png`, `.svg` or `.pdf` file to draw the timeline in.
     """
 
-    def log(seconds: float, samples: list[Sample], warnings: list[dict[str, Any]]) -> None:
+    def warn(seconds: float, samples: list[Sample], warnings: list[dict[str, Any]]) -> None:
         for warning in warnings:
-            logger.warning("lightcoco: %s", warning["message"])
+            log.warn(warning["message"])
 
-    return watch_with_listener(target, interval, csv, plot, log)
+    return watch_with_listener(target, interval, csv, plot, warn)
 
 
 def watch_with_listener(

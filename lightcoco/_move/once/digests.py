@@ -1,0 +1,87 @@
+"""Telling whether two processes were given the same thing: by pickle, and functions by code and closure."""
+
+from __future__ import annotations
+
+import pickle
+import types
+from contextlib import suppress
+from typing import Any
+
+import xxhash
+
+from lightcoco._base.fingerprint import is_importable, module_of
+from lightcoco._containers import Keeper, codec, graph
+from lightcoco._containers.stand_in import SavedByValue
+from lightcoco._move.result.layout import MappedFile
+
+# Members that Python adds to a class by itself. From 3.14 on, its annotations are a function over its whole namespace.
+NOT_BEHAVIOUR = {"__slotnames__", "__annotate__", "__annotate_func__"}
+
+
+def closure_of(function: Any) -> list[Any]:
+    found = [function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet assigned
+            found.append(cell.cell_contents)
+    return found
+
+
+class ValueDigest(pickle.Pickler):
+    """`objects` lists the mutable objects that were met. Where digests are equal, so are their places in it."""
+
+    def __init__(self, value: Any, known: tuple[Any, ...] = ()) -> None:
+        hasher = xxhash.xxh3_128()
+        super().__init__(types.SimpleNamespace(write=lambda data: hasher.update(_flat(data))), codec.PROTOCOL)
+        self.fast = True  # pickle's memo would tell equal strings apart
+        self.dispatch_table = codec.reducers()
+        self.value, self.objects, self._known = value, list(known), known
+        self._places = {id(each): place for place, each in enumerate(known)}
+        self.dump(value)
+        self.digest = hasher.hexdigest()
+
+    def still_holds(self) -> bool:
+        try:
+            return ValueDigest(self.value, self._known).digest == self.digest
+        except Exception:  # it pickled before, so it has changed
+            return False
+
+    def persistent_id(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in graph.SIMPLE or (kind is tuple and graph.is_value(value)):
+            return None
+        if id(value) in self._places:
+            return self._places[id(value)]
+        self._places[id(value)] = len(self.objects)
+        self.objects.append(value)
+        return _described(value)
+
+
+def _flat(data: Any) -> Any:
+    return data.raw() if isinstance(data, pickle.PickleBuffer) else data
+
+
+def _described(value: Any) -> Any:
+    """What to compare in place of an object, if not its pickle."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        return [module_of(value), value.__qualname__, value.__code__, is_importable(value) or closure_of(value)]
+    if kind is types.CodeType:
+        return [value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_freevars]
+    if kind is types.MethodType:
+        return [value.__func__, value.__self__]
+    if isinstance(value, type):
+        members = () if is_importable(value) else vars(value).items()
+        own = [(name, each) for name, each in members if type(each) in (*graph.SIMPLE, tuple, list, types.FunctionType)]
+        return [module_of(value), value.__qualname__, [each for each in own if each[0] not in NOT_BEHAVIOUR]]
+    if isinstance(value, types.ModuleType):
+        return ["module", value.__name__]
+    if kind in (set, frozenset) and set(map(type, value)) <= {str}:
+        return [kind.__name__, sorted(value)]
+    if kind is MappedFile:  # its path differs between nodes
+        return ["result", value.name]
+    if issubclass(kind, SavedByValue):  # its pickle would read every record
+        return list(value._by_reference())
+    if kind is Keeper:  # reading changes what it holds
+        changes = sorted(value.changes().items())
+        return [value.source, changes, changes and value.members_named()]
+    return None

@@ -1,0 +1,1 @@
+"""mmdet's CocoDataset on a store. Nothing here imports mmdet."""
