@@ -10,11 +10,11 @@ import dis
 import functools
 import hashlib
 import linecache
-import sys
 import warnings
-from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Collection, Iterator
+from typing import Any, Collection
+
+from lightcoco._base.introspection import codes_in, package_of
 
 _TABLES = (dict, list, tuple, set, frozenset, str, bytes, int, float, bool, type(None))
 _LAYOUT = ("ctx", "kind", "type_comment", "decorator_list")
@@ -24,15 +24,10 @@ class _NoSource(Exception):
     pass
 
 
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from codes_in(constant)
-
-
 def fingerprint(function: Any, without: Collection[str] = ()) -> str | None:
     """`without` are global names to leave out. None if the code that runs is not that of a source file."""
+    while type(function) is FunctionType and package_of(function) == "lightcoco" and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__  # one of our own hooks
     if type(function) is not FunctionType:
         return None
     try:
@@ -67,24 +62,6 @@ def _value(value: Any) -> Any:
         return value.__name__
     named = value if hasattr(value, "__qualname__") else type(value)
     return package_of(named), named.__qualname__
-
-
-def module_of(named: Any) -> str:
-    """The same in all ranks, though a spawned process has its main module under another name."""
-    return str(getattr(named, "__module__", None)).replace("__mp_main__", "__main__")
-
-
-def is_importable(named: Any) -> bool:
-    """Whether a function or class can be found again by its module and its name."""
-    with suppress(KeyError, AttributeError):
-        return functools.reduce(getattr, named.__qualname__.split("."), sys.modules[named.__module__]) is named
-    return False
-
-
-def package_of(value: Any) -> str:
-    # A wrapper may have copied `__module__` from what it wraps.
-    module = value.__globals__.get("__name__") if type(value) is FunctionType else value.__module__
-    return str(module).partition(".")[0]
 
 
 @functools.lru_cache(maxsize=32)

@@ -6,6 +6,7 @@ is either rebound under its name, or diverted: its code is changed, which reache
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from contextlib import contextmanager
@@ -22,6 +23,17 @@ def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     _FINDER.callbacks.setdefault(name, []).append(callback)
+
+
+def like(original: Any) -> Callable[[Any], Any]:
+    """As `functools.wraps`. Config systems read a class's arguments with `getfullargspec`, which does not unwrap."""
+
+    def decorate(wrapper: Any) -> Any:
+        functools.update_wrapper(wrapper, original)
+        wrapper.__signature__ = inspect.signature(original)
+        return wrapper
+
+    return decorate
 
 
 def rebind(name: str, original: object, replacement: object) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Sequence
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from lightcoco._base.fingerprint import package_of
+from lightcoco._base.introspection import package_of
 from lightcoco._base.lazy import cached_property
 from lightcoco._containers.fresh import FreshList
 from lightcoco._containers.sequences import SharedList

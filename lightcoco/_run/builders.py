@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, Iterable, Iterator
 
-from lightcoco._base.fingerprint import is_importable, module_of
+from lightcoco._base.introspection import is_importable, module_of
 from lightcoco._move import heap, moving, turns, watching
 from lightcoco._move.heap import MIB
 from lightcoco._move.once.api import ShareOptions, is_building_for_all, wrap

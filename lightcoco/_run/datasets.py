@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from types import FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
+from lightcoco._base.patching import like
 from lightcoco._containers import frameworks, libraries
 from lightcoco._move import folders, moving, turns
 from lightcoco._move.once.api import is_building_for_all
@@ -65,17 +66,6 @@ class _Building:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial, (nullcontext,)
-
-
-def like(original: Any) -> Callable[[Any], Any]:
-    """As `functools.wraps`. Config systems read a class's arguments with `getfullargspec`, which does not unwrap."""
-
-    def decorate(wrapper: Any) -> Any:
-        functools.update_wrapper(wrapper, original)
-        wrapper.__signature__ = inspect.signature(original)
-        return wrapper
-
-    return decorate
 
 
 def _hook_init(original: Any) -> Any:

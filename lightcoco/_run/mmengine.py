@@ -129,11 +129,5 @@ def fingerprint_of(kind: type) -> str | None:
     if any(inspect.isfunction(each) or isinstance(each, (property, staticmethod, classmethod)) for each in own):
         return None
     # `join_path` names a table of file systems, which fills as they are used.
-    parts = [fingerprint(_without_hooks(getattr(kind, name, None)), ["join_path"]) for name in _LOADING]
+    parts = [fingerprint(getattr(kind, name, None), ["join_path"]) for name in _LOADING]
     return None if None in parts else "".join(str(part)[:8] for part in parts)
-
-
-def _without_hooks(method: Any) -> Any:
-    while inspect.isfunction(method) and method.__globals__["__name__"].startswith("lightcoco."):
-        method = method.__wrapped__  # type: ignore[attr-defined]
-    return method

@@ -24,7 +24,7 @@ import psutil
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.fingerprint import is_importable
+from lightcoco._base.introspection import is_importable
 from lightcoco._base.paths import PathLike
 from lightcoco._containers import frameworks, references
 from lightcoco._move import heap, moving, turns, watching

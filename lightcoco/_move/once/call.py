@@ -9,7 +9,7 @@ import inspect
 import os
 from typing import Any, Callable, Generic, NamedTuple, Sequence
 
-from lightcoco._base.fingerprint import is_importable, module_of
+from lightcoco._base.introspection import is_importable, module_of
 from lightcoco._base.paths import PathLike
 from lightcoco._containers import Keeper, graph, references
 from lightcoco._move.holders import slots_of

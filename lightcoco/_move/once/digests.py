@@ -9,7 +9,7 @@ from typing import Any
 
 import xxhash
 
-from lightcoco._base.fingerprint import is_importable, module_of
+from lightcoco._base.introspection import is_importable, module_of
 from lightcoco._containers import Keeper, codec, graph
 from lightcoco._containers.stand_in import SavedByValue
 from lightcoco._move.result.layout import MappedFile

@@ -25,7 +25,7 @@ from typing import Any, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
-from lightcoco._base.fingerprint import codes_in, is_importable
+from lightcoco._base.introspection import codes_in, is_importable
 from lightcoco._move.once.digests import NOT_BEHAVIOUR, ValueDigest, closure_of
 from lightcoco._move.once.metadata import CATALOGS
 from lightcoco._move.result.layout import Unshareable

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any
 
 from lightcoco._base.fingerprint import fingerprint
 from lightcoco._serve.coco.classes import CLASSES, originals
@@ -33,10 +32,4 @@ def fingerprint_of(library: ModuleType) -> str:
     kind = getattr(library, CLASSES[library.__name__])
     methods = [originals.get(library, kind.__init__)]  # what wraps our hook still runs, so it needs no check
     methods += [getattr(kind, name) for name in _METHODS[1:] if hasattr(kind, name)]
-    return " ".join(str(_of_method(method))[:10] for method in methods)
-
-
-def _of_method(method: Any) -> str | None:
-    while getattr(method, "__globals__", {}).get("__name__", "").startswith("lightcoco."):
-        method = method.__wrapped__
-    return fingerprint(method, ["json"])
+    return " ".join(str(fingerprint(method, ["json"]))[:10] for method in methods)

@@ -19,7 +19,7 @@ from detectron2.data.catalog import Metadata
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.fingerprint import codes_in
+from lightcoco._base.introspection import codes_in
 from lightcoco._serve.detectron2 import lists
 from lightcoco._serve.detectron2.files import offer_to_evaluators
 from lightcoco._serve.detectron2.metadata import FILES, KEYS, registered_as
