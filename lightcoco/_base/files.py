@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import mmap
 import os
@@ -13,12 +12,10 @@ from typing import Any, Iterable
 import pyarrow as pa
 import xxhash
 
+from lightcoco._base.memory import libc
 from lightcoco._base.paths import is_unasked
 
 _HASHED_AT_ONCE = 4 << 20
-
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def map_file(path: Path) -> pa.Buffer:
@@ -32,7 +29,7 @@ def map_file(path: Path) -> pa.Buffer:
 
 def advise(mapping: pa.Buffer, advice: int) -> None:
     """Give the kernel a hint about a whole mapping."""
-    _madvise(mapping.address, mapping.size, advice)
+    libc.madvise(mapping.address, mapping.size, advice)
 
 
 def release(mapping: pa.Buffer) -> None:

@@ -6,7 +6,6 @@ NFS server and its clients see each other's.
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import fcntl
 import mmap
@@ -20,15 +19,12 @@ from typing import Callable, Iterable, Iterator
 
 import psutil
 
+from lightcoco._base.memory import libc
+
 _TEST, _TRY, _WAIT = 36, 37, 38  # F_OFD_GETLK, F_OFD_SETLK and F_OFD_SETLKW, which Python 3.8 does not name
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 _RANGE = struct.Struct("hhqqi4x")  # struct flock
 _ALWAYS_SEEN = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "apfs", "tmpfs", "overlay", "ceph", "gpfs"}
-
-_libc = ctypes.CDLL(None)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 def take(path: Path) -> Callable[[], object]:
@@ -38,8 +34,8 @@ def take(path: Path) -> Callable[[], object]:
     """
     byte = int.from_bytes(os.urandom(3), "little")  # this lock's own, so that it can be told from the others
     with _held(path, byte) as descriptor:
-        address = _libc.mmap(None, 1, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
-    unmap = partial(_libc.munmap, address, 1)
+        address = libc.mmap(None, 1, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+    unmap = partial(libc.munmap, address, 1)
     if not _is_lost(path, byte):
         return unmap
     unmap()

@@ -7,13 +7,18 @@ import errno
 import math
 import os
 import resource
-import sys
 
 from lightcoco._base.errors import LightCocoError
 
 _LIBRARIES_BYTES = 230 << 20  # with less, numpy or Arrow may end the process while it is imported
 _M_ARENA_MAX = -8
 _SIGNS = ("can't start new thread", "failed to map segment", os.strerror(errno.ENOMEM))
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def address_limit() -> float:
@@ -29,13 +34,13 @@ def fit_address_limit() -> None:
         os.environ.update(
             OPENBLAS_NUM_THREADS="1", ARROW_DEFAULT_MEMORY_POOL="system", JE_ARROW_MALLOC_CONF="background_thread:false"
         )
-        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        if hasattr(libc, "mallopt"):
             libc.mallopt(_M_ARENA_MAX, 1)  # glibc would reserve 64 MiB for each thread
 
 
 def return_freed_memory() -> None:
     """glibc keeps what a thread has freed, even after the thread has ended."""
-    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+    if hasattr(libc, "malloc_trim"):
         libc.malloc_trim(0)
 
 

@@ -6,7 +6,6 @@ import errno
 import os
 import re
 import shutil
-import socket
 import time
 import uuid
 from contextlib import contextmanager, suppress
@@ -14,13 +13,12 @@ from pathlib import Path
 from typing import Iterator
 
 import psutil
-import xxhash
 
 from lightcoco._base.locks import heartbeat
+from lightcoco._base.processes import is_alive, pid_space
 
 SCRATCH = re.compile(r"\.staging-(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{32}")
 _ABANDONED_SECONDS = 600
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @contextmanager
@@ -59,30 +57,15 @@ def discard(folder: Path) -> None:
 
 def _is_abandoned(machine: str, pid: int, last_beat: float) -> bool:
     silent = time.time() - last_beat > _ABANDONED_SECONDS
-    if machine != _machine():
+    if machine != pid_space():
         return silent
-    try:
-        process = psutil.Process(pid)
-        # A suspended owner is silent but alive. One that started after the last beat only reuses the number.
-        return process.status() == psutil.STATUS_ZOMBIE or (silent and process.create_time() > last_beat)
-    except psutil.NoSuchProcess:
+    if not is_alive(pid):
         return True
-    except psutil.AccessDenied:
-        return silent
+    with suppress(psutil.Error):
+        # A suspended owner is silent but alive. One that started after the last beat only reuses the number.
+        return silent and psutil.Process(pid).create_time() > last_beat
+    return silent
 
 
 def _new_name(parent: Path) -> Path:
-    return parent / f".staging-{_machine()}-{os.getpid()}-{uuid.uuid4().hex}"
-
-
-def boot_id() -> str:
-    """It changes whenever this machine starts."""
-    return _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else str(psutil.boot_time())
-
-
-def _machine() -> str:
-    """Equal for processes that see the same process ids. Containers may share a host name without that."""
-    parts = [socket.gethostname(), str(os.getuid())]  # /proc may hide another user's processes
-    with suppress(OSError):
-        parts += [os.readlink("/proc/self/ns/pid"), _BOOT_ID.read_text()]
-    return xxhash.xxh32_hexdigest(repr(parts).encode())
+    return parent / f".staging-{pid_space()}-{os.getpid()}-{uuid.uuid4().hex}"

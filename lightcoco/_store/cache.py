@@ -19,7 +19,8 @@ from lightcoco._base import files
 from lightcoco._base.access import PRIVATE, Access
 from lightcoco._base.locks import exclusive
 from lightcoco._base.paths import DERIVED, is_unasked, is_writable, make_cache, usable_entry, user_cache
-from lightcoco._base.scratch import boot_id, scratch_in
+from lightcoco._base.processes import boot_id
+from lightcoco._base.scratch import scratch_in
 from lightcoco._store.lifetime import Hold, hold
 
 if TYPE_CHECKING:
