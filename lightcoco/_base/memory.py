@@ -1,9 +1,11 @@
-"""The allocators, and `ulimit -v`, which counts all addresses that they reserve, whether or not those hold anything."""
+"""Tuning how the process uses memory. `ulimit -v` counts all addresses that it reserves, even if they hold nothing."""
 
 from __future__ import annotations
 
 import ctypes
 import errno
+import functools
+import gc
 import math
 import os
 import resource
@@ -55,3 +57,13 @@ def memory_advice() -> str:
         f"`ulimit -v` allows only {int(address_limit()) >> 20:,} MiB of addresses, and it counts libraries and mapped "
         "files too. Raise it by 400 MiB and the size of the JSON."
     )
+
+
+@functools.lru_cache(maxsize=None)  # once a process
+def share_heap_with_forks() -> None:
+    """Exempt what a child inherits from its garbage collector.
+
+    Decoding records soon triggers a full collection, which writes to every inherited object and so copies the pages
+    of all imported modules: about 75 MiB in each worker of a detectron2 job. The parent is not affected.
+    """
+    os.register_at_fork(after_in_child=gc.freeze)

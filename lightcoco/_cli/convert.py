@@ -62,8 +62,7 @@ def _tune_process() -> None:
 
 def run_convert(options: argparse.Namespace) -> int:
     _tune_process()
-    from lightcoco._convert.cluster import dask_executor
-    from lightcoco._convert.job import ConvertOptions
+    from lightcoco._convert.job import ConvertOptions, dask_executor
     from lightcoco._places.opening import convert_named
 
     if options.output and len(options.sources) > 1 and not options.combine:

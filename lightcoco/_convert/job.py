@@ -11,6 +11,8 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from lightcoco import _kernel
 from lightcoco._base import log
+from lightcoco._base.errors import LightCocoError
+from lightcoco._base.extras import require
 from lightcoco._base.memory import address_limit
 from lightcoco._base.progress import Advance, progress, unreported
 from lightcoco._convert.limits import Sizes
@@ -18,6 +20,7 @@ from lightcoco._convert.shapes import Shape
 
 _INLINE_BYTES = 4 << 20  # less JSON than this is not worth a thread
 _ADDRESSES_FOR_THREADS = 1 << 30
+_CLUSTER_SECONDS = 60  # for its first worker to appear
 
 
 class ConvertOptions(NamedTuple):
@@ -112,3 +115,20 @@ def start_job(name: str, json_size: int, scratch: Path, compression: str, option
             json_size,
             stack.enter_context(progress(f"Converting {name!r}", 2 * json_size, shows_bytes=False)),
         )
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
+    """The executor and its number of threads. Dask runs a dead worker's tasks again, which is harmless."""
+    require("distributed", "dask")
+    import asyncio  # here, because it takes a tenth of the time that a conversion needs to start
+
+    from distributed import Client
+
+    with ExitStack() as stack:
+        try:
+            client = stack.enter_context(Client(address, set_as_default=False))
+            client.wait_for_workers(1, timeout=_CLUSTER_SECONDS)
+        except (OSError, ValueError, asyncio.TimeoutError) as error:
+            raise LightCocoError(f"{address}: no Dask cluster with workers answers ({error}). Start one.") from None
+        yield client.get_executor(pure=False), sum(client.nthreads().values())

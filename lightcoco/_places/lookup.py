@@ -147,7 +147,7 @@ def is_current(source: Source, store: Store, origin: Origin) -> bool:
     def compare() -> list[np.ndarray]:
         return [np.array([source.start_checksum(InlineExecutor())() == store.contents.source_checksum])]
 
-    return bool(cache.cached(store, f"source-{stamp}", compare)[0])
+    return bool(store.cache.array(f"source-{stamp}", compare)[0])
 
 
 def existing_store(source: Source) -> Path:

@@ -10,7 +10,7 @@ import os
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable, Iterable, Iterator
+from typing import Callable, Iterable, Iterator
 
 import numpy as np
 import xxhash
@@ -22,9 +22,6 @@ from lightcoco._base.paths import DERIVED, is_unasked, is_writable, make_cache, 
 from lightcoco._base.processes import boot_id
 from lightcoco._base.scratch import scratch_in
 from lightcoco._store.lifetime import Hold, hold
-
-if TYPE_CHECKING:
-    from lightcoco._store.reader import Store
 
 FOLDER = "cache"
 ARRAYS = "*.v1.i64"  # raise the number when an array's meaning changes
@@ -47,6 +44,7 @@ class Cache:
         self._holds: set[Hold | None] = set()
 
     def array(self, name: str, compute: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
+        """The int64 array that `compute` yields in pieces."""
         name = ARRAYS.replace("*", name)
         for folder in self._folders:
             if (values := self._load(folder / name)) is not None:
@@ -134,11 +132,6 @@ class Cache:
                 file.write(digest.digest() + np.int64(count).tobytes())
             self._access.limit(scratch / path.name)
             files.install(scratch / path.name, path)
-
-
-def cached(store: Store, name: str, compute: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
-    """The int64 array that `compute` yields in pieces."""
-    return store.cache.array(name, compute)
 
 
 def damaged_arrays(generation: Path) -> Iterator[Path]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import struct
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -32,3 +34,10 @@ def identity(value: object) -> tuple[int, int] | None:
     if value is None or isinstance(value, (int, float)):
         return hashed(b"n" + repr(value).encode())
     return None
+
+
+def respelled(key: Any) -> Any:
+    """An id in quotes as a number, and a number in quotes. Any other value stays."""
+    if isinstance(key, str):
+        return int(key) if re.fullmatch(r"\s*-?[0-9]{1,99}\s*", key, re.ASCII) else key
+    return str(key) if type(key) is int else key

@@ -292,13 +292,13 @@ class Store:
 
     @cached_property
     def categories_by_id(self) -> dict[Any, Record]:
-        return {self.categories[index]["id"]: self.categories[index] for index in usable_categories(self.categories)}
+        return {category["id"]: category for category in usable_categories(self.categories).values()}
 
 
-def usable_categories(categories: list[Any]) -> list[int]:
-    """The indices of the categories that an annotation can refer to."""
-    return [
-        index
-        for index, category in enumerate(categories)
-        if isinstance(category, dict) and "id" in category and identity(category["id"])
-    ]
+def usable_categories(entries: Any) -> dict[int, Record]:
+    """By index, the entries of a top-level list that a record can refer to. What is no list has none."""
+    return {
+        index: entry
+        for index, entry in enumerate(entries if isinstance(entries, list) else ())
+        if isinstance(entry, dict) and "id" in entry and identity(entry["id"])
+    }

@@ -53,3 +53,9 @@ SOME_BAD_POLYGON = Trait("annotations", "segmentation", flags.SOME_BAD_POLYGON)
 NO_USABLE_POLYGON = Trait("annotations", "segmentation", flags.NO_USABLE_POLYGON)
 NOT_PLAIN_POLYGONS = Trait("annotations", "segmentation", flags.NOT_PLAIN_POLYGONS | flags.BAD_SEGMENTATION)
 BAD_KEYPOINTS = Trait("annotations", "keypoints", flags.BAD_KEYPOINTS)
+
+# What the format knows about DeepSolo and LVIS. It is frozen: add nothing, since `lightcoco run` serves any project.
+LANGUAGES = ("Arabic", "Bangla", "Chinese", "Hindi", "Japanese", "Korean", "Latin", "Symbols")  # DeepSolo++'s
+IMAGE_WITHOUT_COCO_URL = Trait("images", "coco_url", 1 << 8)
+BAD_CURVE = Trait("annotations", "bezier_pts", 1 << 19)
+BAD_LANGUAGE = Trait("annotations", "language", 1 << 20)

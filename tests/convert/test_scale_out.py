@@ -27,7 +27,7 @@ from helpers import (
 
 import lightcoco
 from lightcoco import LightCocoDataset, SourceError
-from lightcoco._convert import cluster as dask
+from lightcoco._convert import job as dask
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.sources.combine import Collection
@@ -123,7 +123,7 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_store(tmp_path, clus
 
 def test_a_dask_cluster_without_workers(monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(dask, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(dask, "_CLUSTER_SECONDS", 0.2)
     local = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
     with local:
         with pytest.raises(lightcoco.LightCocoError, match="no Dask cluster with workers"):

@@ -18,7 +18,7 @@ from lightcoco import _kernel
 from lightcoco._convert.scan.chunk import Chunk
 from lightcoco._convert.scan.fields import ABSENT, Batch, id_batches, unindexed_batches
 from lightcoco._kernel.layout import ROW, Role
-from lightcoco._store import flags, projects
+from lightcoco._store import flags, traits
 from lightcoco._store.ids import INT64, hashed, identity
 from lightcoco._store.manifest import FIELD_NAMES
 
@@ -88,7 +88,7 @@ def _add_image_facts(batch: Batch, rows: np.ndarray) -> None:
         rows["flags"] |= flags.NO_SIZE * batch.each(side, lambda size: size is ABSENT)
     rows["flags"] |= flags.NO_FILE_NAME * batch.each("file_name", lambda name: type(name) is not str)
     has_url = batch.each("coco_url", lambda url: type(url) is str and "/" in url)
-    rows["flags"] |= projects.IMAGE_WITHOUT_COCO_URL.any_of * ~has_url
+    rows["flags"] |= traits.IMAGE_WITHOUT_COCO_URL.any_of * ~has_url
 
 
 def _add_annotation_facts(batch: Batch, rows: np.ndarray) -> None:
@@ -112,9 +112,9 @@ def _add_annotation_facts(batch: Batch, rows: np.ndarray) -> None:
     recs = batch.maybe_even("rec")
     rows["rec_fill"] = -1
     rows["rec_fill"][list(recs)] = list(map(_rec_fill, recs.values()))
-    rows["flags"] |= projects.BAD_CURVE.any_of * ~batch.each("bezier_pts", _is_curve)
-    is_unknown = batch.each("language", lambda language: bool(language) and language not in projects.LANGUAGES)
-    rows["flags"] |= projects.BAD_LANGUAGE.any_of * is_unknown
+    rows["flags"] |= traits.BAD_CURVE.any_of * ~batch.each("bezier_pts", _is_curve)
+    is_unknown = batch.each("language", lambda language: bool(language) and language not in traits.LANGUAGES)
+    rows["flags"] |= traits.BAD_LANGUAGE.any_of * is_unknown
 
 
 def _reals(values: list[Any]) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, Container, Iterator
 import numpy as np
 
 from lightcoco._base.errors import SourceError, shown
-from lightcoco._convert.sources.fields import FIELDS, TRACKS, VIDEOS, parts_of
+from lightcoco._convert.sources.members import FIELDS, TRACKS, VIDEOS, parts_of
 from lightcoco._store import traits
 from lightcoco._store.reader import Store, usable_categories
 

@@ -21,7 +21,7 @@ import numpy as np
 import xxhash
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.forking import share_heap_with_forks
+from lightcoco._base.memory import share_heap_with_forks
 from lightcoco._containers import Source
 from lightcoco._containers.codec import PROTOCOL
 from lightcoco._move import folders

@@ -8,7 +8,6 @@ import numpy as np
 
 from lightcoco._base.lazy import cached_property
 from lightcoco._containers.graph import Opaque
-from lightcoco._store.cache import cached
 from lightcoco._store.reader import Store
 
 _LISTED = -1  # in place of the first number of a range
@@ -37,7 +36,7 @@ class Derived(Recipe):
     def arrays(self) -> list[Sequence[int]]:
         store, compute, *details = self._arguments
         name = "-".join([compute.__name__.strip("_"), *map(str, details)])
-        rest = cached(store, name, lambda: _framed(compute(store, *details))).data
+        rest = store.cache.array(name, lambda: _framed(compute(store, *details))).data
         arrays: list[Sequence[int]] = []
         while rest:
             count, first = rest[:2]

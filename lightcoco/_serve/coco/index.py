@@ -8,7 +8,7 @@ import numpy as np
 
 from lightcoco._base.lazy import cached_property
 from lightcoco._serve.coco.derived import Derived
-from lightcoco._store import views
+from lightcoco._store import orders
 from lightcoco._store.block import Block
 from lightcoco._store.reader import Store
 
@@ -33,7 +33,7 @@ class Index:
     @cached_property
     def distinct_images(self) -> Sequence[int]:
         """The first image with each id, in file order."""
-        return views.distinct_images(self.store)
+        return orders.distinct_images(self.store)
 
 
 def id_keys(block: Block) -> np.ndarray:

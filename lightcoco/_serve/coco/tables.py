@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 
 from lightcoco import _kernel
-from lightcoco._base.forking import share_heap_with_forks
+from lightcoco._base.memory import share_heap_with_forks
 from lightcoco._containers import Keeper, SharedList, Slots, Source
 from lightcoco._kernel.layout import PLACE_BITS
 from lightcoco._serve.coco.derived import Derived, Recipe

@@ -9,7 +9,7 @@ import numpy as np
 from lightcoco._serve.coco.index import Index
 from lightcoco._store.block import Block
 from lightcoco._store.ids import identity
-from lightcoco._store.views import filtered, view_name
+from lightcoco._store.orders import filtered, view_name
 
 
 class ImageFilter(NamedTuple):

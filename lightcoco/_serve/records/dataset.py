@@ -13,8 +13,8 @@ import numpy as np
 
 from lightcoco._base import log
 from lightcoco._base.errors import shown
-from lightcoco._base.forking import share_heap_with_forks
 from lightcoco._base.lazy import cached_property
+from lightcoco._base.memory import share_heap_with_forks
 from lightcoco._base.paths import PathLike
 from lightcoco._places.opening import open_store
 from lightcoco._serve.records.base import Dataset

@@ -13,8 +13,8 @@ from lightcoco._base.errors import RecordError, shown
 from lightcoco._serve.records.formats import Builder, Format, Refusal
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
+from lightcoco._store.orders import images_by_id
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._store.views import images_by_id
 
 THING_IDS = "thing_dataset_id_to_contiguous_id"
 

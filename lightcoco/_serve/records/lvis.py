@@ -10,7 +10,7 @@ import numpy as np
 from lightcoco._base.errors import RecordError
 from lightcoco._serve.records.detection import IMAGE_REFUSALS, FrameworkFormat, xywh_mode
 from lightcoco._serve.records.formats import Builder, Refusal
-from lightcoco._store import projects, traits
+from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
 
@@ -21,7 +21,7 @@ class LvisFormat(FrameworkFormat):
     name = evaluator_type = "lvis"
     refusals = (
         *IMAGE_REFUSALS,
-        Refusal(projects.IMAGE_WITHOUT_COCO_URL, "LVIS takes file names from coco_url: add it"),
+        Refusal(traits.IMAGE_WITHOUT_COCO_URL, "LVIS takes file names from coco_url: add it"),
         Refusal(traits.WITHOUT_BOX, "Give each annotation a box"),
         Refusal(traits.WITHOUT_INTEGER_CATEGORY, "Use integer category ids"),
         Refusal(

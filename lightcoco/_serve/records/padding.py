@@ -8,7 +8,6 @@ from itertools import islice
 import numpy as np
 
 from lightcoco._base.errors import RecordError
-from lightcoco._store.cache import cached
 from lightcoco._store.reader import Store
 
 _WORDS_READ = 2000
@@ -28,7 +27,7 @@ def padding_of(store: Store) -> int | None:
 def voc_size_of(store: Store) -> int:
     """For DeepSolo, which drops the words that are all padding."""
     # Only a word of one repeated code can be blank. Any other has -1 here.
-    fills = cached(store, "rec-fills", lambda: (np.unique(block.annotations["rec_fill"]) for block in store.scan()))
+    fills = store.cache.array("rec-fills", lambda: (np.unique(block.annotations["rec_fill"]) for block in store.scan()))
     greatest = int(fills.max(initial=-1))
     if greatest < 0:
         return 0  # every size gives the same records

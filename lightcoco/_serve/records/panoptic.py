@@ -11,10 +11,8 @@ from lightcoco._base.errors import RecordError
 from lightcoco._serve.records.detection import THING_IDS
 from lightcoco._serve.records.formats import Builder, Format, Locator
 from lightcoco._store.block import Block, Record
-from lightcoco._store.cache import cached
-from lightcoco._store.orders import file_order
+from lightcoco._store.orders import file_order, view_name
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._store.views import view_name
 
 STUFF_IDS = "stuff_dataset_id_to_contiguous_id"
 
@@ -60,7 +58,7 @@ class PanopticFormat(Format):
                         yield np.array([block.annotations.start + row])
 
         categories = view_name(*self.things, *self.stuff)
-        rows = cached(store, f"panoptic-faults-{categories}", unservable)
+        rows = store.cache.array(f"panoptic-faults-{categories}", unservable)
         if len(rows):
             block, row = store.locate_annotation(int(rows[0]))
             raise RecordError(

@@ -8,8 +8,8 @@ import numpy as np
 
 from lightcoco._serve.records.formats import Format
 from lightcoco._store.block import Block
+from lightcoco._store.orders import filtered, view_name
 from lightcoco._store.reader import Store
-from lightcoco._store.views import filtered, view_name
 
 
 class Filter(NamedTuple):

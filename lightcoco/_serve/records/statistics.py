@@ -8,9 +8,7 @@ import numpy as np
 
 from lightcoco._serve.records.dataset import LightCocoDataset
 from lightcoco._store.block import Block
-from lightcoco._store.cache import cached
-from lightcoco._store.orders import as_array
-from lightcoco._store.views import view_name
+from lightcoco._store.orders import as_array, view_name
 
 
 def served_classes(dataset: LightCocoDataset) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -36,7 +34,7 @@ def class_counts(dataset: LightCocoDataset) -> dict[int, int]:
     format = dataset._format
     name = view_name(format.name, format.selection_key(), getattr(format, "class_ids", None), dataset._steps)
     totals: dict[int, int] = {}
-    for category, amount in cached(dataset._store, f"classes-{name}", count).reshape(-1, 2).tolist():
+    for category, amount in dataset._store.cache.array(f"classes-{name}", count).reshape(-1, 2).tolist():
         totals[category] = totals.get(category, 0) + amount
     return totals
 

@@ -16,7 +16,7 @@ from lightcoco._serve.records.detection import (
     xywh_mode,
 )
 from lightcoco._serve.records.formats import Builder, Refusal
-from lightcoco._store import projects, traits
+from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
 
@@ -25,9 +25,9 @@ TEXT_FORMATS = ("deepsolo", "deepsolo++", "adelaidet")
 _REFUSALS = (
     *COMMON_REFUSALS,
     FLAT_POLYGONS._replace(trait=traits.BAD_POLYGON_LIST),  # RLE is passed on as it is
-    Refusal(projects.BAD_CURVE, "A curve is 16 numbers. Correct or remove the annotation"),
+    Refusal(traits.BAD_CURVE, "A curve is 16 numbers. Correct or remove the annotation"),
 )
-_LANGUAGE = Refusal(projects.BAD_LANGUAGE, f"Use one of {', '.join(projects.LANGUAGES)}")
+_LANGUAGE = Refusal(traits.BAD_LANGUAGE, f"Use one of {', '.join(traits.LANGUAGES)}")
 
 
 class TextFormat(FrameworkFormat):
@@ -98,7 +98,7 @@ class TextFormat(FrameworkFormat):
                 if is_adelaidet:
                     instance["bbox_mode"] = mode
                 if has_language and (language := annotation.get("language")):
-                    instance["language"] = projects.LANGUAGES.index(language)
+                    instance["language"] = traits.LANGUAGES.index(language)
                 instances.append(instance)
             if curves:
                 for instance, beziers, boundary, polyline in zip(instances, *sampler.sample(curves)):

@@ -17,7 +17,7 @@ from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.outputs import checked_output, naming
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
-from lightcoco._convert.sources.fields import LINKS
+from lightcoco._convert.sources.members import LINKS
 from lightcoco._kernel import dumps
 from lightcoco._places.guard import refuse_overwrite
 from lightcoco._places.opening import open_store

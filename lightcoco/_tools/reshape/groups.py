@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError, shown
-from lightcoco._convert.sources.fields import FIELDS, VIDEOS
-from lightcoco._convert.sources.members import canonical
+from lightcoco._convert.sources.members import FIELDS, VIDEOS, canonical
 from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import hashed, identity
 from lightcoco._store.reader import Store

@@ -10,8 +10,7 @@ from typing import Any, Callable, Collection, Sequence
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError, shown
-from lightcoco._convert.sources.fields import FIELDS, TRACKS, VIDEOS
-from lightcoco._convert.sources.members import JoinedMembers, canonical
+from lightcoco._convert.sources.members import FIELDS, TRACKS, VIDEOS, JoinedMembers, canonical
 from lightcoco._kernel import dumps
 from lightcoco._store.block import Record
 from lightcoco._store.document import Members

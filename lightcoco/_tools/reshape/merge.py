@@ -14,7 +14,7 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_secrets
-from lightcoco._convert.sources.fields import TRACKS, VIDEOS
+from lightcoco._convert.sources.members import TRACKS, VIDEOS
 from lightcoco._kernel import dumps
 from lightcoco._places.guard import refuse_overwrite
 from lightcoco._places.opening import open_store

@@ -7,7 +7,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from lightcoco._base.errors import LightCocoError, shown
-from lightcoco._convert.sources.fields import VIDEOS
+from lightcoco._convert.sources.members import VIDEOS
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._tools.reshape import categories

@@ -6,7 +6,7 @@ import re
 from functools import partial
 from typing import Any, Dict, Iterator
 
-from lightcoco._convert.sources.fields import FIELDS, LINKS, parts_of
+from lightcoco._convert.sources.members import FIELDS, LINKS, parts_of
 from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES

@@ -10,7 +10,7 @@ import numpy as np
 
 from lightcoco._base.errors import shown
 from lightcoco._base.findings import Tally
-from lightcoco._store import projects, traits
+from lightcoco._store import traits
 from lightcoco._store.block import Block
 from lightcoco._store.hazards import needs_category
 from lightcoco._store.reader import Selector, Store, usable_categories
@@ -145,7 +145,7 @@ def _images(store: Store) -> Iterator[Found]:
         return _found(kind, store, field, lambda b: select(b) & b.is_image(), "images")
 
     def is_unnamed(block: Block) -> np.ndarray:
-        return traits.IMAGE_WITHOUT_FILE_NAME(block) & projects.IMAGE_WITHOUT_COCO_URL(block)
+        return traits.IMAGE_WITHOUT_FILE_NAME(block) & traits.IMAGE_WITHOUT_COCO_URL(block)
 
     def is_text(block: Block, side: str) -> np.ndarray:
         return (block.records[side] <= 0) & (sizes(block)[:, _SIDES.index(side)] > 0)

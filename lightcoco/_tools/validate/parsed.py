@@ -11,7 +11,7 @@ import numpy as np
 from lightcoco._base.errors import shown
 from lightcoco._convert.sources.conflicts import VOC_SIZES, word_padding
 from lightcoco._serve.records.padding import padding_of
-from lightcoco._store import projects, traits
+from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, respelled, run_lengths
@@ -74,7 +74,7 @@ class RecordChecks:
 
     def _visit(self, block: Block) -> None:
         columns = [block.annotations[name] for name in ("position", "category_index")]
-        columns += [trait(block) for trait in (traits.MAYBE_ODD_BOX, traits.BAD_SEGMENTATION, projects.BAD_CURVE)]
+        columns += [trait(block) for trait in (traits.MAYBE_ODD_BOX, traits.BAD_SEGMENTATION, traits.BAD_CURVE)]
         facts = zip(*(column.tolist() for column in columns))
         images = zip(block.records["position"].tolist(), image_sizes(block)[:, ::-1].tolist())
         for row, (image_position, size) in enumerate(images):
