@@ -20,7 +20,7 @@ import numpy as np
 from pycocotools.coco import COCO as Reference
 
 import lightcoco
-from lightcoco._containers import keeper
+from lightcoco._containers import keeper, references
 from lightcoco._serve.coco import fields
 from tools.twin_records import as_a_worker_gets_it, exactly
 
@@ -196,7 +196,7 @@ def read_with_interrupts(coco: Any) -> None:
     # Python can raise an interrupt between taking a lock and entering its `with` block, in any program.
     with contextlib.suppress(RuntimeError):
         while True:
-            keeper.LOCK.release()
+            references.LOCK.release()
 
 
 def play(seed: int) -> None:

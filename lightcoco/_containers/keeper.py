@@ -18,7 +18,6 @@ from typing import Any, Callable
 import numpy as np
 
 from lightcoco._containers import codec, graph, plain_keeper, references
-from lightcoco._containers.references import LOCK as LOCK
 from lightcoco._kernel import backend
 
 # Records of this size in all stay after their last use. So few are still in the processor's cache when they go.

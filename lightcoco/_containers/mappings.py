@@ -13,7 +13,7 @@ import xxhash
 
 from lightcoco._containers.references import LOCK
 from lightcoco._containers.sequences import SharedList
-from lightcoco._containers.slots import INTEGERS, Slots
+from lightcoco._containers.slots import INTEGERS, Slots, as_codes
 from lightcoco._containers.stand_in import SavedByValue, StandIn, ask_real, disguise, real
 from lightcoco._kernel import backend
 
@@ -113,10 +113,17 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         empty = {"_keys": SharedList(), "_values": SharedList(), "_hashes": Slots(), "_positions": Slots()}
         vars(self).update(empty, _removed=set(), _replaced={}, _added=added)  # at once, whatever interrupts
 
-    def fill(self, keys: Any, values: Any, hashes: Slots, positions: Slots) -> None:
-        """Give an empty one its first contents. `hashes` and `positions` are those of `index_of(keys)`."""
-        self._keys, self._values, self._hashes, self._positions = keys, values, hashes, positions
+    def fill(self, keys: Any, values: Any, *index: Slots) -> Any:
+        """Give an empty one its first contents, and return it. `index` is `index_of(keys)`, if that is at hand."""
+        self._hashes, self._positions = index or [Slots((), as_codes(each)) for each in index_of(keys)]
+        self._keys, self._values = keys, values
         self._keys_are_hashes = type(keys) is SharedList and keys._slots.tables == [INTEGERS, {}]
+        return self
+
+    def sorted_keys(self) -> Any:
+        """`sorted(self)`, which takes no memory if the index has them in that order."""
+        is_indexed = self._keys_are_hashes and not (self._removed or self._added)
+        return SharedList.of(Slots([INTEGERS], self._hashes.__getstate__()[1])) if is_indexed else sorted(self)
 
     def _find(self, key: Any) -> int | None:
         hashes, wanted = self._hashes.codes, hash(key) if type(key) is int else stable_hash(key)
@@ -172,14 +179,14 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         keys, removed, added = self._keys, self._removed, self._added
         growth = len(added) - len(removed)
         for position, item in enumerate(items):
-            if position not in removed:
-                yield replaced[position] if position in replaced else item  # noqa: SIM401
-                if len(added) - len(removed) != growth or self._keys is not keys:
+            if not (removed and position in removed):  # most dicts have no changes, and these tests are quickest then
+                yield replaced.get(position, item) if replaced else item
+                if ((added or removed or growth) and len(added) - len(removed) != growth) or self._keys is not keys:
                     raise RuntimeError("dictionary changed size during iteration")
         yield from getattr(added, view)()
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterate(self._keys, {}, "keys")
+        return self._iterate(self._keys._slots.codes if self._keys_are_hashes else self._keys, {}, "keys")
 
     def keys(self) -> Any:
         return Keys(self)

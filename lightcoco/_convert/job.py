@@ -40,7 +40,7 @@ class ConvertOptions(NamedTuple):
 
 def usable_compression(compression: str) -> str:
     """The compression that will be used: only the compiled kernel can write "packed"."""
-    return "none" if compression == "packed" and _kernel.backend is _kernel.plain else compression
+    return "none" if compression == "packed" and not _kernel.is_compiled() else compression
 
 
 def _default_workers() -> int:
@@ -89,7 +89,7 @@ class Job(NamedTuple):
 
 @contextmanager
 def start_job(name: str, json_size: int, scratch: Path, compression: str, options: ConvertOptions) -> Iterator[Job]:
-    if _kernel.backend is _kernel.plain:
+    if not _kernel.is_compiled():
         log.once(
             "it was installed without a C compiler, so converting is slower and stores are not packed. "
             "Install a compiler, then lightcoco again."

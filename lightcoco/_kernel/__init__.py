@@ -23,11 +23,8 @@ except ImportError:  # installed without a compiler
 _AS_JSON_DOES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
-def __getattr__(name: str) -> Any:
-    """`plain` imports numpy, which a script's `json.load` must not do before the script has set its threads."""
-    if name != "plain":
-        raise AttributeError(name)
-    return import_module(f"{__name__}.plain")
+def is_compiled() -> bool:
+    return backend.__name__ == "lightcoco._kernel._native"
 
 
 def dumps(value: Any) -> bytes:

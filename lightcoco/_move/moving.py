@@ -22,8 +22,9 @@ from typing import Any, Callable, Iterable
 import numpy as np
 
 from lightcoco._containers import Keeper, SharedList, Slots, codec, graph
-from lightcoco._containers.keeper import KEEPERS, LOCK
+from lightcoco._containers.keeper import KEEPERS
 from lightcoco._containers.mappings import index_of
+from lightcoco._containers.references import LOCK
 from lightcoco._containers.slots import as_codes
 from lightcoco._kernel import backend
 from lightcoco._move import heap, holders, watching

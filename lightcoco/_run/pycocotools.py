@@ -62,6 +62,6 @@ def _open(file: str, is_registered: bool) -> Store:
     require_plain(file)
     if job.options.pycocotools:
         return open_store(file)
-    if _kernel.backend is _kernel.plain:
+    if not _kernel.is_compiled():
         raise LightCocoError("lightcoco was installed without a C compiler, so a store would be slower than loading")
     return open_unasked(file)

@@ -14,7 +14,7 @@ from helpers import ROOT, annotation, document, image, python, write
 
 from lightcoco import _kernel
 
-pytestmark = pytest.mark.skipif(_kernel.backend is _kernel.plain, reason="only the compiled kernel serves unasked")
+pytestmark = pytest.mark.skipif(not _kernel.is_compiled(), reason="only the compiled kernel serves unasked")
 RUN = ["-m", "lightcoco", "run"]
 PACKAGES = [name for name in ("pycocotools", "faster_coco_eval", "xtcocotools", "lvis") if find_spec(name)]
 

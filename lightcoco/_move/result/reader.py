@@ -17,7 +17,7 @@ from lightcoco._containers import (
     Slots,
     codec,
 )
-from lightcoco._containers.keeper import LOCK
+from lightcoco._containers.references import LOCK
 from lightcoco._containers.slots import INTEGERS
 from lightcoco._move.result.layout import Column, MappedFile
 from lightcoco._move.result.spawning import Arrays
