@@ -12,7 +12,7 @@ from lightcoco._base.memory import is_out_of_memory, memory_advice
 from lightcoco._base.urls import is_unsafe, scrubbed
 from lightcoco._base.version import __version__
 from lightcoco._cli import cache, convert, inspect, reshape, run, watch
-from lightcoco._cli.output import say_error
+from lightcoco._cli.command import say_error
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,14 +35,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lightcoco {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (convert, inspect, reshape, run, watch):
+    for module in (convert, inspect, reshape, run, watch, cache):
         module.add_commands(commands)
-    convert.add_export_and_verify(commands)
-    cache.add_commands(commands)
-    options = parser.parse_args(arguments)
+    options = vars(parser.parse_args(arguments))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        return options.run(options) or 0
+        return options.pop("run")(**options) or 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return 141

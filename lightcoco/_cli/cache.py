@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 import time
 from typing import TYPE_CHECKING, Any
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._cli.options import add_command, amount, byte_size
-from lightcoco._cli.output import megabytes, say, say_json
+from lightcoco._base.log import size_text
+from lightcoco._cli.command import Command, amount, byte_size, say, say_report
 
 if TYPE_CHECKING:
     from lightcoco._tools.cache import Entry
@@ -17,49 +16,43 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "cache", show, "show what the cache directory holds, or prune it", "lightcoco cache")
-    parser.add_argument("--json", action="store_true", help="print the list as JSON")
-    parser = add_command(
-        parser.add_subparsers(title="commands", metavar="COMMAND"),
-        "prune",
-        prune,
-        "remove what is old or too much, but nothing that is in use",
-        "lightcoco cache prune --older-than 30d --max-size 100GB",
-    )
-    parser.add_argument("stores", nargs="*", metavar="STORE", help="drop these stores' previous generations instead")
-    parser.add_argument("--older-than", type=amount(_SECONDS), metavar="AGE", help="since last use, as in 12h or 30d")
-    parser.add_argument("--max-size", type=byte_size, metavar="SIZE", help="as in 100GB; 0 removes all it can")
+    add = Command(commands, "cache", show, "show what the cache directory holds, or prune it", "lightcoco cache")
+    add.json()
+
+    summary = "remove what is old or too much, but nothing that is in use"
+    example = "lightcoco cache prune --older-than 30d --max-size 100GB"
+    add = Command(add.parser.add_subparsers(title="commands", metavar="COMMAND"), "prune", prune, summary, example)
+    add.value("stores", "STORE", "drop these stores' previous generations instead", nargs="*")
+    add.value("--older-than", "AGE", "since last use, as in 12h or 30d", type=amount(_SECONDS))
+    add.value("--max-size", "SIZE", "as in 100GB; 0 removes all it can", type=byte_size)
 
 
-def show(options: argparse.Namespace) -> None:
+def show(as_json: bool) -> None:
     from lightcoco._base.paths import user_cache
     from lightcoco._tools.cache import entries
 
     found = entries()
-    if options.json:
-        say_json([{**entry._asdict(), "path": str(entry.path)} for entry in found])
-        return
-    if found:
-        say(f"{'kind':13} {'size':>12}  {'last use':16}  source", *map(_line, found))
-    say(f"{megabytes(sum(entry.size for entry in found))} in {user_cache()}")
+    lines = [f"{'kind':13} {'size':>12}  {'last use':16}  source", *map(_line, found)] if found else []
+    lines.append(f"{size_text(sum(entry.size for entry in found), 'MB')} in {user_cache()}")
+    say_report([{**entry._asdict(), "path": str(entry.path)} for entry in found], lines, as_json)
 
 
-def prune(options: argparse.Namespace) -> None:
+def prune(stores: list[str], older_than: float | None, max_size: float | None, **options_of_cache: Any) -> None:
     from lightcoco._tools.cache import drop_previous, prune
 
-    if options.stores and (options.older_than, options.max_size) != (None, None):
+    if stores and (older_than, max_size) != (None, None):
         raise LightCocoError("--older-than and --max-size are for the cache directory. Give them without a store.")
-    for name in options.stores:
+    for name in stores:
         size = drop_previous(name)
-        say(f"{name}: freed {megabytes(size)}" if size else f"{name}: it has no previous generation")
-    if not options.stores:
+        say(f"{name}: freed {size_text(size, 'MB')}" if size else f"{name}: it has no previous generation")
+    if not stores:
         freed = 0
-        for entry in prune(options.older_than, options.max_size):
+        for entry in prune(older_than, max_size):
             say(_line(entry))
             freed += entry.size
-        say(f"Freed {megabytes(freed)}")
+        say(f"Freed {size_text(freed, 'MB')}")
 
 
 def _line(entry: Entry) -> str:
     last_use = "in use" if entry.in_use else time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_use))
-    return f"{entry.kind:13} {megabytes(entry.size):>12}  {last_use:16}  {entry.source or entry.path}"
+    return f"{entry.kind:13} {size_text(entry.size, 'MB'):>12}  {last_use:16}  {entry.source or entry.path}"

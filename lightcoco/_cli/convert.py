@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
 import os
 import time
@@ -11,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import lightcoco
 from lightcoco._base.errors import LightCocoError, RecordError
+from lightcoco._base.log import size_text
 from lightcoco._base.memory import fit_address_limit
 from lightcoco._base.paths import STANDARD_STREAM
 from lightcoco._base.urls import is_url, without_secrets
-from lightcoco._cli.options import add_command, positive_integer
-from lightcoco._cli.output import megabytes, say, say_error
+from lightcoco._cli.command import Command, say, say_error
 
 if TYPE_CHECKING:
     from lightcoco._places.lookup import Conversion
@@ -23,27 +22,24 @@ if TYPE_CHECKING:
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(
-        commands, "convert", run_convert, "convert annotation files into stores", "lightcoco convert train_96voc.json"
-    )
-    parser.add_argument(
-        "sources", nargs="+", metavar="FILE", help=".json, .gz, .zst or archive.zip::member.json; a path, a URL or -"
-    )
-    parser.add_argument(
-        "-o", "--output", metavar="STORE", help="a path or URL; default: FILE with the suffix .lightcoco"
-    )
-    parser.add_argument(
-        "--workers",
-        type=positive_integer,
-        metavar="N",
-        help="threads (default: the usable cores, at most 4)",
-    )
-    parser.add_argument(
-        "--compression", choices=("packed", "none", "zstd"), help="default: as the existing store, else packed"
-    )
-    parser.add_argument("--force", action="store_true", help="convert even if the store is up to date")
-    parser.add_argument("--combine", action="store_true", help="join files, folders or quoted globs into one store")
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster that shares the file system")
+    summary = "convert annotation files into stores"
+    add = Command(commands, "convert", run_convert, summary, "lightcoco convert train_96voc.json")
+    add.value("sources", "FILE", ".json, .gz, .zst or archive.zip::member.json; a path, a URL or -", nargs="+")
+    add.value("-o --output", "STORE", "a path or URL; default: FILE with the suffix .lightcoco")
+    add.number("--workers", "threads (default: the usable cores, at most 4)")
+    add.value("--compression", None, "default: as the existing store, else packed", choices=("packed", "none", "zstd"))
+    add.flag("--force", "convert even if the store is up to date")
+    add.flag("--combine", "join files, folders or quoted globs into one store")
+    add.value("--scheduler", "ADDRESS", "run on a Dask cluster that shares the file system")
+
+    example = "lightcoco export train.lightcoco -o train.json"
+    add = Command(commands, "export", run_export, "write a store back as JSON", example)
+    add.value("store", "STORE")
+    add.value("-o --output", "FILE", "a path, a URL, or - for standard output", required=True)
+
+    summary = "check a store's files against their checksums"
+    add = Command(commands, "verify", run_verify, summary, "lightcoco verify train.lightcoco")
+    add.value("store", "STORE")
 
 
 def _tune_process() -> None:
@@ -60,36 +56,36 @@ def _tune_process() -> None:
     reuse_freed_memory()
 
 
-def run_convert(options: argparse.Namespace) -> int:
+def run_convert(sources: list[str], output: str | None, combine: bool, scheduler: str | None, **options: Any) -> int:
     _tune_process()
     from lightcoco._convert.job import ConvertOptions, dask_executor
     from lightcoco._places.opening import convert_named
 
-    if options.output and len(options.sources) > 1 and not options.combine:
+    if output and len(sources) > 1 and not combine:
         raise LightCocoError("-o names one store. Convert one file at a time, or pass --combine to join them.")
-    if STANDARD_STREAM in options.sources and (options.combine or not options.output):
+    if STANDARD_STREAM in sources and (combine or not output):
         raise LightCocoError("standard input is converted alone, and has no name. Name its store with -o.")
     status = 0
     with ExitStack() as stack:
-        settings = ConvertOptions(options.workers, options.compression, options.force)
-        if options.scheduler:
-            executor, threads = stack.enter_context(dask_executor(options.scheduler))
-            settings = settings._replace(executor=executor, workers=options.workers or threads)
-        for name in [options.sources] if options.combine else options.sources:
+        settings = ConvertOptions(**options)
+        if scheduler:
+            executor, threads = stack.enter_context(dask_executor(scheduler))
+            settings = settings._replace(executor=executor, workers=settings.workers or threads)
+        for name in [sources] if combine else sources:
             started = time.monotonic()
             try:
-                conversion = convert_named(name, options.output, options.combine, settings)
+                conversion = convert_named(name, output, combine, settings)
             except LightCocoError as error:  # one bad file does not hold up the others
                 say_error(error)
                 status = 1
             else:
                 # Advise opening the source where that finds the store, since a change to it is then noticed.
-                source = None if options.output or options.combine else name
-                summarise(conversion, time.monotonic() - started, source, options.output)
+                source = name if isinstance(name, str) and not output else None
+                _summarise(conversion, time.monotonic() - started, source, output)
     return status
 
 
-def summarise(conversion: Conversion, seconds: float, source: str | None, output: str | None) -> None:
+def _summarise(conversion: Conversion, seconds: float, source: str | None, output: str | None) -> None:
     from lightcoco._store.manifest import read_manifest
 
     store, manifest = conversion.store, read_manifest(conversion.store.path)
@@ -97,12 +93,9 @@ def summarise(conversion: Conversion, seconds: float, source: str | None, output
     path = str(store.path) if relative.startswith("..") else relative
     path = without_secrets(output) if is_url(output) else path
     say(f"Wrote {path} in {seconds:.1f} s" if conversion.converted else f"{path} is up to date; nothing to do")
-    counts = store.images.count, store.annotations.count, len(store.categories)
-    tables = (
-        "{:,} records" if store.is_items else f"{{:,}} {store.key_of('images')}, {{:,}} annotations, {{:,}} categories"
-    )
-    say("  " + tables.format(*counts))
-    say(f"  {megabytes(manifest.source.size)} source, {megabytes(store.size)} store")
+    tables = f"{store.key_of('images')}, {store.annotations.count:,} annotations, {len(store.categories):,} categories"
+    say(f"  {store.images.count:,} {'records' if store.is_items else tables}")
+    say(f"  {size_text(manifest.source.size, 'MB')} source, {size_text(store.size, 'MB')} store")
     for finding in manifest.warnings:
         say(f"  warning: {finding}")
     name = source or (str(output) if is_url(output) else path)
@@ -131,29 +124,13 @@ def _advice(store: Store, name: str) -> list[str]:
     return [f'Next: dataset = lightcoco.LightCocoDataset({name}, image_root="...", filter_empty=True)']
 
 
-def add_export_and_verify(commands: Any) -> None:
-    parser = add_command(
-        commands, "export", run_export, "write a store back as JSON", "lightcoco export train.lightcoco -o train.json"
-    )
-    parser.add_argument("store", metavar="STORE")
-    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="a path, a URL, or - for standard output")
-    parser = add_command(
-        commands,
-        "verify",
-        run_verify,
-        "check a store's files against their checksums",
-        "lightcoco verify train.lightcoco",
-    )
-    parser.add_argument("store", metavar="STORE")
-
-
-def run_export(options: argparse.Namespace) -> None:
-    lightcoco.export(options.store, options.output)
+def run_export(store: str, output: str) -> None:
+    lightcoco.export(store, output)
     # Not when the JSON itself goes to the terminal or a pipe.
-    if is_url(options.output) or (options.output != STANDARD_STREAM and os.path.isfile(options.output)):
-        say(f"Wrote {without_secrets(options.output)}")
+    if is_url(output) or (output != STANDARD_STREAM and os.path.isfile(output)):
+        say(f"Wrote {without_secrets(output)}")
 
 
-def run_verify(options: argparse.Namespace) -> None:
-    lightcoco.verify(options.store)
-    say(f"{without_secrets(options.store)}: every file matches its checksum")
+def run_verify(store: str) -> None:
+    lightcoco.verify(store)
+    say(f"{without_secrets(store)}: every file matches its checksum")

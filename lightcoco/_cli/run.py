@@ -6,45 +6,30 @@ import argparse
 from typing import Any
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._cli.options import add_command, byte_size
+from lightcoco._cli.command import Command, byte_size
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(
-        commands,
-        "run",
-        run,
-        "run an unmodified script or command, with its datasets in memory that all ranks share",
-        "lightcoco run tools/train_net.py --config-file config.yaml --num-gpus 4",
-    )
-    option = parser.add_argument
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    option(
-        "--share", **repeated, type=_target, metavar="MODULE:NAME", help="build this once on each node, for all ranks"
-    )
-    option("--cache", action="store_true", help="keep what --share, detectron2 or mmengine builds, for later jobs")
-    option(
-        "--pycocotools", action="store_true", help="serve every COCO(file), even a small one, from a store beside it"
-    )
-    option("--leave", **repeated, metavar="NAME", help="leave this dataset, class, function or annotation file alone")
-    option("--memory", type=byte_size, metavar="SIZE", help="memory for the ranks that build at once, such as 40GiB")
-    option("-m", dest="is_module", action="store_true", help="COMMAND is a module, as with python -m")
-    option("command", nargs=argparse.REMAINDER, metavar="COMMAND ...", help="a Python script or any other command")
+    summary = "run an unmodified script or command, with its datasets in memory that all ranks share"
+    example = "lightcoco run tools/train_net.py --config-file config.yaml --num-gpus 4"
+    add = Command(commands, "run", run, summary, example)
+    add.repeated("--share", "MODULE:NAME", "build this once on each node, for all ranks", type=_target, default=[])
+    add.flag("--cache", "keep what --share, detectron2 or mmengine builds, for later jobs")
+    add.flag("--pycocotools", "serve every COCO(file), even a small one, from a store beside it")
+    add.repeated("--leave", "NAME", "leave this dataset, class, function or annotation file alone", default=[])
+    add.value("--memory", "SIZE", "memory for the ranks that build at once, such as 40GiB", type=byte_size)
+    add.flag("-m", "COMMAND is a module, as with python -m", dest="is_module")
+    add.value("command", "COMMAND ...", "a Python script or any other command", nargs=argparse.REMAINDER)
 
 
-def run(options: argparse.Namespace) -> None:
+def run(command: list[str], is_module: bool, share: list[str], **options: Any) -> None:
     from lightcoco._run.job import RunOptions
     from lightcoco._run.launch import become
 
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    command = command[1:] if command[:1] == ["--"] else command
     if not command:
         raise LightCocoError("name the script to run, as in: lightcoco run tools/train_net.py --num-gpus 4")
-    targets = list(dict.fromkeys(options.share))
-    become(
-        command,
-        options.is_module,
-        RunOptions(options.pycocotools, options.cache, targets, options.leave, options.memory),
-    )
+    become(command, is_module, RunOptions(share=list(dict.fromkeys(share)), **options))
 
 
 def _target(text: str) -> str:

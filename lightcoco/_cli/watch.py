@@ -10,49 +10,42 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 from lightcoco._base.errors import LightCocoError, printable
-from lightcoco._cli.options import add_command, positive_integer
-from lightcoco._cli.output import say_json
+from lightcoco._base.log import size_text
+from lightcoco._cli.command import Command, positive_integer, say_report
 
 if TYPE_CHECKING:
     from lightcoco._tools.watch.sampler import Sample
 
 _HEIGHT = 10
 _SAMPLES_PER_LOG = 60
-_LAYOUT = "{:>8}  {:15} {:>9} {:>9} {:>9} {:>9}  {}"
+_HEADING = "     PID  NAME              PSS MiB   USS MiB   PRIVATE    MAPPED  DESCRIPTORS"
 _SAVE, _RESTORE, _WHOLE_SCREEN = "\x1b7", "\x1b8", "\x1b[r"
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(
-        commands,
-        "watch",
-        run_watch,
-        "follow the memory and descriptors of a job's processes, and warn when they climb",
-        "lightcoco watch --csv memory.csv -- python train_net.py --num-gpus 4",
-    )
-    parser.add_argument("--pid", type=positive_integer, help="watch a running process in place of a command")
-    parser.add_argument("--interval", type=float, default=1.0, metavar="SECONDS", help="between samples (default: 1)")
-    parser.add_argument("--csv", metavar="FILE", help="write a row for each process in each sample")
-    parser.add_argument("--plot", metavar="FILE", help="draw the timeline at the end, as .png, .svg or .pdf")
-    parser.add_argument("--json", action="store_true", help="print the summary as JSON at the end")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...", help="the command to run")
+    summary = "follow the memory and descriptors of a job's processes, and warn when they climb"
+    example = "lightcoco watch --csv memory.csv -- python train_net.py --num-gpus 4"
+    add = Command(commands, "watch", run_watch, summary, example)
+    add.value("--pid", "PID", "watch a running process in place of a command", type=positive_integer)
+    add.value("--interval", "SECONDS", "between samples (default: 1)", type=float, default=1.0)
+    add.value("--csv", "FILE", "write a row for each process in each sample")
+    add.value("--plot", "FILE", "draw the timeline at the end, as .png, .svg or .pdf")
+    add.json()
+    add.value("command", "-- COMMAND ...", "the command to run", nargs=argparse.REMAINDER)
 
 
-def run_watch(options: argparse.Namespace) -> int:
+def run_watch(command: list[str], pid: int | None, as_json: bool, **options: Any) -> int:
     from lightcoco._tools.watch.watch import watch_with_listener
 
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if bool(command) == bool(options.pid):
+    command = command[1:] if command[:1] == ["--"] else command
+    if bool(command) == bool(pid):
         raise LightCocoError("give either a command or --pid, as in: lightcoco watch -- python train.py")
-    if options.pid:  # end as on Ctrl-C: with the plot drawn and the terminal given back
+    if pid:  # end as on Ctrl-C: with the plot drawn and the terminal given back
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     with closing(LiveTable()) as live_table:
-        report = watch_with_listener(
-            command or options.pid, options.interval, options.csv, options.plot, live_table.update
-        )
-    if options.json:
-        say_json(report)
-    else:
+        report = watch_with_listener(pid or command, listen=live_table.update, **options)
+    say_report(report, [], as_json)
+    if not as_json:
         with suppress(OSError):  # the terminal may have closed while the job went on
             print(f"lightcoco: {_summary(report)}", file=sys.stderr)
     status = report["status"] or 0
@@ -64,24 +57,24 @@ def _summary(report: dict[str, Any]) -> str:
     if not peak["processes"]:
         return "the process ended before the first sample"
     return (
-        f"watched for {report['seconds']:,.0f} s. Peaks: PSS {_mebibytes(peak['pss'])} MiB, processes "
+        f"watched for {report['seconds']:,.0f} s. Peaks: PSS {size_text(peak['pss'])}, processes "
         f"{peak['processes']}, most open files in one {peak['descriptors']:,}. Warnings: {len(report['warnings'])}"
     )
 
 
-def _mebibytes(size: int) -> str:
-    return f"{size / 2**20:,.0f}"
-
-
 def _table_lines(seconds: float, samples: list[Sample], most: int) -> list[str]:
     """A heading, the largest processes, and the total of all."""
-    lines = [_LAYOUT.format("PID", "NAME", "PSS MiB", "USS MiB", "PRIVATE", "MAPPED", "DESCRIPTORS")]
+
+    def line(first: object, name: str, sizes: list[int], last: str) -> str:
+        cells = [f"{size_text(size).split()[0]:>9}" for size in sizes]  # the heading has the unit
+        return f"{first:>8}  {name:15.15} {' '.join(cells)}  {last}".rstrip()
+
+    lines = [_HEADING]
     for each in sorted(sorted(samples, key=lambda each: -each.pss)[:most]):
-        name = printable(each.name)[:15]
-        sizes = map(_mebibytes, (each.pss, each.uss, each.private, each.mapped))
-        lines.append(_LAYOUT.format(each.pid, name, *sizes, f"{each.descriptors}/{each.descriptor_limit}"))
-    sums = [_mebibytes(sum(getattr(each, name) for each in samples)) for name in ("pss", "uss", "private")]
-    return [*lines, _LAYOUT.format(f"{seconds:,.0f} s", f"all {len(samples)}", *sums, "", "").rstrip()]
+        sizes = [each.pss, each.uss, each.private, each.mapped]
+        lines.append(line(each.pid, printable(each.name), sizes, f"{each.descriptors}/{each.descriptor_limit}"))
+    sums = [sum(getattr(each, name) for each in samples) for name in ("pss", "uss", "private")]
+    return [*lines, line(f"{seconds:,.0f} s", f"all {len(samples)}", sums, "")]
 
 
 class LiveTable:
