@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(command: list[str], is_module: bool, share: list[str], **options: Any) -> None:
-    from lightcoco._run.job import RunOptions
+    from lightcoco._move.job import RunOptions
     from lightcoco._run.launch import become
 
     command = command[1:] if command[:1] == ["--"] else command

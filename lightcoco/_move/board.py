@@ -3,16 +3,14 @@
 The board is one small JSON file under a lock. It is not in the cache directory, which may be remote, read-only or gone.
 
     builds   by pid, each process that is building or waits to
-    jobs     by name, the pids of each job, and a record for each of its builders: its size, and what was moved
+    jobs     by name, the pids of each job, and a record for each of its builders: its size, and the log's notes
 """
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import socket
-import stat
 import sys
 import threading
 import time
@@ -20,19 +18,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Dict, Iterator, TextIO
 
-import psutil
 import xxhash
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.paths import user_cache
-from lightcoco._move import folders
-from lightcoco._move.heap import MIB
-from lightcoco._move.job import pid_namespace, this_job
+from lightcoco._base.processes import is_alive, pid_space
+from lightcoco._move import folders, peers
 
 Record = Dict[str, Any]
 
-SMALL_BUILD_BYTES = 16 * MIB  # a build of this size never has to wait
+SMALL_BUILD_BYTES = 16 * log.MIB  # a build of this size never has to wait
 _TOGETHER_SECONDS = 600  # within which the nodes of one job start
 _REMEMBERED_SECONDS = 90 * 86400
 _LOCK_SECONDS = 5.0  # a running process holds the lock for milliseconds
@@ -43,24 +39,24 @@ _lock = threading.RLock()  # the file's lock does not keep out this process's ot
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _leases: dict[tuple[int, Path], folders.Lease] = {}  # by pid and cache directory
 measured_here: set[str] = set()  # the builders that this process has finished
+_command = list(sys.argv)  # as it is now, since the script may change its arguments and its folder
+with suppress(OSError):  # the working directory may have been deleted
+    _command.append(os.getcwd())
 
 
 class Board:
-    def __init__(self, contents: Record) -> None:
-        self.builds: dict[str, Record] = {
-            pid: build for pid, build in contents.get("builds", {}).items() if _is_alive(int(pid))
-        }
-        self.jobs: dict[str, Record] = {
-            name: job for name, job in contents.get("jobs", {}).items() if any(map(_is_alive, job["pids"]))
-        }
-        self.job_name = this_job().name
+    def __init__(self, folder: Path, builds: Record, jobs: Record) -> None:
+        self.folder = folder
+        self.builds = {pid: build for pid, build in builds.items() if is_alive(int(pid))}
+        self.jobs = {name: job for name, job in jobs.items() if any(map(is_alive, job["pids"]))}
+        self.job_name = peers.this_job().name
         self.job = self.jobs.setdefault(self.job_name, {"pids": [], "builders": {}})
         if os.getpid() not in self.job["pids"]:
             self.job["pids"] = [*self.running_pids(), os.getpid()]
 
     def running_pids(self) -> list[int]:
         """The processes of this job that have begun any build or large load."""
-        return list(filter(_is_alive, self.job["pids"]))
+        return list(filter(is_alive, self.job["pids"]))
 
     def record(self, key: str) -> Record:
         return self.job["builders"].setdefault(key, {})
@@ -82,7 +78,8 @@ def open_board() -> Iterator[Board]:
             _leases[key] = folders.Lease(_folder())
         with _locked(_leases[key].folder / "board.json") as file:
             file.seek(0)
-            board = Board(_parsed(file.read()))
+            contents = _parsed(file.read())
+            board = Board(_leases[key].folder, contents.get("builds", {}), contents.get("jobs", {}))
             if is_first:
                 for builder, cost in _take_remembered().items():
                     board.record(builder)["remembered"] = cost
@@ -96,23 +93,19 @@ def _folder() -> Path:
     """One for the jobs that share a cache directory, and see one another's pids. Those of killed jobs are removed."""
     top = _TEMPORARY / f"lightcoco-turns-{os.geteuid()}"
     top.mkdir(mode=0o700, exist_ok=True)
-    status = top.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise LightCocoError(f"{top} must be a folder that you own, with mode 700. Remove it")
-    for each in top.iterdir():
-        folders.remove_if_unused(each)
-    return top / xxhash.xxh3_64_hexdigest(ascii([socket.gethostname(), pid_namespace(), user_cache()]).encode())
+    folders.check_private(top, "Remove it")
+    folders.tidy(top)
+    return top / xxhash.xxh3_64_hexdigest(ascii([pid_space(), user_cache()]).encode())
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[TextIO]:
-    """A holder that has been stopped is left with a file that nobody reads any more, and the others go on with a copy.
-
-    Unlike a `flock`, this lock is not inherited by a fork.
-    """
+    """A holder that has been stopped is left with a file that nobody reads any more. The others go on with a copy."""
     while True:
         with open(path, "a+") as file:
-            is_locked = _lock_in_time(file)
+            deadline = time.monotonic() + _LOCK_SECONDS
+            while not (is_locked := folders.try_lock(file)) and time.monotonic() < deadline:
+                time.sleep(0.002)
             if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 continue
             if is_locked:
@@ -124,24 +117,6 @@ def _locked(path: Path) -> Iterator[TextIO]:
             copy.replace(path)
 
 
-def _lock_in_time(file: TextIO) -> bool:
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(BlockingIOError, PermissionError):
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.002)
-    return False
-
-
-def _is_alive(pid: int) -> bool:
-    """A killed process keeps its pid until its parent has asked how it ended."""
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
 def _parsed(text: str) -> Record:
     try:
         return json.JSONDecoder().decode(text)  # not `json.loads`, which a program may have patched
@@ -150,16 +125,7 @@ def _parsed(text: str) -> Record:
 
 
 def _sizes_file() -> Path:
-    return folders.private_folder(folders.SIZES) / xxhash.xxh3_64_hexdigest(_COMMAND.encode())
-
-
-def _command() -> str:
-    with suppress(OSError):  # the working directory may have been deleted
-        return ascii([os.getcwd(), sys.argv])
-    return ascii(sys.argv)
-
-
-_COMMAND = _command()
+    return folders.private_folder(folders.SIZES) / xxhash.xxh3_64_hexdigest(ascii(_command).encode())
 
 
 def _take_remembered() -> Record:

@@ -10,10 +10,11 @@ import sys
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
+from lightcoco._base.log import MIB
 from lightcoco._base.memory import return_freed_memory
 from lightcoco._move import loading
 
-MIB = 1 << 20
+MUCH = 32 * MIB  # less is not worth a word in the log
 _FROZEN_BY_PYTHON = 1000  # Python 3.12 freezes a few hundred objects itself, and a program's `gc.freeze` many thousands
 _FIGURES = re.compile(rb"(VmHWM|VmRSS|RssAnon):\s*(\d+)")
 

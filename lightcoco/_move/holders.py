@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Callable, Container, Iterable, Iterator
 
+from lightcoco._base.introspection import callers
 from lightcoco._base.patching import namespaces
 from lightcoco._containers import graph, references
 
@@ -67,14 +68,9 @@ def _places_in(holder: Any, wanted: Container[int]) -> Iterator[tuple[int, tuple
 
 def _place_in_dict(holder: dict[Any, Any], key: Any) -> Place:
     # Python caches the attributes of classes, so a class's dict must not be written to directly.
-    classes = (
-        [each for each in gc.get_referrers(holder) if issubclass(type(each), type)] if _may_be_class(holder) else []
-    )
+    referrers = gc.get_referrers(holder) if dict.__contains__(holder, "__module__") else []
+    classes = [each for each in referrers if issubclass(type(each), type)]
     return partial(type.__setattr__, classes[0], key) if classes else partial(dict.__setitem__, holder, key)
-
-
-def _may_be_class(holder: dict[Any, Any]) -> bool:
-    return dict.__contains__(holder, "__module__")
 
 
 def slots_of(kind: type) -> dict[str, Any]:
@@ -101,14 +97,10 @@ def name_of(box: list[Any], depth: int = 3) -> str:
 
 def describe_holder(key: int, otherwise: str = "a tuple, a closure, an iterator or an argument") -> str:
     """What holds the object with this id, and is no place."""
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame:
-        is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
-        if is_function and not str(frame.f_globals.get("__name__")).startswith("lightcoco."):
-            names = [name for name, each in _variables(frame).items() if each == key]
-            if names:
-                return f"the variable `{names[0]}` of the running function {frame.f_code.co_name}()"
-        frame = frame.f_back
+    for module, frame in callers(sys._getframe(1)):
+        is_users_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED and not module.startswith("lightcoco.")
+        if is_users_function and (names := [name for name, each in _variables(frame).items() if each == key]):
+            return f"the variable `{names[0]}` of the running function {frame.f_code.co_name}()"
     return otherwise
 
 

@@ -1,145 +1,127 @@
-"""Which processes of this node are one job. Each works it out alone."""
+"""The options of `lightcoco run` as each process below it sees them, and the notices about those that had no effect.
+
+This loads at interpreter start-up, so it imports only the standard library.
+"""
 
 from __future__ import annotations
 
-import multiprocessing
+import json
+import logging
 import os
-import secrets
 import sys
-from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Any, Iterator, NamedTuple, Sequence
 
-import psutil
+from lightcoco._base import log
+from lightcoco._base.introspection import callers, module_of
 
-# DeepSpeed passes a variable to other nodes only if its name starts with PYTHON, and does not quote its value.
-JOB_VARIABLE = "PYTHON_LIGHTCOCO_JOB"
-_SET_BY_LAUNCHERS = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
-_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers a batch script and an interactive shell from here
+VARIABLE = "PYTHON_LIGHTCOCO_RUN"  # the options, as JSON in hexadecimal. `peers.JOB_VARIABLE` says why
+SERVED = "served"
 
-
-class Job(NamedTuple):
-    name: str
-    # Where a job is known only by variables, an unrelated one may have the same. But a job has each rank once.
-    rank: str = ""
-    task: str = ""  # tells apart those that claim one rank
+_leaving: list[str] = []
 
 
-def this_job() -> Job:
-    if token := os.environ.get(JOB_VARIABLE):
-        return Job(*token.split("+"))
-    if step := slurm_step():
-        return Job(step)
-    if parent := multiprocessing_parent():
-        return Job(_name_under(parent, os.environ.get("MASTER_PORT")))
-    return _job_of_rank(str(os.getpid())) or Job(_name_under(os.getpid(), None))
+class RunOptions(NamedTuple):
+    pycocotools: bool = False
+    cache: bool = False
+    share: Sequence[str] = ()
+    leave: Any = ()  # names, or paths. Below the launcher, a dict that gives the real path of each
+    memory: float | None = None
+    folder: str = ""  # holds a mark for each line that was said, and in `unmet/` the notices that are due at exit
+    prefix: str = ""  # the launcher's `sys.prefix`
+    pid: int = 0  # the command's
 
 
-def token_for_command() -> str:
-    """A value of `JOB_VARIABLE` for a command: a job of its own, unless this process is one task of a launcher."""
-    task, step = secrets.token_hex(16), slurm_step()
-    job = _job_of_rank(task) or Job(task)
-    if step:
-        job = Job(step, f"{_slurm_task()}.{job.rank}", task) if _slurm_task() else Job(step)
-    return "+".join(job)
+options = RunOptions(**json.loads(bytes.fromhex(os.environ.get(VARIABLE, "")) or "{}"))
+leaves_any_file = any(map(os.path.isfile, dict(options.leave).values()))
 
 
-def claims() -> dict[str, list[str]]:
-    """Each place that this process has in its job, and what it goes by there. Who goes by none of that is another job.
-
-    Two experiments in one shell may have the same variables, but each would claim the same rank or the same task.
-    """
-    job, parent = this_job(), multiprocessing_parent()
-    found = {job.rank: [job.task or "any"]}
-    launcher = None if parent else launcher_of_rank()
-    if slurm_step() and _slurm_task() and JOB_VARIABLE not in os.environ:
-        # A task is one program, with all that it starts.
-        program = launcher.pid if launcher else parent or os.getpid()
-        found[_slurm_task()] = [str(program), *(str(each.pid) for each in psutil.Process().parents())]
-    if launcher and (inner := _job_of_rank(str(os.getpid()))) and inner != job:  # as torchrun below `lightcoco run`
-        around = f"{job.rank}.{_slurm_task()}"
-        found.update({f"{around}-launcher": [inner.name], f"{around}-{inner.rank}": [inner.task]})
-    return found
+def serving(message: str) -> None:
+    met(SERVED)
+    log.once(message, logging.INFO)
 
 
-def slurm_step() -> str | None:
-    """A step of one task may be a shell, in which any number of jobs run."""
-    step = os.environ.get("SLURM_STEP_ID", "")
-    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS")
-    is_job = step.isdigit() and int(step) < _FIRST_SPECIAL_STEP and tasks != "1"
-    return f"slurm-{os.environ.get('SLURM_JOB_ID')}.{step}" if is_job else None
+def left_alone(what: str, reason: str) -> None:
+    met(SERVED)  # this says why nothing was saved, where the notice at exit could only guess
+    log.once(f"left {what} alone: {reason}")
 
 
-def _slurm_task() -> str:
-    return os.environ.get("SLURM_PROCID", "")
+def met(expectation: str) -> None:
+    """Withdraw the notice that is due at exit."""
+    if options.folder:
+        with suppress(OSError):
+            os.remove(os.path.join(options.folder, "unmet", log.file_name(expectation)))
 
 
-def multiprocessing_parent() -> int | None:
-    if parent := multiprocessing.parent_process():
-        return parent.pid
-    is_importing_main = getattr(multiprocessing.current_process(), "_inheriting", False)
-    return os.getppid() if is_importing_main else None
-
-
-def _job_of_rank(task: str) -> Job | None:
-    """The job of a process that some other launcher has started as a rank."""
-    launcher = launcher_of_rank()
-    if launcher is None:
-        return None
-    # One shell may launch several jobs, each with its own port. Lightning's first process picks its port late.
-    name = _name_under(launcher.pid, None if runs_this_script(launcher) else os.environ.get("MASTER_PORT"))
-    return Job(name, ".".join(os.environ.get(each, "") for each in _SET_BY_LAUNCHERS), task)
-
-
-def launcher_of_rank() -> psutil.Process | None:
-    if not _is_rank(os.environ):
-        return None
-    port = os.environ.get("MASTER_PORT")
-    launcher = psutil.Process()
-    # The variables may have been set after the start, as Ray does, or be unreadable after `setproctitle`. Lightning's
-    # first process sets them too, but for RANK, and is itself the launcher.
-    is_described = "RANK" in os.environ or os.environ.get("LOCAL_RANK", "0") != "0"
-    if not (was_started_as_rank(launcher) or (is_described and port and "WORLD_SIZE" in os.environ)):
-        return None
-    with suppress(psutil.Error):
-        launcher = launcher.parent() or launcher
-        while was_started_as_rank(launcher) and (above := launcher.parent()):
-            launcher = above
-    return launcher
-
-
-def _is_rank(environment: os._Environ[str] | dict[str, str]) -> bool:
-    return any(name in environment for name in _SET_BY_LAUNCHERS) and environment.get("WORLD_SIZE") != "1"
-
-
-def was_started_as_rank(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return _is_rank(process.environ())  # as it was at the start, whatever the process has set since
-    return False
-
-
-def runs_this_script(launcher: psutil.Process) -> bool:
-    """Whether the launcher is a rank too. torchrun names the script as well, but it sets RANK."""
-    module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
-    names = {os.path.basename(sys.argv[0]), module}
-    with suppress(psutil.Error):
-        is_named = not names.isdisjoint(map(os.path.basename, launcher.cmdline()[1:]))
-        return is_named and "RANK" not in os.environ
-    return False
-
-
-def _name_under(launcher: int, port: str | None) -> str:
-    return f"process-{launcher}-{pid_namespace()}-{port}"
-
-
-def boot_id() -> str:
+def say_what_is_unmet() -> None:
+    """At the command's exit, if it is Python. launch.py's watcher would do the same, but after the shell's prompt."""
     with suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return ""
+        for entry in sorted(os.scandir(os.path.join(options.folder, "unmet")), key=lambda entry: entry.name):
+            with open(entry, encoding="utf-8") as notice:
+                sys.stderr.write(notice.read())
+            os.remove(entry)
 
 
-def pid_namespace() -> int | None:
-    """Containers that share a cache directory may well have the same process ids."""
-    with suppress(OSError):
-        return os.stat("/proc/self/ns/pid").st_ino
-    return None
+@contextmanager
+def leaving(what: str) -> Iterator[None]:
+    """For code that --leave names. Nothing below it is served or shared either."""
+    left_alone(what, "--leave names it")
+    _leaving.append(what)
+    try:
+        yield
+    finally:
+        _leaving.pop()
+
+
+def is_leaving() -> bool:
+    return bool(_leaving)
+
+
+def leaves(*names: str) -> bool:
+    """Whether --leave has one of these names."""
+    found = [name for name in names if name in options.leave]
+    for name in found:
+        met(name)
+    return bool(found)
+
+
+def leaves_file(file: Any) -> bool:
+    is_path = isinstance(file, (str, os.PathLike))
+    return is_path and leaves(*(name for name in options.leave if options.leave[name] == os.path.realpath(file)))
+
+
+def leaves_json(file: Any) -> bool:
+    """None stands for a text. It does not say which file it is from, so it may be from any that --leave names."""
+    return is_leaving() or (leaves_any_file if file is None else leaves_file(file))
+
+
+def leaves_ground_truth(file: Any) -> bool:
+    """Whether --leave names this file, or a dataset that has it."""
+    path = os.path.realpath(file)
+    datasets = [name for name in options.leave if path in map(os.path.realpath, files_of_dataset(name))]
+    return leaves_file(file) or leaves(*datasets)
+
+
+def files_of_dataset(name: str) -> list[Any]:
+    """The annotation files that detectron2's catalog has under this name."""
+    catalog = getattr(sys.modules.get("detectron2.data"), "MetadataCatalog", None)
+    metadata = vars(catalog.data[name]) if catalog and name in catalog.data else {}
+    return [metadata[key] for key in ("json_file", "panoptic_json") if metadata.get(key)]
+
+
+def leaves_code(code: Any) -> bool:
+    """Whether --leave names this function or class, a base of the class, or a function that is running."""
+    if not options.leave:
+        return False
+    running = [(module, frame.f_code.co_name) for module, frame in callers() if not module.startswith("lightcoco.")]
+    return leaves(*_names_of(code), *(each for module, name in running for each in (name, f"{module}:{name}")))
+
+
+def leaves_class_of(value: Any) -> bool:
+    return bool(options.leave) and leaves(*_names_of(type(value)))
+
+
+def _names_of(code: Any) -> Iterator[str]:
+    for each in getattr(code, "__mro__", [code]):
+        name = getattr(each, "__qualname__", "")
+        yield from (getattr(each, "__name__", ""), name, f"{module_of(each)}:{name}", f"{module_of(each)}.{name}")

@@ -33,7 +33,6 @@ PIECE = 1 << 16
 _USUAL_HEAP_FOR_EACH_BYTE = 2  # of JSON. Annotations take 1.5 to 3
 _MOST_HEAP_FOR_EACH_BYTE = 5  # for turns. Short records of unique values take more than annotations
 
-before_large_load: Callable[[float], None] | None = None  # is given the seconds that it waited for its turn
 _json: Any = json  # for its private names
 _uncollected_bytes = 0  # of JSON that was loaded since this module last ran the collector
 
@@ -157,7 +156,7 @@ def _with_end(loaded: tuple[Any, ...], text: str) -> Any:
 
 @contextmanager
 def _large_load(name: str, size: int) -> Iterator[None]:
-    from lightcoco._move import heap, turns  # not at start-up. Both import this module, to empty its table
+    from lightcoco._move import heap, job, turns  # not at start-up. Two of them import this module
 
     # Python collects whenever a load has grown the heap by a quarter, which frees earlier loads that a cycle holds.
     global _uncollected_bytes
@@ -165,9 +164,8 @@ def _large_load(name: str, size: int) -> Iterator[None]:
         _uncollected_bytes = 0
         gc.collect()
     _uncollected_bytes += size
-    with turns.turn_to_load(name, _MOST_HEAP_FOR_EACH_BYTE * size) as turn, heap.collector_paused():
-        if before_large_load:
-            before_large_load(turn.waited)
+    with turns.turn_to_load(name, _MOST_HEAP_FOR_EACH_BYTE * size), heap.collector_paused():
+        job.met(job.SERVED)
         yield
         # The collector would go through the new objects once for each generation. This puts all in the oldest.
         if not heap.is_frozen():

@@ -17,24 +17,24 @@ import pathlib
 import time
 from collections import Counter, deque
 from contextlib import suppress
-from typing import Any, Callable, Iterable
+from typing import Any, Iterable
 
 import numpy as np
 
+from lightcoco._base.log import MIB
 from lightcoco._containers import Keeper, SharedList, Slots, codec, graph
 from lightcoco._containers.keeper import KEEPERS
 from lightcoco._containers.mappings import index_of
 from lightcoco._containers.references import LOCK
 from lightcoco._containers.slots import as_codes
 from lightcoco._kernel import backend
-from lightcoco._move import heap, holders, watching
-from lightcoco._move.heap import MIB
-from lightcoco._move.result import reader, spawning, survey
+from lightcoco._move import heap, holders, job, watching
+from lightcoco._move.result import reader, survey
 from lightcoco._move.result.layout import MappedFile, Output
 from lightcoco._move.result.survey import DICTS, FEW, Survey, sample_of, values_of
 from lightcoco._move.result.writer import Writer, links_to
 
-LEAST_MOVED_BYTES = 16 * MIB  # of heap. The docs and the notice in _run/launch.py give this figure too
+LEAST_MOVED_BYTES = 16 * MIB  # of heap. The docs give this figure too
 _LEAST_PICKLED_BYTES = MIB  # for records that are pickled already, since moving those changes nothing for the program
 _IMAGE = 16 << 10  # an array of this size is taken for one
 _MOST_SEARCHES = 6  # of the whole heap, for the other containers that have the same records
@@ -58,11 +58,11 @@ class Report:
         self.left: dict[int, str] = {}  # why each large container stays, by id
 
 
-def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bool] = lambda each: False) -> Report:
-    """Move what takes `least` bytes or more. It stays out of the objects that `spares` accepts."""
+def move(root: Any, least: float = LEAST_MOVED_BYTES) -> Report:
+    """Move what takes `least` bytes or more."""
     report, started = Report(), time.monotonic()
     with LOCK, heap.collector_paused():
-        search = _Search(root, least, spares, report)
+        search = _Search(root, report, least)
         if not (search.large or search.edited):
             return report
         if thread := watching.thread_at_work(set(map(id, search.nearby))):
@@ -71,17 +71,15 @@ def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bo
         before = heap.size()
         heap.use_reserve()
         if search.give_back_mapped_records():
-            search = _Search(root, least, spares, report)
+            search = _Search(root, report, least)
         try:
             search.move_containers()
             search.move_arrays()
         except Exception as error:
             reason = f"{error}; set LIGHTCOCO_CACHE to a folder with room" if isinstance(error, OSError) else error
-            report.left.update(
-                dict.fromkeys(search.large or map(id, search.edited), f"it cannot be written to a file ({reason})")
-            )
+            unwritten = search.large or map(id, search.edited)
+            report.left.update(dict.fromkeys(unwritten, f"it cannot be written to a file ({reason})"))
         if report.files:
-            search.drop_large()
             search.renew_small_containers()
         del search
         heap.trim()
@@ -89,19 +87,18 @@ def move(root: Any, least: float = LEAST_MOVED_BYTES, spares: Callable[[Any], bo
     return report
 
 
-def compact(root: Any, spares: Callable[[Any], bool] = lambda each: False) -> None:
+def compact(root: Any) -> None:
     """Give back the heap that the program has used since a move, as by reading all mapped records into a list."""
     with LOCK, heap.collector_paused():
-        search = _Search(root, LEAST_MOVED_BYTES, spares, Report())
+        search = _Search(root, Report())
         if not watching.thread_at_work(set(map(id, search.nearby))):
-            search.drop_large()
             search.renew_small_containers()
     heap.trim()
 
 
 def pickled(records: list[Any], report: Report) -> Any:
     """A stand-in whose reads are copies of these records as they are now, if that is worth a file. Else the list."""
-    if len(records) < FEW or survey.weight(records) < LEAST_MOVED_BYTES or _odd_one_in(sample_of(records)):
+    if len(records) < FEW or survey.weight(records) < LEAST_MOVED_BYTES or _odd_one_below(sample_of(records)):
         return records
     if not _spared.isdisjoint(map(id, records)):
         return records
@@ -120,7 +117,7 @@ def largest_on_the_heap(least: float) -> tuple[float, str] | None:
     """The size of the largest list or dict in this process and what holds it, if it takes `least` bytes."""
     with suppress(Exception):  # these are any library's objects, and another thread may change them meanwhile
         found = backend.long_containers(gc.get_objects, survey.SHORT) if hasattr(backend, "long_containers") else []
-        sizes = [survey.own_weight(each) if survey.weight(each) >= least else 0 for each in found]
+        sizes = [survey.weight(each, only_own=True) if survey.weight(each) >= least else 0 for each in found]
         if max(sizes, default=0) >= least:
             found[:] = [found[sizes.index(max(sizes))]]
             return max(sizes), f"a {type(found[0]).__name__} that {holders.name_of(found)} holds"
@@ -129,7 +126,7 @@ def largest_on_the_heap(least: float) -> tuple[float, str] | None:
 
 def spare(root: Any) -> None:
     """Never move what is under `root`, also after the program has put its records into another list."""
-    search = _Search(root, LEAST_MOVED_BYTES, lambda each: False, Report())
+    search = _Search(root, Report(), is_sparing=True)
     _spared.update(search.containers)
     for container in search.containers.values():
         if type(container) in (list, *DICTS):
@@ -163,7 +160,7 @@ def _is_cache(sample: list[Any]) -> bool:
     return 2 * sum(map(is_image, sample)) > len(sample)
 
 
-def _odd_one_in(sample: list[Any]) -> str | None:
+def _odd_one_below(sample: list[Any]) -> str | None:
     level = [each for each in sample if type(each) not in graph.SIMPLE]
     for _ in range(graph.ANY_DEPTH):
         if odd := _odd_one(level):
@@ -224,19 +221,20 @@ class _PlainSurvey(Survey):
 class _Search:
     """The containers under an object. Only `containers` refers to them, so that their counts add up."""
 
-    def __init__(self, root: Any, least: float, spares: Callable[[Any], bool], report: Report) -> None:
+    def __init__(self, root: Any, report: Report, least: float = LEAST_MOVED_BYTES, is_sparing: bool = False) -> None:
+        """It stays out of the objects whose class --leave names, unless it is to find what to spare."""
         self.containers: dict[int, Any] = {}  # those that seem plain, and arrays of serialised records, by id
         self.large: dict[int, None] = {}  # the ids of those that are worth moving, in order
         self.nearby: list[Any] = []  # the objects on the way to them
         self.edited: list[Keeper] = []  # whose edits are worth moving
-        self._least, self._spares, self._report = least, spares, report
+        self._report, self._least, self._is_sparing = report, least, is_sparing
         self._attribute_dicts: set[int] = set()
         self._sets: list[set[Any]] = []
         self._places: dict[int, list[holders.Place]] = {}
         deque(graph.reachable(root, self._enters), maxlen=0)  # runs the walk, during which `_enters` collects
 
     def _enters(self, value: Any) -> bool:
-        if id(value) in _spared or self._spares(value):
+        if id(value) in _spared or (not self._is_sparing and job.leaves_class_of(value)):
             return False
         if issubclass(type(value), graph.Opaque):
             self._add_edits_of(value)
@@ -259,7 +257,7 @@ class _Search:
         if _spared and not _spared.isdisjoint(map(id, values_of(value))):
             return False
         is_large = survey.weight(value) >= self._least
-        if odd := _odd_one_in(sample) or (None if survey.has_stable_keys(value) else "keys that are not plain"):
+        if odd := _odd_one_below(sample) or (None if survey.has_stable_keys(value) else "keys that are not plain"):
             if is_large and len(value) > _MANY:
                 self._report.left[id(value)] = f"a {type(value).__name__} holds {odd}, and only plain data is moved"
             return False
@@ -280,7 +278,7 @@ class _Search:
         for name in (name for base in kind.__mro__ for name in _SERIALISED.get(base.__module__, ())):
             value = attributes.get(name)
             array = codec.array_of(value) if graph.is_tensor(value) else value
-            if type(array) is np.ndarray and array.nbytes >= _LEAST_PICKLED_BYTES and not spawning.as_place(array):
+            if type(array) is np.ndarray and array.nbytes >= _LEAST_PICKLED_BYTES and not reader.as_place(array):
                 self.containers[id(value)], self.large[id(value)] = value, None
 
     def find_places(self) -> None:
@@ -291,10 +289,6 @@ class _Search:
         for key in [key for key in self.containers if key not in self._places]:
             holder = holders.describe_holder(key) if key in self.large else ""
             self._leave(key, f"{holder} holds its {type(self.containers[key]).__name__}")
-
-    def drop_large(self) -> None:
-        for key in list(self.large):
-            self._leave(key, "")
 
     def _leave(self, key: int, reason: str) -> None:
         if key in self.large:
@@ -405,11 +399,12 @@ class _Search:
         Their numbers and strings were made among the records, and Python returns a block of memory only when all of it
         is free. A few hundred scattered floats can thus keep most of the heap.
         """
+        for key in list(self.large):
+            self._leave(key, "")
         if hasattr(backend, "renew"):  # in Python, another thread or Ctrl-C could come between two steps
             gc.collect()  # or the copies would go into the holes between garbage
-            backend.renew(
-                [*(each for each in self.containers.values() if type(each) in (list, *DICTS)), *self._sets], np.ndarray
-            )
+            small = [each for each in self.containers.values() if type(each) in (list, *DICTS)]
+            backend.renew([*small, *self._sets], np.ndarray)
 
 
 def _sizes(sources: Iterable[Any]) -> dict[str, int]:

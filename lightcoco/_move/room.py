@@ -10,6 +10,8 @@ from typing import Iterator
 
 import psutil
 
+from lightcoco._move.peers import environment_of, number_in
+
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -48,12 +50,7 @@ def _text_of(path: Path) -> str:
 
 def _granted_by_slurm() -> int:
     """On this node, or 0 for no limit. Slurm's variables are in MiB, and `--mem=0` asks for all that the node has."""
-
-    def number(name: str) -> int:
-        text = os.environ.get(f"SLURM_{name}", "")
-        return int(text) if text.isdigit() else 0
-
-    return (number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE")) << 20
+    return (number_in("SLURM_MEM_PER_NODE") or number_in("SLURM_MEM_PER_CPU") * number_in("SLURM_CPUS_ON_NODE")) << 20
 
 
 def _used_by_slurm_job() -> int:
@@ -68,6 +65,4 @@ def _used_by_slurm_job() -> int:
 
 @functools.lru_cache(maxsize=1 << 14)  # a waiting rank asks about every process, five times a second
 def _slurm_job_of(process: psutil.Process) -> str | None:
-    with suppress(psutil.Error):
-        return process.environ().get("SLURM_JOB_ID")
-    return None
+    return environment_of(process).get("SLURM_JOB_ID")

@@ -13,29 +13,28 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Iterator
+from typing import Collection, Iterator
+
+import psutil
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
-from lightcoco._move import board as boards
-from lightcoco._move import heap, loading, progress, room, watching
-from lightcoco._move.board import SMALL_BUILD_BYTES, Board, Record, open_board
-from lightcoco._move.heap import MIB
+from lightcoco._base.log import MIB
+from lightcoco._move import heap, job, loading, peers, room, summary, watching
+from lightcoco._move.board import SMALL_BUILD_BYTES, Board, Record, measured_here, open_board
 
 _ANNOUNCE_SECONDS = 5.0
 _TRIALS = 8  # small builds in a row, after which a builder takes no more turns
-
-memory_limit: float | None = None  # `lightcoco run --memory`
+_IDLE_SECONDS = 1.5  # without growing or computing, after which a builder has stalled
+_PATIENCE_SECONDS = 120.0  # without growing. Slow storage looks the same as a wait for another rank
+_BUSY = 0.05  # of a core
 
 _calls: Counter[str] = Counter()
 _small_builds: Counter[str] = Counter()
-_builders: list[
-    Turn
-] = []  # that are running. What a process builds or loads meanwhile, in any thread, is in their turn
+_builders: list[Turn] = []  # that are running. What any thread builds or loads meanwhile is in their turn
 
 
 def pauses() -> Iterator[None]:
@@ -61,12 +60,10 @@ def turn(name: str) -> Iterator[Turn]:
     try:
         with mine.watches:
             yield mine
-    except BaseException:
-        mine.withdraw()
-        raise
+        mine.finish()
     finally:
         _builders.remove(mine)
-    mine.finish()
+        mine.withdraw()
 
 
 @contextmanager
@@ -75,9 +72,7 @@ def turn_to_load(name: str, size: int) -> Iterator[Turn]:
 
     It does not wait for the processes that it has delayed, since they may need the memory that it is about to drop.
     """
-    torch_data = sys.modules.get("torch.utils.data")
-    is_worker = getattr(torch_data, "get_worker_info", lambda: None)() is not None
-    mine = Turn(name, is_needed=not (_builders or is_worker), load_size=size)
+    mine = Turn(name, is_needed=not (_builders or peers.is_loader_worker()), load_size=size)
     try:
         mine.wait_for_room()
         yield mine
@@ -94,7 +89,8 @@ class Turn:
         self.waited = 0.0
         self._pid, self._is_needed, self._is_on_board = str(os.getpid()), is_needed, False
         self._started = time.monotonic()
-        self._progress = progress.Progress()
+        self._progress = _Progress()
+        summary.note_turn(0)
 
     def queue(self) -> None:
         """Tell the others that this process is held up, and may yet have to build."""
@@ -130,8 +126,10 @@ class Turn:
             if self._is_needed:
                 self._ask_until_let_in()
         except (OSError, LightCocoError) as error:
-            log.once(f"ranks take no turns{'' if memory_limit is None else ', and --memory has no effect'}: {error}")
+            of_option = "" if job.options.memory is None else ", and --memory has no effect"
+            log.once(f"ranks take no turns{of_option}: {error}")
         self.waited, self._started = time.monotonic() - self._started, time.monotonic()
+        summary.note_turn(self.waited)
 
     def _ask_until_let_in(self) -> None:
         stalled: set[str] = set()
@@ -155,42 +153,43 @@ class Turn:
 
     def _that_count(self, building: dict[str, Record], stalled: set[str]) -> dict[str, Record]:
         """A stalled process counts while it holds memory or loads JSON. But once one is given up, none of them does."""
-        is_patient = self._progress.given_up.isdisjoint(building)
+        is_patient = not any(map(self._progress.is_given_up.get, building))
         return {
             pid: each
             for pid, each in building.items()
-            if pid not in stalled or (is_patient and (each.get("load_size") or _held_by(pid, each) > SMALL_BUILD_BYTES))
+            if pid not in stalled or (is_patient and (each["load_size"] or _held_by(pid, each) > SMALL_BUILD_BYTES))
         }
 
     def _cost(self, board: Board) -> tuple[int, float] | None:
         return (self._load_size, 0) if self._load_size else board.cost(self.key)
+
+    def _is_related(self, board: Board, build: Record) -> bool:
+        """Whether that build may be about to measure this one's size."""
+        return not build["load_size"] and (board.job_name == build["job"] or self.name == build["name"])
 
     def _obstacle(self, board: Board, building: dict[str, Record], stalled: set[str], free: float) -> str | None:
         """Why this process may not build beside these."""
         held = {pid: _held_by(pid, each) for pid, each in building.items()}
         cost = self._cost(board)
         if cost is None:
-            builders = {pid: each for pid, each in building.items() if not each.get("load_size")}
-            related = [
-                pid for pid, each in builders.items() if board.job_name == each["job"] or self.name == each["name"]
-            ]
-            if at_work := set(related) - stalled:
+            related = {pid for pid, each in building.items() if self._is_related(board, each)}
+            if at_work := related - stalled:
                 return f"its size is not known yet, so process {min(at_work)} builds alone"
             cost = max((held[pid] for pid in related), default=0), 0
         size, seconds = cost
         if not building or size <= SMALL_BUILD_BYTES:
             return None
         sizes = sum(
-            max(held[pid], each.get("load_size") or (board.cost(each["key"], each["job"]) or (0, 0))[0])
+            max(held[pid], each["load_size"] or (board.cost(each["key"], each["job"]) or (0, 0))[0])
             for pid, each in building.items()
         )
         free = 0.9 * free - (sizes - sum(held.values()))
-        if size <= (free if memory_limit is None else min(free, memory_limit - sizes)):
+        if size <= (free if job.options.memory is None else min(free, job.options.memory - sizes)):
             return None
         queued = len({self._pid, *(pid for pid, each in board.builds.items() if not each["is_building"])})
         expected = f". Expect up to {seconds * math.ceil(queued / len(building)):.0f} s" if seconds else ""
         takes = "may take" if self._load_size else "takes"
-        return f"it {takes} {size // MIB:,} MiB, and only {len(building)} can run at once{expected}"
+        return f"it {takes} {log.size_text(size)}, and only {len(building)} can run at once{expected}"
 
     def _let_others_in(self) -> None:
         if self._is_on_board and self._pid == str(os.getpid()):
@@ -207,7 +206,7 @@ class Turn:
         if self._growth is not None:
             _small_builds[self.name] = 0 if self.has_grown(SMALL_BUILD_BYTES) else _small_builds[self.name] + 1
         if self._is_needed and self._pid == str(os.getpid()):
-            boards.measured_here.add(self.key)
+            measured_here.add(self.key)
             self._leave_board()
 
     def _leave_board(self) -> None:
@@ -231,8 +230,46 @@ class Turn:
             stalled = self._progress.stalled(building)
             if len(stalled) < len(building):
                 last_work = time.monotonic()
-            if all(pid in stalled for pid, _ in delayed) or time.monotonic() - last_work > 2 * progress.IDLE_SECONDS:
+            if all(pid in stalled for pid, _ in delayed) or time.monotonic() - last_work > 2 * _IDLE_SECONDS:
                 return
+
+
+class _Progress:
+    """Judges whether the processes that build are at work. Each counts with its children, since it may use a pool."""
+
+    def __init__(self) -> None:
+        self._samples: dict[str, tuple[float, float, int]] = {}  # when, processor seconds, and the largest heap so far
+        self._last_growth: dict[str, float] = {}
+        self._is_stalled: dict[str, bool] = {}
+        self.is_given_up: dict[str, bool] = {}  # whether it seems unable to go on by itself
+
+    def stalled(self, building: Collection[str]) -> set[str]:
+        for pid in building:
+            if pid not in self._samples or time.monotonic() - self._samples[pid][0] > _IDLE_SECONDS:
+                self._is_stalled[pid] = self._has_stalled(pid)
+        return {pid for pid in building if self._is_stalled[pid]}
+
+    def _has_stalled(self, pid: str) -> bool:
+        now, seconds, size, is_reading = time.monotonic(), 0.0, 0, False
+        try:
+            process = psutil.Process(int(pid))
+            tree = [process, *process.children(recursive=True)] if pid in self._samples else [process]
+            is_stopped = process.status() == psutil.STATUS_STOPPED
+        except psutil.Error:
+            return True
+        for each in tree:
+            with suppress(psutil.Error):
+                seconds += sum(each.cpu_times()[:4])
+                size += heap.size(each.pid)
+                is_reading |= each.status() == psutil.STATUS_DISK_SLEEP
+        then, seconds_then, size_then = self._samples.get(pid, (now, seconds, -2 * MIB))
+        self._samples[pid] = now, seconds, max(size, size_then)
+        if has_grown := size > size_then + MIB:
+            self._last_growth[pid] = now
+        is_waiting = any(each.pid == os.getpid() for each in tree)  # for this process, which it has started
+        self.is_given_up[pid] = is_stopped or is_waiting or now - self._last_growth[pid] > _PATIENCE_SECONDS
+        is_at_work = has_grown or is_reading or abs(seconds - seconds_then) > _BUSY * (now - then)
+        return self.is_given_up[pid] or not is_at_work
 
 
 def _held_by(pid: str, build: Record) -> int:

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
-import weakref
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from types import FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
 from lightcoco._base.patching import like
 from lightcoco._containers import frameworks, libraries
-from lightcoco._move import folders, moving, turns
-from lightcoco._move.once.api import is_building_for_all
-from lightcoco._run import builders, job, reports, summary
+from lightcoco._move import builders, peers
 
 _being_built: set[int] = set()  # ids of datasets
-# By id, the DataLoaders under which something had to stay. What held it may be gone by their first use.
-_to_try_again: dict[int, tuple[str, moving.Report]] = {}
-# By id, the datasets that were tried twice. Each further DataLoader would take as long to find the same obstacle.
-_tried_twice: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def install(module: ModuleType) -> None:
@@ -45,9 +38,7 @@ def hook_subclasses(base: Any, methods: list[str], hook: Callable[[Any], Any]) -
 @contextmanager
 def building(dataset: Any, is_left: bool = False) -> Iterator[None]:
     """Only the outermost call on an object is a builder, and none in a worker, which makes its datasets anew."""
-    from torch.utils.data import get_worker_info
-
-    if id(dataset) in _being_built or get_worker_info() is not None:
+    if id(dataset) in _being_built or peers.is_loader_worker():
         yield
         return
     _being_built.add(id(dataset))
@@ -87,37 +78,11 @@ def _hook_loader(kind: Any) -> None:
     def __init__(self: Any, /, *arguments: Any, **named: Any) -> None:
         initialise(self, *arguments, **named)
         del arguments, named
-        if (report := _move_under(self)).left:
-            _to_try_again[id(self)] = type(self.dataset).__name__, report
-            folders.at_exit(_say_what_was_left)
+        builders.after_making(self)
 
     @like(iterate)
     def __iter__(self: Any) -> Any:
-        if _to_try_again.pop(id(self), None):
-            report = _move_under(self)
-            reports.note_left(type(self.dataset).__name__, report)
-            with suppress(TypeError):  # a list has no weak references
-                _tried_twice.update({id(self.dataset): self.dataset} if report.left else {})
-        if reports.has_moved_anything_new():
-            with summary.timing_a_move():
-                moving.compact([self.dataset], builders.is_of_left_class)
-        reports.say_what_is_due()
-        summary.note_first_batch()
+        builders.before_iterating(self)
         return iterate(self)
 
     kind.__init__, kind.__iter__ = __init__, __iter__
-
-
-def _move_under(loader: Any) -> moving.Report:
-    is_left = job.is_leaving() or builders.is_named_by_leave(type(loader))
-    if is_left or is_building_for_all() or id(loader.dataset) in _tried_twice:
-        return moving.Report()
-    label = type(loader.dataset).__name__
-    report = moving.move([loader.dataset], spares=builders.is_of_left_class)
-    reports.note_moved(label, turns.next_key(f"DataLoader of {label}"), report)
-    return report
-
-
-def _say_what_was_left() -> None:
-    for label, report in _to_try_again.values():
-        reports.note_left(label, report)

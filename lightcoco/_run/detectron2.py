@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any, Callable
 
 from lightcoco._base import log
+from lightcoco._move import builders, job
 from lightcoco._move.once.api import is_building_for_all
-from lightcoco._run import builders, job
 from lightcoco._serve.detectron2.catalog import listed
 from lightcoco._serve.detectron2.lists import StoreList
 from lightcoco._serve.detectron2.takeover import NoCounterpart, from_store
@@ -19,11 +19,6 @@ _loading: list[str] = []
 
 
 def install(module: ModuleType) -> None:
-    def files_of(name: str) -> list[Any]:
-        metadata = vars(module.MetadataCatalog.data[name]) if name in module.MetadataCatalog.data else {}
-        return [metadata.get("json_file"), metadata.get("panoptic_json")]
-
-    job.files_of_dataset.append(files_of)
     original = type(module.DatasetCatalog).get
 
     @functools.wraps(original)
@@ -34,7 +29,7 @@ def install(module: ModuleType) -> None:
             return original(catalog, name)
         _loading.append(name)
         try:
-            is_left = job.leaves(name) or any(map(job.leaves_file, files_of(name)))
+            is_left = job.leaves(name) or any(map(job.leaves_file, job.files_of_dataset(name)))
             return listed(name, lambda: _load(name, registered, is_left))
         finally:
             _loading.pop()
@@ -49,7 +44,7 @@ def _load(name: str, registered: Callable[[], Any], is_left: bool) -> Any:
     function: Any = registered
     while isinstance(function, functools.partial):
         function = function.func
-    is_left = is_left or job.is_leaving() or builders.is_named_by_leave(function)
+    is_left = is_left or job.is_leaving() or job.leaves_code(function)
 
     def served(records: Any) -> Any:
         job.serving(f"serving {name!r} from {records.path} ({len(records)} images)")

@@ -19,8 +19,7 @@ from typing import NoReturn, Sequence
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
-from lightcoco._move.job import JOB_VARIABLE, token_for_command
-from lightcoco._run import job
+from lightcoco._move import job, peers
 
 _NOTHING_SERVED = (
     "nothing was served or shared on this machine. The job may have ended before it made a dataset or a DataLoader, "
@@ -49,7 +48,7 @@ def become(command: list[str], is_module: bool, options: job.RunOptions) -> NoRe
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(paths),
-        JOB_VARIABLE: token_for_command(),
+        peers.JOB_VARIABLE: peers.token_for_command(),
         job.VARIABLE: json.dumps(options._asdict()).encode().hex(),
     }
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -99,16 +98,15 @@ def _require_modules(targets: Sequence[str], command: list[str]) -> None:
 
 def _is_importable(module: str, roots: list[Path]) -> bool:
     """Without importing anything."""
-    top, *inner = module.split(".")
+    top = module.partition(".")[0]
     installed = find_spec(top)
-    if installed and not inner:
+    if installed and top == module:
         return True
     folders = [Path(each).parent for each in (installed and installed.submodule_search_locations) or ()]
+    *packages, last = module.split(".")
     for pattern in ("", "*/", "*/*/"):
         folders += [each.parent for root in roots for name in (top, f"{top}.*") for each in root.glob(pattern + name)]
-        if any(
-            PathFinder.find_spec(module.split(".")[-1], [str(each.joinpath(*[top, *inner][:-1]))]) for each in folders
-        ):
+        if any(PathFinder.find_spec(last, [str(each.joinpath(*packages))]) for each in folders):
             return True
     return False
 

@@ -17,7 +17,8 @@ from lightcoco._base import log
 from lightcoco._base.errors import RecordError
 from lightcoco._base.fingerprint import fingerprint, is_unpatched
 from lightcoco._base.patching import replaced
-from lightcoco._run import builders, datasets, job, pycocotools
+from lightcoco._move import builders, job
+from lightcoco._run import datasets, pycocotools
 from lightcoco._serve.coco.classes import CLASSES
 
 # The methods that `full_init` reaches.

@@ -9,10 +9,9 @@ from types import FrameType
 from typing import Any, Callable
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.patching import after_import, can_divert, divert, rebind
-from lightcoco._run import job
-
-_MAIN = ("__main__", "__mp_main__")
+from lightcoco._base.introspection import module_name
+from lightcoco._base.patching import after_import, can_divert, divert, like, rebind
+from lightcoco._move import job
 
 
 def install() -> None:
@@ -33,7 +32,6 @@ def _share_in_module(target: str, module: Any) -> None:
 
 def _when_defined_in_main(targets: list[str]) -> None:
     """The script is never imported, and uses what it defines before it ends. So follow its top-level lines."""
-
     earlier_tracer = sys.gettrace()
 
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:
@@ -48,7 +46,8 @@ def _when_defined_in_main(targets: list[str]) -> None:
         return None
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        return on_line if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") in _MAIN else None
+        is_script = frame.f_code.co_name == "<module>" and module_name(frame.f_globals.get("__name__")) == "__main__"
+        return on_line if is_script else None
 
     sys.settrace(on_call)
 
@@ -82,13 +81,12 @@ def _share(target: str, namespace: dict[str, Any]) -> None:
 
 
 def _shared(target: str, function: Any) -> Callable[..., Any]:
-    @functools.wraps(function)
+    @like(function)
     def shared(*arguments: Any, **keywords: Any) -> Any:
-        from lightcoco._run.builders import call_shared  # not at start-up, since it imports numpy
+        from lightcoco._move.builders import call_shared  # not at start-up, since it imports numpy
 
         job.met(target)
         result = call_shared(functools.partial(function, *arguments, **keywords), target)
         return iter(result) if inspect.isgeneratorfunction(function) else result
 
-    shared.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]  # getfullargspec does not unwrap
     return shared

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._run import job
+from lightcoco._move import job
 from lightcoco._serve.coco import classes as coco_classes
 
 if TYPE_CHECKING:

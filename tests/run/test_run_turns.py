@@ -76,7 +76,7 @@ def test_ranks_behind_a_barrier_for_rank_0_go_together(tmp_path):
 
 
 def test_long_turns_over_equal_data_name_the_share_that_builds_once(tmp_path):
-    shorter = "import lightcoco._run.reports as reports; reports._LONG_WAIT_SECONDS = 1"
+    shorter = "from lightcoco._move import summary; summary._LONG_WAIT_SECONDS = 1"
     (tmp_path / "sitecustomize.py").write_text(shorter)
     log = job(tmp_path, "plain", env={"PYTHONPATH": f"{ROOT}:{tmp_path}"})[1]
     naming = [line for line in log.splitlines() if "--share __main__:Data would build it once" in line]

@@ -17,8 +17,8 @@ import psutil
 import pytest
 from helpers import cli, on_ranks, wait_until
 
-from lightcoco._move import board, heap, loading, progress, room, turns
-from lightcoco._move.heap import MIB
+from lightcoco._base.log import MIB
+from lightcoco._move import board, heap, job, loading, room, turns
 from lightcoco._run import launch
 
 V1, V2 = "3:cpu:/\n4:memory:/job/step", "0::/job/step"
@@ -91,7 +91,7 @@ def test_a_build_is_measured_under_gvisor(monkeypatch):
 @pytest.fixture
 def ranks(tmp_path, monkeypatch):
     """Two ranks, the first of which holds 40 MiB and sleeps. Gives whether the second built meanwhile, and the log."""
-    monkeypatch.setattr(progress, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(turns, "_IDLE_SECONDS", 0.1)
 
     def run(memory, seconds, before_each=lambda: None):
         def first():
@@ -113,7 +113,7 @@ def ranks(tmp_path, monkeypatch):
                 turn.wait()
                 (tmp_path / "built").touch()
 
-        monkeypatch.setattr(turns, "memory_limit", memory * MIB)
+        monkeypatch.setattr(job, "options", job.RunOptions(memory=memory * MIB))
         (together, _), log = on_ranks(first, second, together=True)
         return together, log
 
@@ -130,7 +130,7 @@ def test_a_sleeper_holds_nobody_back_if_both_fit(ranks):
 
 
 def test_a_sleeper_that_waits_for_the_other_rank_does_not_hang_the_job(ranks, monkeypatch):
-    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.5)
     assert ranks(memory=60, seconds=60)[0]
 
 
@@ -152,7 +152,7 @@ def build_nothing():
 
 def test_it_is_said_if_there_can_be_no_turns(tmp_path, monkeypatch):
     monkeypatch.setattr(board, "_TEMPORARY", tmp_path)
-    monkeypatch.setattr(turns, "memory_limit", MIB)
+    monkeypatch.setattr(job, "options", job.RunOptions(memory=MIB))
     (tmp_path / f"lightcoco-turns-{os.geteuid()}").symlink_to(tmp_path)
     log = on_ranks(lambda: [build_nothing() for _ in range(2)])[1]
     assert log.count("--memory has no effect") == 1 and "must be a folder that you own" in log
@@ -198,8 +198,8 @@ def test_a_load_outside_any_builder_waits_only_if_it_does_not_fit(tmp_path, monk
         assert len(loading.load(tmp_path / "a.json")) == 5000
         (tmp_path / "loaded").touch()
 
-    monkeypatch.setattr(turns, "memory_limit", memory * MIB)
-    monkeypatch.setattr(progress, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(job, "options", job.RunOptions(memory=memory * MIB))
+    monkeypatch.setattr(turns, "_IDLE_SECONDS", 0.1)
     results, log = on_ranks(slow, other, together=True)
     assert results[0] == is_together and ("waits to load" in log) != is_together
 

@@ -29,12 +29,12 @@ from lightcoco._base.paths import PathLike
 from lightcoco._containers import frameworks, references
 from lightcoco._move import heap, moving, turns, watching
 from lightcoco._move.board import open_board
-from lightcoco._move.job import multiprocessing_parent, this_job
 from lightcoco._move.once import inputs, kept, stream, whole
 from lightcoco._move.once.call import Call, ShareOptions, attributes_of, is_made_by_init, set_attributes
 from lightcoco._move.once.digests import ValueDigest
 from lightcoco._move.once.meeting import Meeting, Outcome
 from lightcoco._move.once.watch import BuildWatch
+from lightcoco._move.peers import multiprocessing_parent, this_job
 from lightcoco._move.result import reader
 from lightcoco._move.result.layout import MappedFile, Unshareable, open_with_parts
 from lightcoco._move.result.survey import FEW

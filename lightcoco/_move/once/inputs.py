@@ -24,10 +24,10 @@ import xxhash
 from lightcoco._base.patching import after_import, namespaces, replaced
 from lightcoco._base.version import __version__
 from lightcoco._move import folders
-from lightcoco._move.job import JOB_VARIABLE
 from lightcoco._move.once import metadata, unseen
 from lightcoco._move.once.call import Call
 from lightcoco._move.once.digests import ValueDigest
+from lightcoco._move.peers import JOB_VARIABLE
 from lightcoco._move.watching import before_each_call, on_file_event
 
 _VARIABLE, _DOUBT, _UNSEEN, _WRITTEN = "environment variable", "doubt", "unseen", "written"

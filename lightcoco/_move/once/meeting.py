@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple, TextIO
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
-from lightcoco._move import folders, job, peers, turns
+from lightcoco._move import folders, peers, turns
 from lightcoco._move.once.effects import Effects
 from lightcoco._move.result.layout import MappedFile
 
@@ -58,7 +58,7 @@ class Meeting:
         came, awaited = self._marks("came"), self._marks(peers.AWAITED)
         if came and not any(map(peers.is_alive, came)) and awaited.isdisjoint([self.peers.me, self.peers.launcher]):
             return False
-        for place, names in job.claims().items():
+        for place, names in peers.claims().items():
             with suppress(FileExistsError):
                 (self.folder / f"rank-{place}").symlink_to(names[0])
             if os.readlink(self.folder / f"rank-{place}") not in names:

@@ -7,16 +7,16 @@ in common. Each is written once, and its other owners get a link to it.
 from __future__ import annotations
 
 import sys
-from collections import Counter, OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict
 from itertools import islice
 from typing import Any, Collection, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
+from lightcoco._base.log import MIB
 from lightcoco._containers import FreshList, SharedDict, SharedSequence, graph, references
 from lightcoco._containers.mappings import has_stable_hash
 from lightcoco._containers.sequences import SHORT
-from lightcoco._move.heap import MIB
 from lightcoco._move.result.numbering import NONE, Numbering
 
 FEW = 32  # a container with fewer items is never mapped itself
@@ -46,8 +46,12 @@ def is_large_array(value: Any) -> bool:
     return type(value) is np.ndarray and value.nbytes >= LARGE_ARRAY and not value.dtype.hasobject
 
 
-def weight(value: Any, depth: int = 0) -> float:
-    """About how much heap an object and its contents take."""
+def weight(value: Any, only_own: bool = False, depth: int = 0) -> float:
+    """About how much heap an object and its contents take.
+
+    With `only_own`, a part with several owners, such as a number that a load has shared, counts for its share alone.
+    That takes a larger sample.
+    """
     kind = type(value)
     if kind in graph.VALUES or issubclass(kind, graph.Opaque):
         return 0 if value is None else sys.getsizeof(value)
@@ -56,30 +60,19 @@ def weight(value: Any, depth: int = 0) -> float:
     if graph.is_tensor(value):
         return 400 + value.numel() * value.element_size()
     inner = value if kind in (list, tuple, *DICTS) else graph.attributes_of(value)
-    if not inner or depth > 6:
+    if not inner or depth > 6 or (inner is not value and graph.is_value(value)):
         return sys.getsizeof(value)
     is_whole = depth == 0 and len(inner) <= _WEIGHED_WHOLE  # one item of a few may hold all the data
-    sample = list(values_of(inner)) if is_whole else sample_of(inner, max(2, _SAMPLE >> depth))
-    keys = weight(next(iter(inner)), depth + 1) * len(inner) if kind in DICTS and len(inner) >= FEW else 0
-    return sys.getsizeof(value) + keys + sum(weight(each, depth + 1) for each in sample) * len(inner) / len(sample)
-
-
-def own_weight(value: Any, depth: int = 0) -> float:
-    """As `weight`, but of a part with several owners, such as a number that a load has shared, only one's share."""
-    inner = (
-        value if type(value) in (list, tuple, *DICTS) else None if graph.is_value(value) else graph.attributes_of(value)
-    )
-    if not inner or depth > 6 or issubclass(type(value), graph.Opaque):
-        return weight(value, depth)
-    sample = sample_of(inner, max(2, 256 >> 2 * depth))
-    parts = list({id(each): each for each in sample}.values())
-    places, count = Counter(map(id, sample)), len(sample)
-    del sample
-    total = 0.0
-    for owners, part in zip(references.owners(parts), parts):
-        is_record = not depth and type(part) in graph.BUILTIN  # which indexes may hold too
-        total += own_weight(part, depth + 1) * (1 if is_record else places[id(part)] / max(1, owners))
-    return sys.getsizeof(inner) + total * len(inner) / count
+    count = 256 >> 2 * depth if only_own else _SAMPLE >> depth
+    sample = list(values_of(inner)) if is_whole else sample_of(inner, max(2, count))
+    weights = [weight(each, only_own, depth + 1) for each in sample]
+    if only_own:
+        for place, owners in enumerate(references.owners(sample)):
+            if depth or type(sample[place]) not in graph.BUILTIN:  # a record counts whole, though indexes hold it too
+                weights[place] /= max(1, owners)
+    elif kind in DICTS and len(inner) >= FEW:
+        weights.append(weight(next(iter(inner)), depth=depth + 1) * len(sample))  # for the keys
+    return sys.getsizeof(inner) + sum(weights) * len(inner) / len(sample)
 
 
 def can_be_mapped(value: Any) -> bool:
