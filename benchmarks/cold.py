@@ -17,7 +17,7 @@ import psutil
 from common import MIB, print_table, spread
 
 import lightcoco
-from lightcoco._base import files
+from lightcoco._base.memory import libc
 
 ADVICE = {"No hint, as shipped": None, "MADV_RANDOM": mmap.MADV_RANDOM}
 FIRST = 1000
@@ -37,7 +37,7 @@ def epoch(store: Path, advice: int | None, records: int) -> list[float]:
     read, started = process.io_counters().read_bytes, time.perf_counter()
     dataset = lightcoco.LightCocoDataset(store, format="coco")
     for block in dataset._store.blocks if advice is not None else ():
-        files.advise(block.records.file.mapping, advice)
+        libc.madvise(block.records.file.mapping.address, block.records.file.mapping.size, advice)
     order = random.Random(0).sample(range(len(dataset)), min(records, len(dataset)))
     for part in (order[:FIRST], order[FIRST:]):
         for index in part:

@@ -32,6 +32,7 @@ import psutil
 from common import Target, finish, in_fresh_process, machine, print_table, run_convert, run_watched, warm
 
 from lightcoco._convert.sources.file import Source
+from lightcoco._places.locations import default_store
 
 FULL_BYTES = 2 * 10**9
 BODIES = SAMPLE = 20_000
@@ -144,7 +145,7 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     texts, file, prefix = bodies(), folder / "odvg.jsonl", folder / "prefix.jsonl"
     count = generate(file, int(FULL_BYTES * options.scale), texts)
     generate(prefix, min(options.prefix, file.stat().st_size), texts)
-    store, ratio = Source(file).default_store(), file.stat().st_size / prefix.stat().st_size
+    store, ratio = default_store(Source(file)), file.stat().st_size / prefix.stat().st_size
 
     warm(file)
     converted = {

@@ -24,9 +24,8 @@ class Access(NamedTuple):
         access = PUBLIC
         for path in paths:
             status = os.stat(path)
-            group, others = (
-                (stat.S_IXGRP, stat.S_IXOTH) if stat.S_ISDIR(status.st_mode) else (stat.S_IRGRP, stat.S_IROTH)
-            )
+            is_folder = stat.S_ISDIR(status.st_mode)
+            group, others = (stat.S_IXGRP, stat.S_IXOTH) if is_folder else (stat.S_IRGRP, stat.S_IROTH)
             if not (status.st_mode & group and status.st_mode & others):
                 access &= cls(False, status.st_gid) if status.st_mode & group and not _has_acl(path) else PRIVATE
         return access

@@ -18,30 +18,21 @@ from lightcoco._base.paths import is_unasked
 _HASHED_AT_ONCE = 4 << 20
 
 
-def map_file(path: Path) -> pa.Buffer:
-    """The file's pages, with no descriptor left open. Python's own mmap would keep one.
-
-    The kernel's read-ahead stays on: MADV_RANDOM makes a cold shuffled epoch slower (benchmarks/cold.py).
-    """
-    with pa.memory_map(os.fsencode(path)) as mapped:
-        return mapped.read_buffer()
-
-
-def advise(mapping: pa.Buffer, advice: int) -> None:
-    """Give the kernel a hint about a whole mapping."""
-    libc.madvise(mapping.address, mapping.size, advice)
-
-
-def release(mapping: pa.Buffer) -> None:
+def release(pages: pa.Buffer) -> None:
     """Stop counting a mapping's pages against this process. They stay cached and readable."""
-    advise(mapping, mmap.MADV_DONTNEED)
+    libc.madvise(pages.address, pages.size, mmap.MADV_DONTNEED)
 
 
 class Mapped:
-    """A file's pages, and which copy of the file they are."""
+    """A file's pages, and which copy of the file they are. Python's own mmap would keep a descriptor open.
+
+    The kernel's read-ahead stays on, since MADV_RANDOM makes a cold shuffled epoch slower.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.stamp, self.pages = path, stamp_of([path.stat()]), map_file(path)
+        self.path, self.stamp = path, stamp_of([path.stat()])
+        with pa.memory_map(os.fsencode(path)) as mapped:
+            self.pages = mapped.read_buffer()
 
     def is_unchanged(self) -> bool:
         with suppress(OSError):

@@ -6,7 +6,7 @@ import fcntl
 import os
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Iterator
 
@@ -40,36 +40,24 @@ def heartbeat(path: Path) -> Iterator[None]:
 @contextmanager
 def exclusive(path: Path, purpose: str) -> Iterator[None]:
     """Wait for the lock file, unless locks do not work here or its holder has stopped beating."""
-    descriptor = _acquire(path, purpose)
-    if descriptor is None:
+    with ExitStack() as stack:
+        with suppress(OSError):
+            _acquire(path, purpose, stack)
         yield
-        return
-    try:
-        with heartbeat(path):
-            yield
-    finally:
-        # Closing alone would leave the lock with a child that was forked meanwhile.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
 
 
-def _acquire(path: Path, purpose: str) -> int | None:
+def _acquire(path: Path, purpose: str, stack: ExitStack) -> None:
     started = last_change = time.monotonic()
     last_beat, announced = None, False
     while time.monotonic() - last_change < PATIENCE_SECONDS:
-        try:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)  # NFS locks only what is open for writing
-        except OSError:
-            return None
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return descriptor
-        except BlockingIOError:
-            beat = os.fstat(descriptor).st_mtime_ns
-            os.close(descriptor)
-        except OSError:
-            os.close(descriptor)
-            return None
+        # NFS locks only what is open for writing, and asks for a file's times when it is opened.
+        with open(path, "ab", buffering=0) as file, suppress(BlockingIOError):
+            beat = os.fstat(file.fileno()).st_mtime_ns
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.callback(os.close, held := os.dup(file.fileno()))
+            stack.callback(fcntl.flock, held, fcntl.LOCK_UN)  # closing would leave it with a child forked meanwhile
+            stack.enter_context(heartbeat(path))
+            return
         if beat != last_beat:
             last_beat, last_change = beat, time.monotonic()
         if not announced and time.monotonic() - started > _ANNOUNCE_SECONDS:
@@ -77,4 +65,3 @@ def _acquire(path: Path, purpose: str) -> int | None:
             log.warn(f"waiting for another process to {purpose}")
         time.sleep(min(_POLL_SECONDS[0] + (time.monotonic() - started) / 4, _POLL_SECONDS[1]))
     log.warn(f"the process that holds {path} shows no sign of life; going on without it")
-    return None

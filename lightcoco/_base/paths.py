@@ -40,8 +40,10 @@ def make_cache(kind: str = "") -> Path:
         with suppress(OSError):
             folder.chmod(0o700)
     with suppress(FileExistsError):
-        (folder / kind).mkdir()
-        if folder.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):  # or its first user's umask would lock the others out
+        is_private = kind == unasked_folder().name
+        (folder / kind).mkdir(0o700 if is_private else 0o777)
+        # In a cache directory that users share, the first one's umask would lock the others out.
+        if not is_private and folder.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             with suppress(OSError):  # some file systems have no permissions
                 shutil.copymode(folder, folder / kind)
     return folder / kind
@@ -56,12 +58,6 @@ def is_in_cache(path: Path) -> bool:
 def unasked_folder() -> Path:
     """Where the stores lie that nobody asked for. Each can be made again from its source, so none is precious."""
     return user_cache() / f"unasked-{os.geteuid()}"
-
-
-def make_unasked_folder() -> Path:
-    make_cache()
-    (folder := unasked_folder()).mkdir(mode=0o700, exist_ok=True)
-    return folder
 
 
 def is_unasked(path: Path) -> bool:

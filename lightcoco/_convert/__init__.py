@@ -5,6 +5,6 @@ sources/                what is read: one file, an archive's member, or many fil
 scan/                   the first pass: checks the JSON, and spills its records as sorted runs
 group/                  the second pass: joins annotations to their images, and writes shards
 shapes.py               what kind of annotation file it is
-job.py, cluster.py      a conversion's options, and the threads or the cluster that run its tasks
+job.py                  a conversion's options, and the threads or the cluster that run its tasks
 limits.py               the inputs that are refused
 """

@@ -1,4 +1,4 @@
-"""The passes that write a source's store. `lookup` decides whether and where."""
+"""The passes that write a source's store. `_places` decides whether and where."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Iterator
 
-from lightcoco._base.access import Access
 from lightcoco._base.errors import SourceError, StoreError
-from lightcoco._base.memory import is_out_of_memory, memory_advice, return_freed_memory
+from lightcoco._base.memory import is_out_of_memory, memory_advice
 from lightcoco._base.outputs import Outputs
-from lightcoco._base.paths import is_unasked
 from lightcoco._base.scratch import scratch_in
 from lightcoco._convert.group.shards import write_shards
 from lightcoco._convert.job import ConvertOptions, start_job, usable_compression
@@ -19,7 +17,6 @@ from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish
 from lightcoco._store.hazards import find_hazards, find_odd_values
 from lightcoco._store.manifest import read_contents, read_manifest
-from lightcoco._store.reader import Store
 
 
 def stage_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, claims: ExitStack) -> None:
@@ -29,32 +26,21 @@ def stage_store(source: Source, target: Path, options: ConvertOptions, outputs: 
         write_store(source, target, options, outputs, named=True)
 
 
-def convert_claimed(source: Source, target: Path, options: ConvertOptions, access: Access, named: bool) -> Store:
-    """Convert as the only output."""
-    with Outputs(access) as outputs:
-        generation = write_store(source, target, options, outputs, named)
-    return_freed_memory()  # the process may go on to train
-    store = Store.open_generation(generation)
-    store.cache.trust(generation / file.name for file in store.contents.files())
-    return store
-
-
 def write_store(source: Source, target: Path, options: ConvertOptions, outputs: Outputs, named: bool) -> Path:
     """Returns the generation. The caller holds the store's lock. `named` says whether the user chose `target`."""
     compression = usable_compression(options.compression or _compression_of(target))
     # The umask decides whether a cluster's workers, as another user, may write. The store's folder limits who reads.
     scratch, origin = outputs.enter_context(scratch_in(target, mode=0o777)), source.origin(named)
-    with source.unchanged(origin), start_job(
-        source.path.name, source.prepare(scratch), scratch, compression, options
-    ) as job:
-        # First pass: check the JSON, and spill its records as runs that are sorted by image.
-        document, notes = source.scan(job)
-        # Second pass: join each image to its annotations, a block at a time.
-        contents = write_shards(document, source, compression, job)
-    staged = Store(scratch, contents, is_staged=True)
+    with source.unchanged(origin):
+        json_size = source.prepare(scratch)
+        with start_job(source.path.name, json_size, scratch, compression, options) as job:
+            # First pass: check the JSON, and spill its records as runs that are sorted by image.
+            document, notes = source.scan(job)
+            # Second pass: join each image to its annotations, a block at a time.
+            staged = write_shards(document, source, compression, job)
     source.check(staged)
-    warnings = [] if is_unasked(target) else [*notes, *find_hazards(staged), *find_odd_values(staged)]
-    return publish.publish(scratch, contents, origin, warnings, outputs)
+    warnings = [*notes, *find_hazards(staged), *find_odd_values(staged)] if options.warns else []
+    return publish.publish(scratch, staged.contents, origin, warnings, outputs)
 
 
 def _compression_of(store: Path) -> str:

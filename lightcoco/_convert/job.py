@@ -30,6 +30,7 @@ class ConvertOptions(NamedTuple):
     executor: Executor | None = None
     sizes: Sizes | None = None
     shapes: tuple[Shape, ...] = ()  # what the source is known to be, so that it is not guessed
+    warns: bool = True  # whether to look for hazards in the data
 
     def check(self) -> None:
         if self.compression not in (None, "packed", "none", "zstd"):
@@ -78,9 +79,9 @@ class Job(NamedTuple):
     sizes: Sizes
     packs: bool
     shapes: tuple[Shape, ...]
+    json_size: int
+    advance: Advance  # each of the two passes reports `json_size`
     keys: tuple[str, ...] = ()  # the key table for packing; set beforehand if several files go into one store
-    json_size: int = 0
-    advance: Advance = unreported  # each of the two passes reports `json_size`
 
     def for_task(self) -> Job:
         """What a task needs to scan small files by itself. It can be pickled."""
@@ -104,17 +105,8 @@ def start_job(name: str, json_size: int, scratch: Path, compression: str, option
             workers = options.workers or _default_workers()
             executor, ahead = stack.enter_context(Threads(workers)), 2 * workers
         sizes = options.sizes or Sizes.for_source(json_size)
-        yield Job(
-            executor,
-            ahead,
-            scratch,
-            sizes,
-            compression == "packed",
-            options.shapes,
-            (),
-            json_size,
-            stack.enter_context(progress(f"Converting {name!r}", 2 * json_size, shows_bytes=False)),
-        )
+        advance = stack.enter_context(progress(f"Converting {name!r}", 2 * json_size, shows_bytes=False))
+        yield Job(executor, ahead, scratch, sizes, compression == "packed", options.shapes, json_size, advance)
 
 
 @contextmanager

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightcoco._base.log import MIB
 from lightcoco._kernel.layout import MAX_DEPTH
-
-MIB = 1 << 20
 
 RECORD_BYTES = 64 * MIB  # one record, a top-level value that is not an array, or all categories
 IMAGE_BYTES = 256 * MIB  # all annotations of one image

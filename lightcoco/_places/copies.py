@@ -8,9 +8,9 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Union
+from typing import Any, Iterator, Union
 
 from msgspec.structs import replace
 
@@ -23,9 +23,9 @@ from lightcoco._base.scratch import scratch_in
 from lightcoco._base.urls import is_url, refuse_unsafe, without_file_scheme, without_secrets
 from lightcoco._places.remote import Remote
 from lightcoco._store import publish
+from lightcoco._store.cache import verify_store
 from lightcoco._store.manifest import CONTENTS, GENERATION, MANIFEST, Manifest, encode, read_contents, read_manifest
 from lightcoco._store.reader import Store
-from lightcoco._store.verify import verify_store
 
 Place = Union[Path, Remote]
 
@@ -44,24 +44,20 @@ def copy_of(place: Place) -> Path:
     return cache_entry(STORES, Path(name).stem, identity, STORE_SUFFIX)
 
 
-def local_copy(place: Place, force: bool = False) -> Path:
-    """This node's copy of a store, brought up to date."""
-    return fetch_store(place, copy_of(place), force)
-
-
-def fetch_store(place: Place, target: Path, force: bool = False) -> Path:
-    """Make `target` a verified copy of the store as it is now. Of all processes that ask at once, one copies."""
+def local_copy(place: Place, target: Path | None = None, force: bool = False) -> Path:
+    """This node's verified copy of a store as it is now. Of all processes that ask at once, one copies."""
+    target = target or copy_of(place)
     manifest = _manifest_at(place)
     if force or not _is_copy_of(target, manifest):
         way = PRIVATE if isinstance(place, Remote) else Access.of_way_to([place / MANIFEST])
         try:
-            with publish.claim(target, f"copy {_name(place)}", way):
+            with publish.claim(target, f"copy {place}", way):
                 if force or not _is_copy_of(target, manifest):
                     _copy(place, manifest, target)
         except StoreError:
             if _manifest_at(place) == manifest:
                 raise
-            return fetch_store(place, target, force)  # it was replaced while it was copied
+            return local_copy(place, target, force)  # it was replaced while it was copied
     return target
 
 
@@ -104,7 +100,7 @@ def check_destination(remote: Remote) -> Manifest | None:
 def note_origin(copy: Path, place: Place) -> None:
     """For `lightcoco cache`, which would otherwise name a file on whichever machine made the store."""
     with replacing(copy / ORIGIN_NOTE, Access.of([copy])) as file:
-        file.write(json.dumps({"source": _name(place)}).encode())
+        file.write(json.dumps({"source": str(place)}).encode())
 
 
 def origin_name(entry: Path) -> str | None:
@@ -125,31 +121,24 @@ def _is_copy_of(target: Path, manifest: Manifest) -> bool:
 def _manifest_at(place: Place) -> Manifest:
     if isinstance(place, Path):
         return read_manifest(place)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _standing_for(place, Path(folder)):
         (place / MANIFEST).get(Path(folder, MANIFEST), unreported)
-        try:
-            return read_manifest(Path(folder))
-        except StoreError as error:
-            raise StoreError(str(error).replace(folder, _name(place))) from None
+        return read_manifest(Path(folder))
 
 
 def _copy(place: Place, manifest: Manifest, target: Path) -> None:
-    with scratch_in(target) as scratch:
-        staged = scratch / manifest.generation
-        staged.mkdir()
+    with scratch_in(target) as scratch, _standing_for(place, scratch):
+        (staged := scratch / manifest.generation).mkdir()
         (scratch / MANIFEST).write_bytes(encode(manifest))
-        try:
-            _get(place / staged.name / CONTENTS, staged / CONTENTS, unreported)
-            parts = list(read_contents(staged).files())
-            with progress(f"Copying {_name(place)}", sum(part.size for part in parts)) as advance:
-                for part in parts:
-                    _get(place / staged.name / part.name, staged / part.name, advance)
-            verify_store(scratch)
-        except StoreError as error:
-            raise StoreError(str(error).replace(str(scratch), _name(place))) from None
+        _get(place / staged.name / CONTENTS, staged / CONTENTS, unreported)
+        contents = read_contents(staged)
+        with progress(f"Copying {place}", sum(file.size for file in contents.files())) as advance:
+            for file in contents.files():
+                _get(place / staged.name / file.name, staged / file.name, advance)
+        verify_store(scratch)
         access = PUBLIC if isinstance(place, Remote) else Access.of([place, place / staged.name])
         with Outputs(access) as outputs:
-            publish.install(staged, read_contents(staged), manifest, target, outputs)
+            publish.install(staged, contents, manifest, target, outputs)
     note_origin(target, place)
 
 
@@ -160,11 +149,15 @@ def _get(file: Place, target: Path, advance: Advance) -> None:
     try:
         shutil.copyfile(file, target)
     except OSError as error:
-        raise StoreError(
-            f"{file}: cannot copy it: {error.strerror}. Verify the store, and check LIGHTCOCO_CACHE."
-        ) from None
+        advice = "Verify the store, and check LIGHTCOCO_CACHE."
+        raise StoreError(f"{file}: cannot copy it: {error.strerror}. {advice}") from None
     advance(target.stat().st_size)
 
 
-def _name(place: Place) -> str:
-    return place.name.rstrip("/") if isinstance(place, Remote) else str(place)
+@contextmanager
+def _standing_for(place: Place, folder: Path) -> Iterator[None]:
+    """Errors about a temporary copy name the original."""
+    try:
+        yield
+    except StoreError as error:
+        raise StoreError(str(error).replace(str(folder), str(place))) from None

@@ -24,7 +24,6 @@ from lightcoco._base.paths import (
     ORIGIN_NOTE,
     STANDARD_STREAM,
     STORE_SUFFIX,
-    STORES,
     PathLike,
     cache_entry,
     make_cache,
@@ -39,6 +38,14 @@ from lightcoco._places.remote import Remote, Version
 from lightcoco._store.lifetime import hold
 
 
+class Download(Source):
+    """A local file that is called by where it came from. Its store lies in the cache directory, under `identity`."""
+
+    def __init__(self, path: Path, member: str, called: str, identity: str) -> None:
+        super().__init__(path, called)
+        self.member, self.identity, self._hold = member, identity, hold(path)
+
+
 def local_source(name: PathLike) -> Source:
     name = without_file_scheme(name)
     if name == STANDARD_STREAM:
@@ -49,7 +56,7 @@ def local_source(name: PathLike) -> Source:
     refuse_unsafe(name, SourceError)
     url, _, member = str(name).partition(MEMBER_SEPARATOR)
     remote, suffix = Remote(url), (MEMBER_SEPARATOR + member) * bool(member)
-    return _Copy(_download(remote), member, remote.name + suffix, remote.identity + suffix)
+    return Download(_download(remote), member, remote.name + suffix, remote.identity + suffix)
 
 
 def read_named(name: PathLike) -> bytes:
@@ -77,34 +84,13 @@ def _objects(name: str) -> list[Remote]:
         return [remote]
     if glob.has_magic(name):
         found = [Remote(url) for url in remote.matches() if f"{STORE_SUFFIX}/" not in url]
-    elif (below := sorted(remote.files())) == [""]:
+    elif (below := sorted(file for file in remote.files() if f"{STORE_SUFFIX}/" not in file)) == [""]:
         found = [remote]
     else:
-        found = [
-            remote / file for file in below if file.lower().endswith(SOURCE_SUFFIXES) and f"{STORE_SUFFIX}/" not in file
-        ]
+        found = [remote / file for file in below if file.lower().endswith(SOURCE_SUFFIXES)]
     if not found:
         raise SourceError(f"{remote.name}: no JSON file is there.")
     return found
-
-
-class _Copy(Source):
-    """A local file that goes by the name of where it came from. Its store is in the cache directory."""
-
-    def __init__(self, path: Path, member: str, name: str, identity: str) -> None:
-        super().__init__(path)
-        self.member, self.name, self._identity = member, name, identity
-        self._hold = hold(path)
-
-    @property
-    def absolute_name(self) -> str:
-        return self.name
-
-    def cached_store(self) -> Path:
-        return cache_entry(STORES, super().default_store().stem, self._identity, STORE_SUFFIX)
-
-    def default_store(self) -> Path:
-        return self.cached_store()
 
 
 def _standard_input() -> Source:
@@ -114,7 +100,7 @@ def _standard_input() -> Source:
         path = stack.enter_context(scratch_in(make_cache(DOWNLOADS))) / "stdin.json"
         with open(path, "wb") as file:
             shutil.copyfileobj(sys.stdin.buffer, file)
-        source = _Copy(path, "", "standard input", files.checksum(path))
+        source = Download(path, "", "standard input", files.checksum(path))
         weakref.finalize(source, stack.pop_all().close)
     return source
 

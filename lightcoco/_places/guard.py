@@ -9,10 +9,10 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_file_scheme, without_secrets
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, Source
-from lightcoco._places import lookup
+from lightcoco._places.locations import default_store, is_current, source_of
 from lightcoco._places.uploads import destination
 from lightcoco._store.document import is_export_of
-from lightcoco._store.manifest import is_store, read_manifest
+from lightcoco._store.manifest import is_store
 from lightcoco._store.reader import Store
 
 
@@ -25,7 +25,7 @@ def refuse_overwrite(output: Path, name: PathLike, store: Store, is_export: bool
         return
     refusal = f"{output}: this would change the input {without_secrets(name)}. Choose another output."
     if url := destination(output):
-        origin = read_manifest(store.path).source
+        origin = store.manifest.source
         for protected in map(without_secrets, (name, origin.path, *(origin.combined or ()))):
             if f"{url}/".startswith(protected.partition(MEMBER_SEPARATOR)[0].rstrip("/") + "/"):
                 raise LightCocoError(refusal)
@@ -37,12 +37,12 @@ def refuse_overwrite(output: Path, name: PathLike, store: Store, is_export: bool
         protected = Path(os.path.realpath(path))
         return protected == target or protected in target.parents or target in protected.parents
 
-    if any(map(overlaps, (named.path, named.default_store(), store.path))):
+    if any(map(overlaps, (named.path, default_store(named), store.path))):
         raise LightCocoError(refusal)
-    source = lookup.source_of(original) or Source(read_manifest(store.path).source.path)
+    source = source_of(original) or Source(store.manifest.source.path)
     is_source = any(map(overlaps, source.files()))
     # A file of this name would be converted over the store the next time that it is opened.
-    shares_store = output.suffix.lower() == ".json" and Source(output).default_store().resolve() == original.resolve()
+    shares_store = output.suffix.lower() == ".json" and default_store(Source(output)).resolve() == original.resolve()
     if not is_export:
         if is_source:
             raise LightCocoError(refusal)
@@ -56,5 +56,5 @@ def refuse_overwrite(output: Path, name: PathLike, store: Store, is_export: bool
 
 
 def _is_restorable(file: Source, store: Store) -> bool:
-    is_unchanged = file.is_plain() and lookup.is_current(file, store, read_manifest(store.path).source)
+    is_unchanged = file.is_plain() and is_current(file, store)
     return is_unchanged or is_export_of(file.path, store)

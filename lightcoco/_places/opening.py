@@ -1,7 +1,7 @@
 """From a name to a current store: all that readers import. Also the public `convert`, `export` and `verify`.
 
 This file tells what a name is (a store or a source, here or behind a URL) and brings it to this node.
-`_places/lookup.py` then goes from the source to its store.
+lookup.py then goes from the source to its store.
 """
 
 from __future__ import annotations
@@ -28,17 +28,16 @@ from lightcoco._base.paths import (
 from lightcoco._base.urls import is_url, refuse_mangled, without_file_scheme, without_secrets
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.sources.file import MEMBER_SEPARATOR, Source
-from lightcoco._places import copies, lookup
+from lightcoco._places import copies, locations, lookup
 from lightcoco._places.downloads import local_collection, local_source
 from lightcoco._places.guard import refuse_overwrite
 from lightcoco._places.remote import Remote
 from lightcoco._places.unasked import unasked_store
 from lightcoco._places.uploads import uploads
-from lightcoco._store.cache import cache_folders
+from lightcoco._store.cache import cache_folders, verify_store
 from lightcoco._store.document import members_of, write_document
 from lightcoco._store.manifest import MANIFEST, is_store, read_manifest
 from lightcoco._store.reader import Store
-from lightcoco._store.verify import verify_store
 
 
 def open_store(path: PathLike) -> Store:
@@ -46,9 +45,9 @@ def open_store(path: PathLike) -> Store:
     if remote := copies.remote_store(path):
         return _note_use(Store.open(copies.local_copy(remote)))
     source = local_source(path)  # downloaded, if it is a URL
-    if source.path.exists() and not source.names_a_store():
+    if source.path.exists() and not locations.names_a_store(source):
         return _note_use(_logged(lookup.ensure_store(source, None, ConvertOptions())))
-    place = lookup.existing_store(source)
+    place = locations.existing_store(source)
     if url := _url_to_follow(place):
         return open_store(url)
     store = _logged(lookup.followed(Store.open(place)))
@@ -124,15 +123,14 @@ def verify(path: PathLike) -> None:
 
 def existing_store(name: PathLike) -> Path:
     """The store that a name stands for, without converting."""
-    return lookup.existing_store(local_source(name))
+    return locations.existing_store(local_source(name))
 
 
 def local_name(url: str) -> str:
     """What a URL holds now, for code that opens only paths."""
     if remote := copies.remote_store(url):
         return str(copies.local_copy(remote))
-    source = local_source(url)
-    return f"{source.path}{MEMBER_SEPARATOR}{source.member}" if source.member else str(source.path)
+    return local_source(url).path_and_member
 
 
 @contextmanager
@@ -199,7 +197,7 @@ def _url_to_follow(store: Path) -> str | None:
 def _logged(conversion: lookup.Conversion) -> Store:
     if conversion.converted:
         log.say(f"wrote {conversion.store.path}")
-        for finding in read_manifest(conversion.store.path).warnings:
+        for finding in conversion.store.manifest.warnings:
             log.warn(f"{conversion.store.path}: {finding}", finding=finding)
     return conversion.store
 

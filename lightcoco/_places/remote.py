@@ -60,6 +60,9 @@ class Remote:
         file_name = self.name.rstrip("/").rpartition("/")[2]
         self.file_name = unquote(file_name) if self.is_http else file_name
 
+    def __str__(self) -> str:
+        return self.name.rstrip("/")
+
     def __truediv__(self, name: str) -> Remote:
         return Remote(f"{self._base}/{name}" + f"?{self._query}" * bool(self._query), self._error)
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from lightcoco._base import files
 from lightcoco._base.access import PRIVATE
 from lightcoco._base.errors import LightCocoError, StoreError
-from lightcoco._base.paths import STORE_SUFFIX, is_unasked, keeps_stores_in_cache, make_unasked_folder, unasked_folder
+from lightcoco._base.paths import STORE_SUFFIX, is_unasked, keeps_stores_in_cache, unasked_folder
 from lightcoco._base.scratch import clear_abandoned
-from lightcoco._convert.convert import convert_claimed, explaining_failures
+from lightcoco._convert.convert import explaining_failures
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.sources.file import Source
-from lightcoco._places import lookup
-from lightcoco._store import lifetime, publish
-from lightcoco._store.manifest import read_manifest
+from lightcoco._places.locations import cached_store, default_store, open_if_current, origin_of
+from lightcoco._places.lookup import convert_once
+from lightcoco._store import lifetime
 from lightcoco._store.reader import Store
 
 _LIMIT = "LIGHTCOCO_UNASKED_GB"
@@ -28,15 +29,12 @@ _LONGEST_JOB_SECONDS = 30 * 86400  # all that there is to go by where other host
 def unasked_store(source: Source) -> Store:
     """A current store whose files have all passed their checksums. One that is damaged is made again."""
     source.require()
-    limit, own = _limit(), unasked_folder() / Source(source.path.resolve()).cached_store().name
-    asked_for = [source.cached_store()] if keeps_stores_in_cache() else [source.default_store(), source.cached_store()]
-    for place in (*asked_for, own):
-        if store := _if_usable(source, place):
-            return store
+    limit, own = _limit(), unasked_folder() / cached_store(Source(source.path.resolve())).name
+    beside, find = [] if keeps_stores_in_cache() else [default_store(source)], partial(_if_usable, source)
+    if store := next(filter(None, map(find, [*beside, cached_store(source), own])), None):
+        return store
     with explaining_failures(source, own):
-        make_unasked_folder()
-        with publish.claim(own, f"convert {source.name}", PRIVATE):
-            store = _if_usable(source, own) or convert_claimed(source, own, ConvertOptions(), PRIVATE, named=False)
+        store, _ = convert_once(source, own, find, ConvertOptions(warns=False), PRIVATE)
     with suppress(OSError):
         _evict(limit)
     return store
@@ -44,8 +42,8 @@ def unasked_store(source: Source) -> Store:
 
 def _if_usable(source: Source, place: Path) -> Store | None:
     with suppress(StoreError, OSError):
-        store = lookup.open_if_current(source, place, leaves_no_trace=not is_unasked(place))
-        if store and not (source.is_misread(store) or read_manifest(place).source.combined):
+        store = open_if_current(source, place, leaves_no_trace=not is_unasked(place))
+        if store and not (source.is_misread(store) or store.manifest.source.combined):
             store.check()
             return store
     return None
@@ -75,5 +73,5 @@ def _evict(limit: float) -> None:
 
 
 def _has_source(store: Path) -> bool:
-    origin = lookup.origin_of(store)
+    origin = origin_of(store)
     return origin is not None and os.path.exists(origin.path)

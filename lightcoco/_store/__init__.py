@@ -4,13 +4,12 @@ A store is a folder. Its manifest names the current *generation*, a subfolder th
 A generation holds *shards*, which are pairs of Arrow files, and those hold *blocks* of records.
 
     reader.py, block.py     reading a store, and one block. Start here
-    batch.py, columns.py, payloads.py, compression.py    what those use to map files and decode records
+    batch.py, payloads.py   what those use to map files and to decode records
     manifest.py             the JSON files that describe a store
     writer.py, publish.py   writing shards, and making a generation the current one
     lifetime.py             keeping a generation while it is in use, and no longer
-    flags.py, traits.py, projects.py, hazards.py    what the index knows about records, and the warnings that follow
-    ids.py                  ids as integer keys
-    cache.py, orders.py, views.py    arrays that are derived on first use: the file's order, and filtered rows;
-                            cache.py also remembers which files have passed their checksums
-    document.py, verify.py  writing a store out as JSON, and checking its checksums
+    flags.py, traits.py     what the index knows about records
+    ids.py, hazards.py      ids as integer keys, and the warnings that follow from the index
+    cache.py                which files have passed their checksums, and arrays that are derived on first use
+    orders.py, document.py  rows in another order, such as the file's, and writing a store out as JSON
 """

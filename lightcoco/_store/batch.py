@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, Dict
+from typing import Any, Dict, Iterator
 
 import numpy as np
 import pyarrow as pa
 import xxhash
+from zstandard import ZstdError
 
 from lightcoco._base import files
 from lightcoco._base.errors import StoreError
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.memory import is_out_of_memory, memory_advice
-from lightcoco._store import compression
 from lightcoco._store.cache import Cache
-from lightcoco._store.columns import text_views, to_numpy
 from lightcoco._store.manifest import File, damaged
 
 # What stands under a null, and so in place of a column that is null throughout.
 _FILL: dict[str, Any] = {"area": np.float32("nan"), "bbox": np.full(4, np.nan, np.float32)}
-DAMAGE = (ValueError, LookupError, TypeError, OSError, RecursionError, pa.ArrowException, compression.Error)
+_NUMBERS = ("int8", "int16", "int32", "int64", "uint8", "float32", "float64")
+_DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in map(np.dtype, _NUMBERS)}
+DAMAGE = (ValueError, LookupError, TypeError, OSError, OverflowError, RecursionError, pa.ArrowException, ZstdError)
 
 
 class MappedFile:
@@ -50,16 +52,6 @@ class MappedFile:
     def release(self) -> None:
         files.release(self.unchecked.pages)
 
-    def batch(self, index: int, rows: int) -> pa.RecordBatch:
-        try:
-            batch = pa.ipc.open_file(self.mapping).get_batch(index)
-            batch.validate()
-        except DAMAGE as error:
-            raise damaged(self.path, error) from None
-        if batch.num_rows != rows:
-            raise damaged(self.path, f"batch {index} has {batch.num_rows:,} rows in place of {rows:,}")
-        return batch
-
 
 class Columns(Dict[str, np.ndarray]):
     """The columns of one batch by name, as numpy views made on first use. Null integers read -1, floats NaN."""
@@ -68,24 +60,35 @@ class Columns(Dict[str, np.ndarray]):
         self.file, self.index, self.start, self.count = file, index, start, count
 
     def arrow(self) -> pa.RecordBatch:
-        return self.file.batch(self.index, self.count)
+        batch = pa.ipc.open_file(self.file.mapping).get_batch(self.index)
+        batch.validate()
+        if batch.num_rows != self.count:
+            raise ValueError(f"it has {batch.num_rows:,} rows in place of {self.count:,}")
+        return batch
 
     def __missing__(self, name: str) -> np.ndarray:
-        self[name] = values = self._converted(name, lambda column: self._numbers(name, column))
-        return values
+        with self._column(name) as column:
+            if pa.types.is_null(column.type):
+                fill = _FILL.get(name, np.int8(-1))
+                return self.setdefault(name, np.broadcast_to(fill, (self.count, *fill.shape)))
+            return self.setdefault(name, _to_numpy(column))
 
     def text(self, name: str) -> tuple[memoryview, memoryview]:
-        """(offsets, bytes) of a string or binary column."""
-        return self._converted(name, text_views)
+        """(offsets, bytes) of a large string or binary column. A memoryview gives single values faster than numpy."""
+        with self._column(name) as column:
+            _, offsets, text = column.buffers()
+            return memoryview(offsets).cast("B")[: 8 * (self.count + 1)].cast("q"), memoryview(text)
 
-    def _numbers(self, name: str, column: pa.Array) -> np.ndarray:
-        if not pa.types.is_null(column.type):
-            return to_numpy(column)
-        fill = _FILL.get(name, np.int8(-1))
-        return np.broadcast_to(fill, (self.count, *fill.shape))
-
-    def _converted(self, name: str, convert: Callable[[pa.Array], Any]) -> Any:
+    @contextmanager
+    def _column(self, name: str) -> Iterator[pa.Array]:
         try:
-            return convert(self.arrow().column(name))
+            yield self.arrow().column(name)
         except DAMAGE as error:
-            raise damaged(self.file.path, f"the column {name} is unreadable ({error})") from None
+            raise damaged(self.file.path, f"the column {name} of batch {self.index} is unreadable ({error})") from None
+
+
+def _to_numpy(column: pa.Array) -> np.ndarray:
+    """A read-only view. pyarrow's own conversion imports pandas where that is installed, at 24 MB for each worker."""
+    if pa.types.is_fixed_size_list(column.type):
+        return _to_numpy(column.values).reshape(-1, column.type.list_size)
+    return np.frombuffer(column.buffers()[1], _DTYPES[column.type], len(column))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_left, bisect_right
 from typing import Any
 
@@ -34,8 +33,11 @@ class Block:
     def __init__(self, records: Columns, annotations: Columns, contents: Contents) -> None:
         self.records, self.annotations, self._owner_field = records, annotations, contents.owner_field
         kind = PackedPayload if contents.compression == "packed" else TextPayload
-        self._payload = kind(records, annotations, contents)
-        self.read, self.annotations_of = self._payload.read, self._payload.annotations_of
+        payload = self._payload = kind(records, annotations, contents)
+        # Each takes a record's row. They are bound here, since a method that forwards would slow every read.
+        self.read = payload.read  # the image, its annotations, and whether any `segmentation` is not usable polygons
+        self.annotations_of = payload.annotations_of
+        self.some_of = payload.some_of  # those of its annotations that have the given rows
 
     # Look-ups read single values, which a memoryview gives several times faster than an array.
     @cached_property
@@ -46,35 +48,23 @@ class Block:
     def _keys_and_flags(self) -> tuple[memoryview, memoryview]:
         return self.records["key"].data, self.records["flags"].data
 
-    @cached_property
-    def _unions(self) -> memoryview:
-        return self.records["annotation_flags"].data
-
-    @cached_property
-    def _annotation_ids(self) -> memoryview:
-        return self.annotations["id"].data
-
     def image(self, row: int) -> Record:
         return self._payload.image(row)
 
     def images_at(self, rows: np.ndarray) -> list[Record]:
-        return self._payload.images(rows, as_json=False)
+        return self._payload.images(rows, False)
 
     def image_texts(self, rows: np.ndarray) -> list[bytes]:
-        return self._payload.images(rows, as_json=True)
+        return self._payload.images(rows, True)
 
     def annotation(self, row: int) -> Record:
-        return self._payload.some_of(self.owner(row), [row])[0]
-
-    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
-        """Some of one record's annotations."""
-        return self._payload.some_of(row, annotation_rows)
+        return self.some_of(self.owner(row), [row])[0]
 
     def annotations_at(self, rows: np.ndarray) -> list[Record]:
-        return self._payload.annotations(rows, as_json=False)
+        return self._payload.annotations(rows, False)
 
     def annotation_texts(self, rows: np.ndarray) -> list[bytes]:
-        return self._payload.annotations(rows, as_json=True)
+        return self._payload.annotations(rows, True)
 
     def find(self, pair: tuple[int, int]) -> int | None:
         """The row that holds an image id's annotations. `pair` is what `ids.identity` gives for the id."""
@@ -143,8 +133,7 @@ class Block:
 
     def has_integer_id(self, table: str, rows: Any = _ALL) -> np.ndarray:
         """Where the id is written as an integer, so that its key is the id itself."""
-        bits: Any = self.table(table)["flags"]
-        return (bits.data if type(rows) is int else bits)[rows] & flags.ID_NOT_INT == 0  # a memoryview is faster
+        return self.table(table)["flags"][rows] & flags.ID_NOT_INT == 0
 
     def category_keys(self) -> np.ndarray:
         keys = self.annotations["category_id"].astype(np.int64)
@@ -166,19 +155,6 @@ class Block:
         for place in np.flatnonzero(~self.has_integer_id("images", rows)).tolist():
             ids[place] = self.image_id(int(rows[place]))
         return ids
-
-    def annotation_ids(self, row: int) -> list[Any]:
-        """The ids of a record's annotations."""
-        if self._unions[row] & flags.ID_NOT_INT:
-            return [annotation["id"] for annotation in self.annotations_of(row)]
-        ends = self._annotation_ends
-        return self._annotation_ids[ends[row - 1] if row else 0 : ends[row]].tolist()
-
-    def exact_values(self, field: str, row: int) -> list[Any] | None:
-        """An indexed field of a record's annotations; None unless its column is exact for them all."""
-        values = self.annotations[field][self.span(row)].tolist()
-        is_inexact = any(map(math.isnan, values)) if field == "area" else self._unions[row] & _NULL[field]
-        return None if is_inexact else values
 
     def values(self, field: str, rows: np.ndarray) -> list[Any]:
         """An indexed field of annotations: from its column where that is exact. Raises KeyError where it is absent."""

@@ -7,27 +7,32 @@ follows from its content, so a cached array never goes stale.
 from __future__ import annotations
 
 import os
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from typing import Callable, Iterable, Iterator
+from typing import Callable, Iterable, Iterator, TypeVar
 
 import numpy as np
 import xxhash
 
 from lightcoco._base import files
 from lightcoco._base.access import PRIVATE, Access
+from lightcoco._base.errors import StoreError
 from lightcoco._base.locks import exclusive
 from lightcoco._base.paths import DERIVED, is_unasked, is_writable, make_cache, usable_entry, user_cache
 from lightcoco._base.processes import boot_id
 from lightcoco._base.scratch import scratch_in
 from lightcoco._store.lifetime import Hold, hold
+from lightcoco._store.manifest import CONTENTS, damaged, read_contents, read_manifest
 
 FOLDER = "cache"
 ARRAYS = "*.v1.i64"  # raise the number when an array's meaning changes
 _MARKS = "checked-*"
 _TRAILER = 16  # bytes: the values' checksum, then their number
 _WORTH_A_MARK = 1 << 18  # a smaller file is hashed as quickly as its mark is found
+
+T = TypeVar("T")
 
 
 def cache_folders(generation: Path) -> list[Path]:
@@ -45,33 +50,21 @@ class Cache:
 
     def array(self, name: str, compute: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
         """The int64 array that `compute` yields in pieces."""
-        name = ARRAYS.replace("*", name)
-        for folder in self._folders:
-            if (values := self._load(folder / name)) is not None:
-                return values
-        for folder in self._writable_folders():
-            with suppress(OSError), self._alone(folder / name, "index"):
-                if self._load(folder / name) is None:
-                    self._save(folder / name, compute())
-                if (values := self._load(folder / name)) is not None:
-                    return values
+        values = self._find_or_make(ARRAYS.replace("*", name), "index", self._load, partial(self._save, compute))
         # With no disk to write to, a private copy still serves the right records.
-        return np.concatenate([np.empty(0, np.int64), *compute()])
+        return np.concatenate([np.empty(0, np.int64), *compute()]) if values is None else values
 
     def passes(self, file: files.Mapped, check: Callable[[], bool]) -> bool:
         """What `check` says of the file, unless this very copy has passed it before, and has not changed since."""
         if file.pages.size < _WORTH_A_MARK or not file.is_unchanged():
             return check()
-        mark = self._mark_of(file.path, file.stamp)
-        if any(os.path.exists(f"{folder}/{mark}") for folder in self._folders):
-            return True
-        for folder in self._writable_folders():
-            with suppress(OSError), self._alone(folder / mark, "check"):
-                if not ((folder / mark).exists() or check()):
-                    return False
-                self._touch(folder / mark)
-                return True
-        return check()
+
+        def mark_if_whole(mark: Path) -> None:
+            if check():
+                self._touch(mark)
+
+        name = self._mark_of(file.path, file.stamp)
+        return self._find_or_make(name, "check", lambda mark: os.path.exists(mark) or None, mark_if_whole) or check()
 
     def trust(self, paths: Iterable[Path]) -> None:
         """Mark files whose checksums were computed from these very copies."""
@@ -95,12 +88,21 @@ class Cache:
                 PRIVATE.limit(derived)
                 yield derived
 
-    @contextmanager
-    def _alone(self, path: Path, verb: str) -> Iterator[None]:
-        lock = path.with_name(f".{path.name}.lock")
-        with exclusive(lock, f"{verb} {self._generation.parent}"):
-            yield
-            lock.unlink(missing_ok=True)  # those who wait for it look for the result next
+    def _find_or_make(
+        self, name: str, verb: str, read: Callable[[Path], T | None], make: Callable[[Path], None]
+    ) -> T | None:
+        """What `read` gives for the file of this name. If there is none, one of all processes that ask makes it."""
+        for folder in self._folders:
+            if (found := read(folder / name)) is not None:
+                return found
+        for folder in self._writable_folders():
+            lock = folder / f".{name}.lock"
+            with suppress(OSError), exclusive(lock, f"{verb} {self._generation.parent}"):
+                if read(folder / name) is None:
+                    make(folder / name)
+                lock.unlink(missing_ok=True)  # those who wait for it look for the result next
+                return read(folder / name)
+        return None
 
     def _mark_of(self, path: Path, stamp: str) -> str:
         """A file that is not synced, as no array is, may be lost in a crash that its mark survives."""
@@ -120,11 +122,11 @@ class Cache:
                 return np.frombuffer(file.pages[: file.pages.size - _TRAILER], np.int64)
         return None
 
-    def _save(self, path: Path, pieces: Iterable[np.ndarray]) -> None:
+    def _save(self, compute: Callable[[], Iterable[np.ndarray]], path: Path) -> None:
         digest, count = xxhash.xxh3_64(), 0
         with scratch_in(path.parent) as scratch:
             with open(scratch / path.name, "wb") as file:
-                for piece in pieces:
+                for piece in compute():
                     data = np.ascontiguousarray(piece, np.int64).data
                     file.write(data)
                     digest.update(data)
@@ -139,11 +141,27 @@ def damaged_arrays(generation: Path) -> Iterator[Path]:
         yield from (path for path in folder.glob(ARRAYS) if not _is_whole(files.Mapped(path)))
 
 
-def forget_checks(generation: Path) -> None:
-    for folder in cache_folders(generation):
-        with suppress(OSError):
-            for mark in folder.glob(_MARKS):
-                mark.unlink()
+def verify_store(store: Path) -> None:
+    """Check every byte anew, and raise an error that names each damaged file."""
+    manifest = read_manifest(store)
+    folder = store / manifest.generation
+    expected = {CONTENTS: manifest.contents_checksum}
+    expected.update((file.name, file.checksum) for file in read_contents(folder).files())
+    faults = [
+        f"{folder / name} {'does not match its checksum' if (folder / name).exists() else 'is missing'}"
+        for name, checksum in expected.items()
+        if not (folder / name).exists() or files.checksum(folder / name) != checksum
+    ]
+    arrays = ", ".join(map(str, damaged_arrays(folder)))
+    if faults or arrays:
+        for marks in cache_folders(folder):  # a failing disk changes a file that has passed, and leaves its times
+            with suppress(OSError):
+                for mark in marks.glob(_MARKS):
+                    mark.unlink()
+    if faults:
+        raise damaged(store, "; ".join(faults))
+    if arrays:
+        raise StoreError(f"{store}: damaged cache: {arrays}. It is computed again when it is next needed.")
 
 
 def _is_whole(array: files.Mapped) -> bool:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
-from typing import BinaryIO, Callable, Dict, Iterable, List, Union, cast
+from typing import BinaryIO, Callable, Dict, Iterable, Iterator, List, Union, cast
 
 from lightcoco._store.orders import texts_in_file_order
 from lightcoco._store.reader import Store
@@ -25,50 +23,38 @@ def members_of(store: Store, records: Callable[[str], Pieces] | None = None) -> 
 
 def write_document(file: BinaryIO, members: Members, like: Store) -> None:
     """Write `members` in the shape that `like`'s source had."""
+    file.writelines(_document_text(members, like))
 
-    def write(value: bytes | memoryview | Pieces) -> None:
-        if isinstance(value, (bytes, memoryview)):
-            file.write(value)
-        else:
-            write_array(file, value)
 
-    if like.contents.top_level != "object":
-        pieces = cast(Pieces, members[like.key_of(like.tables[0])])
-        if like.contents.top_level == "list":
-            write_array(file, pieces)
-            return
-        for texts in filter(None, pieces):
-            # Outside a string, a line break is only spacing. Inside one, JSON allows none.
-            file.write(b"".join(text.translate(None, b"\r\n") + b"\n" for text in texts))
-        return
-    file.write(b"{")
-    for index, (key, value) in enumerate(members.items()):
-        file.write(b", " * bool(index) + json.dumps(key).encode() + b": ")
-        write(value)
-    file.write(b"}")
+def write_array(file: BinaryIO, pieces: Pieces) -> None:
+    file.writelines(_array_text(pieces))
 
 
 def is_export_of(path: Path, store: Store) -> bool:
     """Whether exporting the store would write the very bytes that the file has."""
-
-    class Differs(Exception):
-        pass
-
-    def compare(data: bytes) -> None:
-        if file.read(len(data)) != data:
-            raise Differs
-
-    with open(path, "rb") as file, suppress(Differs):
-        write_document(cast(BinaryIO, SimpleNamespace(write=compare)), members_of(store), store)
-        return not file.read(1)
-    return False
+    with open(path, "rb") as file:
+        texts = _document_text(members_of(store), store)
+        return all(file.read(len(text)) == text for text in texts) and not file.read(1)
 
 
-def write_array(file: BinaryIO, pieces: Pieces) -> None:
-    file.write(b"[")
-    separator = b""
-    for texts in filter(None, pieces):
-        file.write(separator)
-        file.write(b", ".join(texts))
-        separator = b", "
-    file.write(b"]")
+def _document_text(members: Members, like: Store) -> Iterator[bytes | memoryview]:
+    if like.contents.top_level == "object":
+        yield b"{"
+        for index, (key, value) in enumerate(members.items()):
+            yield b", " * bool(index) + json.dumps(key).encode() + b": "
+            yield from [value] if isinstance(value, (bytes, memoryview)) else _array_text(value)
+        yield b"}"
+        return
+    pieces = cast(Pieces, members[like.key_of(like.tables[0])])
+    if like.contents.top_level == "list":
+        yield from _array_text(pieces)
+    else:  # outside a string, a line break is only spacing. Inside one, JSON allows none
+        yield from (b"".join(text.translate(None, b"\r\n") + b"\n" for text in texts) for texts in pieces)
+
+
+def _array_text(pieces: Pieces) -> Iterator[bytes]:
+    yield b"["
+    for index, texts in enumerate(filter(None, pieces)):
+        yield b", " * bool(index)
+        yield b", ".join(texts)
+    yield b"]"

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 import struct
-from typing import Any
+import tempfile
+from pathlib import Path
+from typing import Any, Iterable, Iterator
 
 import numpy as np
 import xxhash
 
 INT64 = range(-(2**63), 2**63)
+_KEYS_AT_ONCE = 1 << 21
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads consecutive ids evenly
 
 
 def hashed(data: bytes | memoryview) -> tuple[int, int]:
@@ -41,3 +45,29 @@ def respelled(key: Any) -> Any:
     if isinstance(key, str):
         return int(key) if re.fullmatch(r"\s*-?[0-9]{1,99}\s*", key, re.ASCII) else key
     return str(key) if type(key) is int else key
+
+
+def repeated_keys(pieces: Iterable[np.ndarray], count: int, folder: Path | None) -> Iterator[np.ndarray]:
+    """In sorted pieces, each of `count` int64 keys once for every time that it is repeated. Many spill to `folder`."""
+    for keys in _shares_of(pieces, count // _KEYS_AT_ONCE + 1, folder):
+        keys.sort()
+        yield keys[1:][keys[1:] == keys[:-1]]
+
+
+def _shares_of(pieces: Iterable[np.ndarray], shares: int, folder: Path | None) -> Iterator[np.ndarray]:
+    """The keys in shares that fit in memory, with equal ones in the same."""
+    if shares == 1:
+        yield np.concatenate([np.empty(0, np.int64), *pieces])
+        return
+    with tempfile.TemporaryFile(dir=folder) as file:
+        cuts = []  # for each piece, where each share starts in the file
+        for keys in pieces:
+            share_of = ((keys.view(np.uint64) * _MIX >> np.uint64(32)) % np.uint64(shares)).astype(np.uint16)
+            cuts.append(file.tell() + 8 * np.append(0, np.bincount(share_of, minlength=shares).cumsum()))
+            file.write(keys[np.argsort(share_of, kind="stable")].data)
+        for share in range(shares):
+            data = bytearray()
+            for cut in cuts:
+                file.seek(cut[share])
+                data += file.read(cut[share + 1] - cut[share])
+            yield np.frombuffer(data, np.int64)

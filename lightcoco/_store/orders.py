@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterator, List, Sequence
+from typing import Callable, Iterator, Sequence
 
 import numpy as np
 import xxhash
@@ -10,13 +10,11 @@ import xxhash
 from lightcoco._base.errors import RecordError, shown
 from lightcoco._store import traits
 from lightcoco._store.block import Block
-from lightcoco._store.reader import Selector, Store
+from lightcoco._store.reader import Reader, Selector, Store
 
 _WINDOW_ROWS = 1 << 23
 _ROWS_AT_ONCE = 1 << 20
 _TEXT_BYTES = 8 << 20
-
-Reader = Callable[[Block, np.ndarray], List[bytes]]
 
 
 def file_order(store: Store, table: str) -> Sequence[int]:
@@ -57,13 +55,7 @@ def texts_in_file_order(
     step = max(min(piece_bytes * len(order) // unpacked, piece_bytes // 128), 1)
     for low in range(0, len(order), step):
         rows = as_array(order[low : low + step])
-        rows = rows if keep is None else rows[keep[rows]]
-        texts = [b""] * len(rows)
-        for block, local, places in store.by_block(rows, table):
-            for place, text in zip(places.tolist(), read(block, local)):
-                texts[place] = text
-            block.release()
-        yield texts
+        yield store.gather(table, read, rows if keep is None else rows[keep[rows]], releases=True)
 
 
 def view_name(*choices: object) -> str:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import json
+import threading
+import weakref
 from array import array
-from typing import Any, Dict, NamedTuple
+from functools import wraps
+from typing import Any, Callable, Dict, NamedTuple, TypeVar, cast
 
 import numpy as np
 import orjson
+import zstandard
 
 from lightcoco import _kernel
 from lightcoco._base.lazy import cached_property
 from lightcoco._kernel.layout import KEEP, MAX_PLACED, SKIP
-from lightcoco._store import compression, flags
+from lightcoco._store import flags
 from lightcoco._store.batch import DAMAGE, Columns
 from lightcoco._store.manifest import Contents, damaged
 
 Record = Dict[str, Any]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Choice(NamedTuple):
@@ -49,8 +54,19 @@ class Choice(NamedTuple):
 _EVERYTHING = Choice(None, (), None)
 
 
-class Payload:
-    """Rows count from the block's start. Whatever damage a method notices, it raises as StoreError."""
+def _reporting_damage(method: Method) -> Method:
+    @wraps(method)
+    def call(payload: _Payload, *arguments: Any) -> Any:
+        try:
+            return method(payload, *arguments)
+        except DAMAGE as error:
+            raise payload._damaged(error) from None
+
+    return cast(Method, call)
+
+
+class _Payload:
+    """Rows count from the block's start. Block says what the methods of the two kinds give."""
 
     def __init__(self, records: Columns, annotations: Columns, contents: Contents) -> None:
         self._records, self._annotations, self._contents = records, annotations, contents
@@ -61,26 +77,6 @@ class Payload:
         bits = [self._records[name].data for name in ("annotation_flags", "flags")]
         return (*self._records.text("image"), *self._records.text("annotations"), *bits)
 
-    def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
-        """An image, its annotations, and whether any `segmentation` is not just usable polygons. Training calls it."""
-        raise NotImplementedError
-
-    def annotations_of(self, row: int) -> list[Record]:
-        raise NotImplementedError
-
-    def images(self, rows: np.ndarray, as_json: bool) -> list[Any]:
-        raise NotImplementedError
-
-    def annotations(self, rows: np.ndarray, as_json: bool) -> list[Any]:
-        raise NotImplementedError
-
-    def image(self, row: int) -> Record:
-        return self.images(np.array([row]), False)[0]
-
-    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
-        """Some of one record's annotations."""
-        return self.annotations(np.array(annotation_rows, np.int64), False)
-
     def _owners(self, rows: np.ndarray) -> np.ndarray:
         ends = self._records["annotation_end"]
         return ends.searchsorted(rows.astype(ends.dtype), side="right")  # or numpy would widen all of `ends`
@@ -89,10 +85,10 @@ class Payload:
         return damaged(self._records.file.path, f"batch {self._records.index} has an unreadable record ({error})")
 
 
-class PackedPayload(Payload):
+class PackedPayload(_Payload):
     def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
         _, _, by_number, compresses_rle = choice or _EVERYTHING
-        try:
+        try:  # not by the decorator, since training calls this for every record
             image, annotations, union = _kernel.backend.unpack_row(
                 self._views, row, self._contents.keys, by_number, compresses_rle
             )
@@ -102,92 +98,89 @@ class PackedPayload(Payload):
             annotations = choice.apply(annotations)
         return image, annotations, union & flags.NOT_PLAIN_POLYGONS != 0
 
-    def annotations_of(self, row: int) -> list[Record]:
-        _, _, offsets, packed, _, _ = self._views
-        try:
-            return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)
-        except DAMAGE as error:
-            raise self._damaged(error) from None
-
-    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
-        _, _, offsets, packed, _, _ = self._views
-        try:
-            base, within = offsets[row], self._annotations["packed_start"].data
-            starts = array("q", [base + within[each] for each in annotation_rows])
-            return _kernel.backend.unpack_each(packed, starts, self._contents.keys, False)
-        except (*DAMAGE, OverflowError) as error:
-            raise self._damaged(error) from None
-
+    @_reporting_damage
     def image(self, row: int) -> Record:
         offsets, packed, _, _, _, _ = self._views
-        try:
-            return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)[0]
-        except DAMAGE as error:
-            raise self._damaged(error) from None
+        return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)[0]
 
+    @_reporting_damage
+    def annotations_of(self, row: int) -> list[Record]:
+        _, _, offsets, packed, _, _ = self._views
+        return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)
+
+    @_reporting_damage
+    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
+        _, _, offsets, packed, _, _ = self._views
+        base, within = offsets[row], self._annotations["packed_start"].data
+        starts = array("q", [base + within[each] for each in annotation_rows])
+        return _kernel.backend.unpack_each(packed, starts, self._contents.keys, False)
+
+    @_reporting_damage
     def images(self, rows: np.ndarray, as_json: bool) -> list[Any]:
         offsets, packed = self._views[:2]
-        try:
-            return _kernel.backend.unpack_each(packed, np.asarray(offsets)[rows], self._contents.keys, as_json)
-        except DAMAGE as error:
-            raise self._damaged(error) from None
+        return _kernel.backend.unpack_each(packed, np.asarray(offsets)[rows], self._contents.keys, as_json)
 
+    @_reporting_damage
     def annotations(self, rows: np.ndarray, as_json: bool) -> list[Any]:
         offsets, packed = self._views[2:4]
-        try:
-            starts = np.asarray(offsets)[self._owners(rows)] + self._annotations["packed_start"][rows]
-            return _kernel.backend.unpack_each(packed, starts, self._contents.keys, as_json)
-        except DAMAGE as error:
-            raise self._damaged(error) from None
+        starts = np.asarray(offsets)[self._owners(rows)] + self._annotations["packed_start"][rows]
+        return _kernel.backend.unpack_each(packed, starts, self._contents.keys, as_json)
 
 
-class TextPayload(Payload):
+class TextPayload(_Payload):
     def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
-        annotations, union = self.annotations_of(row), self._views[4][row]
-        return (
-            self.image(row),
-            choice.apply(annotations) if choice else annotations,
-            union & flags.NOT_PLAIN_POLYGONS != 0,
-        )
+        annotations, is_unusual = self.annotations_of(row), self._views[4][row] & flags.NOT_PLAIN_POLYGONS != 0
+        return self.image(row), choice.apply(annotations) if choice else annotations, is_unusual
 
-    def annotations_of(self, row: int) -> list[Record]:
-        try:
-            return _parse(self._array_text(row), self._views[4][row])
-        except DAMAGE as error:
-            raise self._damaged(error) from None
-
+    @_reporting_damage
     def image(self, row: int) -> Record:
-        try:
-            return _parse(self._image_text(row), self._views[5][row])
-        except DAMAGE as error:
-            raise self._damaged(error) from None
+        return _parse(self._image_text(row), self._views[5][row])
 
+    @_reporting_damage
+    def annotations_of(self, row: int) -> list[Record]:
+        return _parse(self._array_text(row), self._views[4][row])
+
+    def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:
+        return self.annotations(np.array(annotation_rows, np.int64), False)
+
+    @_reporting_damage
     def images(self, rows: np.ndarray, as_json: bool) -> list[Any]:
-        try:
-            return [bytes(self._image_text(row)) if as_json else self.image(row) for row in rows.tolist()]
-        except DAMAGE as error:
-            raise self._damaged(error) from None
+        return [bytes(self._image_text(row)) if as_json else self.image(row) for row in rows.tolist()]
 
+    @_reporting_damage
     def annotations(self, rows: np.ndarray, as_json: bool) -> list[Any]:
         columns = [self._annotations[name][rows].tolist() for name in ("json_start", "json_length", "flags")]
         results = []
-        try:
-            for owner, start, length, bits in zip(self._owners(rows).tolist(), *columns):
-                text = bytes(self._array_text(owner)[start : start + length])
-                results.append(text if as_json else _parse(text, bits))
-        except DAMAGE as error:
-            raise self._damaged(error) from None
+        for owner, start, length, bits in zip(self._owners(rows).tolist(), *columns):
+            text = bytes(self._array_text(owner)[start : start + length])
+            results.append(text if as_json else _parse(text, bits))
         return results
 
     def _image_text(self, row: int) -> bytes | memoryview:
         offsets, texts, _, _, _, _ = self._views
         text = texts[offsets[row] : offsets[row + 1]]
-        return compression.decompress(text, self, -1 - row) if self._contents.compresses_images else text
+        return _zstd.text_of(text, self, -1 - row) if self._contents.compresses_images else text
 
     def _array_text(self, row: int) -> bytes | memoryview:
         _, _, offsets, texts, _, _ = self._views
         text = texts[offsets[row] : offsets[row + 1]]
-        return compression.decompress(text, self, row) if self._contents.compression == "zstd" else text
+        return _zstd.text_of(text, self, row) if self._contents.compression == "zstd" else text
+
+
+class _Decompressor(threading.local):
+    """It keeps the latest text, or reading an image's annotations one by one would unpack all of them for each."""
+
+    def __init__(self) -> None:
+        self._decompress = zstandard.ZstdDecompressor().decompress
+        self._place: Any = None
+
+    def text_of(self, frame: memoryview, owner: object, number: int) -> bytes:
+        if self._place != (place := (weakref.ref(owner), number)):
+            self._text, self._place = self._decompress(frame), place
+        return self._text
+
+
+_zstd = _Decompressor()
 
 
 def _parse(text: Any, bits: int) -> Any:

@@ -6,7 +6,7 @@ import json
 from bisect import bisect_right
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator, List
 
 import numpy as np
 
@@ -15,18 +15,19 @@ from lightcoco._base.access import Access
 from lightcoco._base.errors import StoreError
 from lightcoco._base.findings import EXAMPLES, Tally
 from lightcoco._base.lazy import cached_property
-from lightcoco._base.paths import STORE_SUFFIX, is_in_cache, make_unasked_folder
+from lightcoco._base.paths import STORE_SUFFIX, is_in_cache, make_cache, unasked_folder
 from lightcoco._base.scratch import scratch_in
 from lightcoco._store.batch import Columns, MappedFile
 from lightcoco._store.block import Block, Record
 from lightcoco._store.cache import Cache
 from lightcoco._store.ids import INT64, identity
-from lightcoco._store.lifetime import Hold, current_generation, hold, note_if_unseen
+from lightcoco._store.lifetime import Hold, hold, note_if_unseen
 from lightcoco._store.manifest import (
     CONTENTS,
     FIELD_NAMES,
     TABLES,
     Contents,
+    Manifest,
     Table,
     damaged,
     encode,
@@ -38,6 +39,7 @@ from lightcoco._store.payloads import Choice
 from lightcoco._store.traits import Trait
 
 Selector = Callable[[Block], np.ndarray]  # marks some rows of one of a block's tables
+Reader = Callable[[Block, np.ndarray], List[Any]]  # gives a value for each of those rows
 
 _LEAST, _MOST = INT64[0], INT64[-1]
 _NO_TABLE = Table(count=0, fields={}, flags=0, in_file_order=True)
@@ -60,9 +62,8 @@ class Store:
         # For the `Outputs` that are made from it. An entry of the cache directory may be more private than its source.
         self.access = Access.of([folder] if is_in_cache(folder) else [folder.parent, folder])
         self.cache = Cache(folder, self.access, leaves_no_trace)
-        self._files = {
-            file.name: MappedFile(folder, file, None if is_staged else self.cache) for file in contents.files()
-        }
+        checks = None if is_staged else self.cache
+        self._files = {file.name: MappedFile(folder, file, checks) for file in contents.files()}
         self.images = contents.images or _NO_TABLE
         self.annotations = contents.annotations or _NO_TABLE
         self.skeleton = self._files[contents.skeleton.name]
@@ -71,13 +72,9 @@ class Store:
         for shard in contents.shards:
             records, annotations = self._files[shard.records.name], self._files[shard.annotations.name]
             for index, counts in enumerate(zip(shard.record_counts, shard.annotation_counts)):
-                self.blocks.append(
-                    Block(
-                        Columns(records, index, self.record_count, counts[0]),
-                        Columns(annotations, index, annotation_count, counts[1]),
-                        contents,
-                    )
-                )
+                record_columns = Columns(records, index, self.record_count, counts[0])
+                annotation_columns = Columns(annotations, index, annotation_count, counts[1])
+                self.blocks.append(Block(record_columns, annotation_columns, contents))
                 self.record_count += counts[0]
                 annotation_count += counts[1]
         self._record_starts = [block.records.start for block in self.blocks]
@@ -85,15 +82,17 @@ class Store:
         self._first_keys = [key for shard in contents.shards for key in shard.first_keys]
 
     @classmethod
-    def open(cls, path: Path) -> Store:
+    def open(cls, path: Path, leaves_no_trace: bool = False) -> Store:
         """The current generation of the store at `path`."""
-        folder = path.absolute() / read_manifest(path.absolute()).generation
+        manifest = read_manifest(path := path.absolute())
         try:
-            return cls.open_generation(folder)
+            store = cls.open_generation(path / manifest.generation, leaves_no_trace)
         except StoreError:
-            if current_generation(folder.parent) in (folder, None):
+            if read_manifest(path) == manifest:
                 raise
-        return cls.open(path)  # it was converted again just now
+            return cls.open(path, leaves_no_trace)  # it was converted again just now
+        store.manifest = manifest
+        return store
 
     @classmethod
     def open_generation(cls, folder: Path, leaves_no_trace: bool = False) -> Store:
@@ -130,7 +129,7 @@ class Store:
     def _restored(self) -> Path:
         """A copy of the files that this process still maps, for its workers after the store was deleted."""
         name = generation_name(description := encode(self.contents))
-        folder = make_unasked_folder() / f"restored-{name[2:]}{STORE_SUFFIX}" / name
+        folder = make_cache(unasked_folder().name) / f"restored-{name[2:]}{STORE_SUFFIX}" / name
         if not folder.exists():
             log.warn(f"{self.path} was deleted while in use. It is written to {folder.parent} for new workers.")
             folder.parent.mkdir(exist_ok=True)
@@ -151,6 +150,11 @@ class Store:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Store:
         return self
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """The one that named this generation, if `open` gave the store. Otherwise the present one."""
+        return read_manifest(self.path)
 
     @property
     def tables(self) -> list[str]:
@@ -217,12 +221,14 @@ class Store:
             return Tally()
         return self.tally(trait.table, trait.field, lambda block: trait(block) & (among(block) if among else True))
 
-    def gather(self, table: str, read: Callable[[Block, np.ndarray], list[Any]], rows: np.ndarray) -> list[Any]:
-        """What `read` gives for each of a table's rows, visiting each block once."""
+    def gather(self, table: str, read: Reader, rows: np.ndarray, releases: bool = False) -> list[Any]:
+        """What `read` gives for each of a table's rows. Each block is visited once, and may then be released."""
         values: list[Any] = [None] * len(rows)
         for block, local, places in self.by_block(rows, table):
             for place, value in zip(places.tolist(), read(block, local)):
                 values[place] = value
+            if releases:
+                block.release()
         return values
 
     @property
@@ -250,6 +256,10 @@ class Store:
         block = self.blocks[bisect_right(self._first_keys, pair[0], 1) - 1]
         row = block.find(pair)
         return None if row is None else (block, row)
+
+    def image_row(self, image_id: object) -> int | None:
+        found = self.find(image_id)
+        return found[0].records.start + found[1] if found and found[0].has_image(found[1]) else None
 
     def scan(self) -> Iterator[Block]:
         """Every block, without keeping the ones that are done resident."""
@@ -292,7 +302,7 @@ class Store:
 
     @cached_property
     def categories_by_id(self) -> dict[Any, Record]:
-        return {category["id"]: category for category in usable_categories(self.categories).values()}
+        return by_id(self.categories)
 
 
 def usable_categories(entries: Any) -> dict[int, Record]:
@@ -302,3 +312,7 @@ def usable_categories(entries: Any) -> dict[int, Record]:
         for index, entry in enumerate(entries if isinstance(entries, list) else ())
         if isinstance(entry, dict) and "id" in entry and identity(entry["id"])
     }
+
+
+def by_id(entries: Any) -> dict[Any, Record]:
+    return {entry["id"]: entry for entry in usable_categories(entries).values()}

@@ -10,13 +10,14 @@ from typing import Any, Dict, Iterable, NamedTuple, Optional
 
 import numpy as np
 import pyarrow as pa
+import zstandard
 
-from lightcoco._store import compression, flags
-from lightcoco._store.columns import narrowest, text_to_arrow, to_arrow
+from lightcoco._store import flags
 from lightcoco._store.manifest import File, Shard
 
 # The dtype of each narrowed column, such as "annotations.area". All shards share it, so they read as one table.
 Dtypes = Dict[str, Optional[str]]
+_INTEGERS = ("int8", "int16", "int32", "int64")
 
 
 class BlockData(NamedTuple):
@@ -36,7 +37,7 @@ class Encoding(NamedTuple):
     compresses_images: bool
 
 
-def narrowed_columns(table: str, rows: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
+def _narrowed_columns(table: str, rows: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
     """Each column whose dtype depends on the data, as (values, which of them are not null)."""
     bits = np.ascontiguousarray(rows["flags"])
 
@@ -57,8 +58,20 @@ def narrowed_columns(table: str, rows: np.ndarray) -> dict[str, tuple[np.ndarray
     }
 
 
+def narrowest(values: np.ndarray) -> str | None:
+    """The smallest dtype that holds all values exactly; None if there are none."""
+    if not values.size:
+        return None
+    if values.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            rounded = values.astype(np.float32)
+        return "float32" if ((rounded == values) | np.isnan(values)).all() else "float64"
+    least, greatest = int(values.min()), int(values.max())
+    return next(name for name in _INTEGERS if np.iinfo(name).min <= least and greatest <= np.iinfo(name).max)
+
+
 def dtypes_of(table: str, rows: np.ndarray) -> Dtypes:
-    columns = {**narrowed_columns(table, rows), "size": (rows["size"], None)}
+    columns = {**_narrowed_columns(table, rows), "size": (rows["size"], None)}
     return {
         f"{table}.{name}": narrowest(np.ascontiguousarray(values) if valid is None or valid.all() else values[valid])
         for name, (values, valid) in columns.items()
@@ -88,11 +101,11 @@ def write_shard(folder: Path, blocks: Iterable[BlockData], encoding: Encoding) -
 
 def _narrowed(table: str, rows: np.ndarray, dtypes: Dtypes) -> dict[str, pa.Array]:
     columns = {}
-    for name, (values, valid) in narrowed_columns(table, rows).items():
+    for name, (values, valid) in _narrowed_columns(table, rows).items():
         dtype = dtypes.get(f"{table}.{name}")
         if dtype and valid is not None and values.dtype.kind == "i":
             values = np.where(valid, values, -1)
-        columns[name] = to_arrow(values, dtype, valid)
+        columns[name] = _to_arrow(values, dtype, valid)
     return columns
 
 
@@ -103,19 +116,19 @@ def _batches(block: BlockData, encoding: Encoding) -> tuple[pa.RecordBatch, pa.R
     data, record_offsets, starts = block.annotation_data, offsets[bounds], offsets[:-1]
     if not is_packed:
         data, record_offsets, starts = _as_json_arrays(data, offsets, bounds)
-    starts = to_arrow(starts - np.repeat(record_offsets[:-1], np.diff(bounds)), "int32")
-    places = {"packed_start": starts}
+    starts = _to_arrow(starts - np.repeat(record_offsets[:-1], np.diff(bounds)), "int32")
+    places = {"packed_start" if is_packed else "json_start": starts}
     if not is_packed:
-        places = {
-            "json_start": starts,
-            "json_length": to_arrow(block.annotations["size"], dtypes.get("annotations.size")),
-        }
+        places["json_length"] = _to_arrow(block.annotations["size"], dtypes.get("annotations.size"))
 
     def column(data: Any, offsets: np.ndarray, compress: bool, valid: np.ndarray | None = None) -> pa.Array:
         if compress:
-            frames = compression.compress_each(memoryview(data), offsets.tolist())
+            text, cuts, compressor = memoryview(data), offsets.tolist(), zstandard.ZstdCompressor(level=1)
+            frames = [compressor.compress(text[start:end]) for start, end in zip(cuts, cuts[1:])]
             data, offsets = b"".join(frames), np.cumsum([0, *map(len, frames)])
-        return text_to_arrow(data, offsets, pa.large_binary() if compress or is_packed else pa.large_string(), valid)
+        kind = pa.large_binary() if compress or is_packed else pa.large_string()
+        buffers = [_bitmap(valid), pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+        return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
 
     image_offsets = np.append(0, np.cumsum(block.records["size"], dtype=np.int64))
     is_image = block.records["flags"] & flags.NO_IMAGE == 0
@@ -147,13 +160,13 @@ def _records_batch(block: BlockData, dtypes: Dtypes, images: pa.Array, annotatio
     unions = np.zeros(len(rows), np.int32)
     unions[occupied] = np.bitwise_or.reduceat(block.annotations["flags"], starts[occupied])
     return _batch(
-        position=to_arrow(rows["position"], dtypes["images.position"], is_image),
-        id=to_arrow(np.where(has_integer_id, rows["key"], -1), "int64", has_integer_id),
-        key=to_arrow(rows["key"], "int64"),
+        position=_to_arrow(rows["position"], dtypes["images.position"], is_image),
+        id=_to_arrow(np.where(has_integer_id, rows["key"], -1), "int64", has_integer_id),
+        key=_to_arrow(rows["key"], "int64"),
         **_narrowed("images", rows, dtypes),
-        flags=to_arrow(rows["flags"], "int32"),
-        annotation_flags=to_arrow(unions, "int32"),
-        annotation_end=to_arrow(block.annotation_ends, "int32"),
+        flags=_to_arrow(rows["flags"], "int32"),
+        annotation_flags=_to_arrow(unions, "int32"),
+        annotation_end=_to_arrow(block.annotation_ends, "int32"),
         image=images,
         annotations=annotations,
     )
@@ -162,14 +175,33 @@ def _records_batch(block: BlockData, dtypes: Dtypes, images: pa.Array, annotatio
 def _annotations_batch(block: BlockData, dtypes: Dtypes, places: dict[str, pa.Array]) -> pa.RecordBatch:
     rows, categories = block.annotations, block.category_indices
     return _batch(
-        position=to_arrow(rows["position"], dtypes["annotations.position"]),
+        position=_to_arrow(rows["position"], dtypes["annotations.position"]),
         **_narrowed("annotations", rows, dtypes),
-        category_index=to_arrow(categories, dtypes["annotations.category_index"], categories >= 0),
-        iscrowd=to_arrow(rows["iscrowd"], "uint8"),
-        flags=to_arrow(rows["flags"], "int32"),
+        category_index=_to_arrow(categories, dtypes["annotations.category_index"], categories >= 0),
+        iscrowd=_to_arrow(rows["iscrowd"], "uint8"),
+        flags=_to_arrow(rows["flags"], "int32"),
         **places,
     )
 
 
 def _batch(**columns: pa.Array) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
+
+
+def _to_arrow(values: np.ndarray, dtype: str | None, valid: np.ndarray | None = None) -> pa.Array:
+    """A numeric column, or a fixed-size list for a matrix. Without a dtype it is all null and takes no space.
+
+    It is made of buffers, since pyarrow's own conversion imports pandas where that is installed.
+    """
+    if dtype is None:
+        return pa.nulls(len(values))
+    flat = np.ascontiguousarray(values, dtype)
+    kind, data = pa.from_numpy_dtype(flat.dtype), pa.py_buffer(flat)
+    if flat.ndim == 1:
+        return pa.Array.from_buffers(kind, len(flat), [_bitmap(valid), data])
+    items = pa.Array.from_buffers(kind, flat.size, [None, data])
+    return pa.Array.from_buffers(pa.list_(kind, flat.shape[1]), len(flat), [_bitmap(valid)], children=[items])
+
+
+def _bitmap(valid: np.ndarray | None) -> pa.Buffer | None:
+    return None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))

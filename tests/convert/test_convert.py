@@ -32,7 +32,7 @@ import lightcoco
 from lightcoco import LightCocoDataset
 from lightcoco._convert.scan import chunk
 from lightcoco._kernel.layout import Role
-from lightcoco._store import hazards, orders
+from lightcoco._store import orders
 from lightcoco._store.manifest import read_manifest
 from tools.fuzz import check_round
 
@@ -232,7 +232,7 @@ def test_file_order_is_rebuilt_a_window_at_a_time(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("ids_at_once", [2, 1000])
 def test_warnings_have_counts_and_first_examples(tmp_path, caplog, monkeypatch, ids_at_once):
-    monkeypatch.setattr(hazards, "_IDS_AT_ONCE", ids_at_once)
+    monkeypatch.setattr("lightcoco._store.ids._KEYS_AT_ONCE", ids_at_once)
     annotations = [
         annotation(5, 1),
         annotation(6, "1"),

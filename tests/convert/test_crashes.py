@@ -1,35 +1,90 @@
 """Races, kills and full disks, with real processes."""
 
+import errno
+import fcntl
 import hashlib
+import itertools
 import json
 import logging
+import multiprocessing
 import os
+import resource
 import shutil
 import signal
-import subprocess
+import sys
 import time
+from collections import Counter
 from types import SimpleNamespace
 
+import psutil
 import pytest
-from helpers import ROOT, assert_exports_equal, joined, many, start, write
+from helpers import assert_exports_equal, joined, many, wait_until, write
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError
 from lightcoco._base import locks
+from lightcoco._convert.job import ConvertOptions
+from lightcoco._convert.limits import Sizes
+from lightcoco._convert.sources.file import Source
+from lightcoco._places.lookup import ensure_store
+from lightcoco._store.orders import texts_in_file_order
 
 OLD, NEW = many(40, "old"), many(40, "new")
+FORK = multiprocessing.get_context("fork")
 
 
-def converters(path, *fault, count=1):
-    """Processes that begin to convert at the same moment."""
-    script = ROOT / "tests/scripts/faulty_convert.py"
-    processes = [start(script, path, *fault, stdin=subprocess.PIPE) for _ in range(count)]
+def convert(path, workers=None):
+    """In several chunks and shards. Gives whether this process converted, and a digest of the records."""
+    size = path.stat().st_size // 4
+    options = ConvertOptions(workers, sizes=Sizes(size, 2 * size, 2 * size))
+    store, converted = ensure_store(Source(path), None, options)
+    texts = [text for piece in texts_in_file_order(store, "annotations") for text in piece]
+    return converted, hashlib.sha256(b"".join(texts)).hexdigest()
+
+
+@pytest.fixture
+def forked():
+    """Starts a process, whose `result()` is what the function returned or raised."""
+    processes = []
+
+    def start(function):
+        def call():
+            try:
+                theirs.send(function())
+            except Exception as error:
+                theirs.send(error)
+            except KeyboardInterrupt:
+                os._exit(130)
+
+        ours, theirs = FORK.Pipe()
+        processes.append(process := FORK.Process(target=call))
+        process.start()
+        theirs.close()
+        process.result = lambda: ours.recv() if ours.poll(120) else pytest.fail("timed out")
+        return process
+
+    yield start
     for process in processes:
-        assert process.stdout.readline() == "ready\n"
-    for process in processes:
-        process.stdin.close()
-        process.stdin = None
-    return processes
+        process.kill()
+        process.join()
+
+
+def signal_itself(number, before, count=1):
+    """Just before the `count`th audit event that passes the test."""
+    events = itertools.count(1)
+
+    def hook(event, arguments):
+        if before(event, arguments) and next(events) == count:
+            os.kill(os.getpid(), number)
+
+    sys.dont_write_bytecode = True
+    sys.addaudithook(hook)
+
+
+def changes_the_disk(event, arguments):
+    return event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir") or (
+        event == "open" and arguments[2] & os.O_CREAT
+    )
 
 
 def digest(content):
@@ -49,34 +104,47 @@ def assert_next_run_cleans_up(path, content):
 
 
 @pytest.mark.parametrize("locks", ["working", "blind", "refused"])
-def test_sixteen_processes_open_one_file(tmp_path, locks):
-    path = write(tmp_path / "a.json", content := many(2000))
-    outputs = [process.communicate(timeout=120) for process in converters(path, locks, 16, count=16)]
-    assert [stdout.split()[1:] for stdout, _ in outputs] == [[digest(content)]] * 16, outputs
-    converted = sum(stdout.startswith("True") for stdout, _ in outputs)
-    assert converted == (1 if locks == "working" else 16)
+def test_sixteen_processes_open_one_file(tmp_path, monkeypatch, forked, locks):
+    """Locks are blind across nodes under NFS's local_lock, and refused under Lustre's noflock."""
+    path, together, scan = write(tmp_path / "a.json", content := many(300)), FORK.Barrier(16, timeout=120), Source.scan
+
+    def flock(*arguments):
+        if locks == "refused":
+            raise OSError(errno.ENOSYS, "Function not implemented")
+
+    with monkeypatch.context() as patch:
+        if locks != "working":
+            patch.setattr(fcntl, "flock", flock)
+            # Or a quick process could publish before a slow one has looked for a store.
+            patch.setattr(Source, "scan", lambda *arguments: (together.wait(), scan(*arguments))[1])
+        processes = [forked(lambda: (together.wait(), convert(path))[1]) for _ in range(16)]
+    converters = 1 if locks == "working" else 16
+    expected = {(True, digest(content)): converters, (False, digest(content)): 16 - converters}
+    assert Counter(process.result() for process in processes) == +Counter(expected)
     assert_next_run_cleans_up(path, content)
 
 
-def test_every_waiter_learns_what_is_wrong_with_a_bad_file(tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps(many(5000))[:-9])
-    for process in converters(tmp_path / "a.json", "working", count=6):
-        assert "the file ends early" in process.communicate(timeout=60)[1]
+def test_every_waiter_learns_what_is_wrong_with_a_bad_file(tmp_path, forked):
+    (path := tmp_path / "a.json").write_text(json.dumps(many(2000))[:-9])
+    together = FORK.Barrier(6, timeout=120)
+    for process in [forked(lambda: (together.wait(), convert(path))) for _ in range(6)]:
+        assert "the file ends early" in str(process.result())
 
 
 @pytest.mark.parametrize("older", [False, True])
-def test_a_kill_before_any_change_to_the_file_system(tmp_path, older):
+def test_a_kill_before_any_change_to_the_file_system(tmp_path, forked, older):
     outcomes = set()
     for point in range(1 + older, 200, 2):
         path = tmp_path / f"{point}.json"
         if older:
             lightcoco.convert(write(path, many(3)))
             lightcoco.convert(write(path, OLD))
-        (process,) = converters(write(path, NEW), "kill", point)
-        _, stderr = process.communicate(timeout=60)
-        if process.returncode == 0:
+        write(path, NEW)
+        process = forked(lambda: (signal_itself(signal.SIGKILL, changes_the_disk, point), convert(path))[1])  # noqa: B023
+        process.join(60)
+        if process.exitcode == 0:
             break
-        assert process.returncode == -signal.SIGKILL, stderr
+        assert process.exitcode == -signal.SIGKILL
         try:
             records = as_it_is(path.with_suffix(".lightcoco"))
         except (StoreError, FileNotFoundError):
@@ -84,30 +152,43 @@ def test_a_kill_before_any_change_to_the_file_system(tmp_path, older):
         else:
             outcomes.add({repr(joined(OLD)): "old", repr(joined(NEW)): "new"}[repr(records)])
         assert_next_run_cleans_up(path, NEW)
-    assert process.returncode == 0 and outcomes == {"old" if older else "nothing", "new"}
+    assert process.result() == (True, digest(NEW)) and outcomes == {"old" if older else "nothing", "new"}
 
 
 @pytest.mark.parametrize("stage", [".run", ".arrow"])
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_waiter_carries_on_when_the_converter_is_stopped(tmp_path, how, stage):
+def test_a_waiter_carries_on_when_the_converter_is_stopped(tmp_path, monkeypatch, forked, how, stage):
+    def convert_with_a_pause():
+        signal_itself(signal.SIGSTOP, lambda event, arguments: event == "open" and str(arguments[0]).endswith(stage))
+        convert(path, workers=2)
+
+    def wait_and_convert():
+        logging.getLogger("lightcoco").addHandler(logging.FileHandler(log))
+        return convert(path)
+
+    monkeypatch.setattr(locks, "_ANNOUNCE_SECONDS", 0)
     store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
-    (process,) = converters(write(path, content := many(3000)), f"pause{stage}")
-    assert process.stdout.readline() == "paused\n"
-    (waiter,) = converters(path, "working")
-    assert f"waiting for another process to convert {path}" in waiter.stderr.readline()
+    (log := tmp_path / "log").touch()
+    write(path, content := many(3000))
+    process = forked(convert_with_a_pause)
+    wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+    waiter = forked(wait_and_convert)
+    wait_until(lambda: f"waiting for another process to convert {path}" in log.read_text())
     assert as_it_is(store) == joined(OLD)
     for number in (how, signal.SIGCONT):
-        process.send_signal(number)
-    assert process.communicate(timeout=60) and process.returncode != 0
-    assert waiter.communicate(timeout=60)[0].split() == ["True", digest(content)]
+        os.kill(process.pid, number)
+    process.join(60)
+    assert process.exitcode == (130 if how == signal.SIGINT else -how)
+    assert waiter.result() == (True, digest(content))
     assert not list(store.glob(".staging-*"))
 
 
 @pytest.mark.parametrize("limit", [100, 2000, 5000])
-def test_a_write_that_fails_keeps_the_older_store(tmp_path, limit):
+def test_a_write_that_fails_keeps_the_older_store(tmp_path, forked, limit):
     store = lightcoco.convert(path := write(tmp_path / "a.json", OLD))
-    (process,) = converters(write(path, NEW), "full", limit)
-    assert f"StoreError: {path}: cannot write {store}: File too large" in process.communicate(timeout=60)[1]
+    write(path, NEW)
+    error = forked(lambda: (resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)), convert(path))).result()
+    assert isinstance(error, StoreError) and f"{path}: cannot write {store}: File too large" in str(error)
     assert not list(store.glob(".staging-*"))
     assert as_it_is(store) == joined(OLD)
     assert_next_run_cleans_up(path, NEW)

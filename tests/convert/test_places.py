@@ -93,7 +93,7 @@ def test_stores_in_the_cache(tmp_path, private_cache, monkeypatch):
     assert private_cache in lightcoco.convert(fresh).parents and not (tmp_path / "fresh.lightcoco").exists()
     assert lightcoco.convert(fresh, tmp_path / "named.lightcoco") == tmp_path / "named.lightcoco"
     with monkeypatch.context() as patch:
-        patch.setattr(lookup, "convert_claimed", None)  # these are copied
+        patch.setattr(lookup, "write_store", None)  # these are copied
         for name in (shared, tmp_path / "shared.json"):
             assert private_cache in open_store(name).path.parents
             assert records(name) == joined(many(5))

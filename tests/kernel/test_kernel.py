@@ -34,7 +34,7 @@ from lightcoco._convert.scan.runs import stable_order
 from lightcoco._kernel import plain
 from lightcoco._kernel.layout import INDEXED_KEYS, Role
 from lightcoco._serve.records.curves import CurveSampler
-from lightcoco._store import compression
+from lightcoco._store import payloads
 from lightcoco._store.reader import Store
 from tools import fuzz_kernel
 
@@ -264,7 +264,7 @@ def test_one_images_annotations_are_unpacked_once(tmp_path, monkeypatch):
     coco, frames, decompress = (
         lightcoco.COCO(lightcoco.convert(path, compression="zstd")),
         [],
-        compression._latest.decompress,
+        payloads._zstd._decompress,
     )
-    monkeypatch.setattr(compression._latest, "decompress", lambda frame: frames.append(frame) or decompress(frame))
+    monkeypatch.setattr(payloads._zstd, "_decompress", lambda frame: frames.append(frame) or decompress(frame))
     assert coco.loadAnns(list(range(1, 50))) == load(path)["annotations"][1:] and len(frames) == 1

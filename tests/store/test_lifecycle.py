@@ -42,7 +42,7 @@ def test_a_copy_opens_without_converting_and_is_read_through_only_once(tmp_path,
     shutil.copytree(tmp_path / "old", tmp_path / "new", copy_function=shutil.copyfile)
     shutil.rmtree(tmp_path / "old")
     time.sleep(0.1)
-    monkeypatch.setattr(lookup, "convert_claimed", never)
+    monkeypatch.setattr(lookup, "write_store", never)
     assert len(LightCocoDataset(tmp_path / "new" / "a.json")) == 9
     monkeypatch.setattr(files, "checksum", never)
     assert len(LightCocoDataset(tmp_path / "new" / "a.json")) == 9

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class CategoryKeys(NamedTuple):
     indices: np.ndarray
 
     @classmethod
-    def of(cls, categories: list[Any]) -> CategoryKeys:
-        last = {(identity(categories[index]["id"]) or (0, 0))[0]: index for index in usable_categories(categories)}
+    def of(cls, categories: Any) -> CategoryKeys:
+        last = {(identity(each["id"]) or (0, 0))[0]: index for index, each in usable_categories(categories).items()}
         return cls(*np.array(sorted(last.items()), np.int64).reshape(-1, 2).T)
 
     def find(self, rows: np.ndarray) -> np.ndarray:
@@ -39,40 +39,21 @@ class CategoryKeys(NamedTuple):
         )
 
 
-class Written(NamedTuple):
-    shard: Shard
-    flags: dict[str, int]  # by table, every bit that a row has
-    in_file_order: dict[str, bool]  # by table, whether rows count up by one in position
-    first_positions: dict[str, int]
-
-
 def build_shard(
     plan: ShardPlan, categories: CategoryKeys, encoding: Encoding, is_items: bool, scratch: Path, syncs: bool
-) -> Written:
+) -> Shard:
     """The second pass's task."""
-    unions: dict[str, int] = {"images": 0, "annotations": 0}
-    ordered = dict.fromkeys(unions, True)
-    firsts: dict[str, int] = {}
-    seen = dict.fromkeys(unions, 0)
 
-    def blocks() -> Iterator[BlockData]:
-        for index in range(plan.blocks):
-            block = _group(plan.images.pieces(index), plan.annotations.pieces(index), categories)
-            if is_items:
-                block.records["key"] = block.records["position"]
-            for table, rows in (("images", block.records), ("annotations", block.annotations)):
-                if len(rows):
-                    start = firsts.setdefault(table, int(rows["position"][0])) + seen[table]
-                    ordered[table] &= np.array_equal(rows["position"], np.arange(start, start + len(rows)))
-                    unions[table] |= int(np.bitwise_or.reduce(rows["flags"]))
-                    seen[table] += len(rows)
-            yield block
-            del block, rows  # or two blocks are in memory at once
+    def block_at(index: int) -> BlockData:
+        block = _group(plan.images.pieces(index), plan.annotations.pieces(index), categories)
+        if is_items:
+            block.records["key"] = block.records["position"]
+        return block
 
-    shard = write_shard(scratch, blocks(), encoding)
+    shard = write_shard(scratch, map(block_at, range(plan.blocks)), encoding)
     for file in (shard.records, shard.annotations) if syncs else ():
         files.sync(scratch / file.name)
-    return Written(shard, unions, ordered, firsts)
+    return shard
 
 
 def _group(image_pieces: list[Piece], annotation_pieces: list[Piece], categories: CategoryKeys) -> BlockData:

@@ -9,9 +9,8 @@ import numpy as np
 from lightcoco._convert import limits
 from lightcoco._convert.limits import Sizes
 from lightcoco._convert.scan.runs import Piece, Run, cut_run
-from lightcoco._store.columns import narrowest, wider
 from lightcoco._store.manifest import TABLES
-from lightcoco._store.writer import Dtypes
+from lightcoco._store.writer import Dtypes, narrowest
 
 
 class TablePlan(NamedTuple):
@@ -57,7 +56,8 @@ def common_dtypes(tables: dict[str, list[Run]], categories: int) -> Dtypes:
         dtypes[f"{table}.position"] = narrowest(np.array([sum(run.rows for run in runs)]))
         for run in runs:
             for name, dtype in run.dtypes.items():
-                dtypes[name] = wider(dtypes.get(name), dtype)
+                widest = dtypes.get(name)
+                dtypes[name] = np.promote_types(widest, dtype).name if widest and dtype else widest or dtype
     return dtypes
 
 

@@ -3,5 +3,5 @@
 walk.py, cursor.py      go through the file's top level. Start with walk.py
 splitter.py, chunk.py   cut an array into chunks, which the kernel scans in parallel
 facts.py, fields.py     what the index notes about each record, for those that the kernel leaves to Python
-runs.py, document.py    the results: the spilled records, and a description of the file
+runs.py                 the spilled records
 """

@@ -66,7 +66,7 @@ def read_chunk(elements: Elements, start: int, stop: int) -> Chunk:
             raise Fault(at, limits.TOO_DEEP, 0)
         if len(text) < size or not is_cut:
             end = chunk.fault_at + _OVERHANG
-            raise _syntax_fault(text[chunk.next : end], at, len(text) < min(size, end), 0)
+            raise _syntax_fault(text[chunk.next : end], at, len(text) < min(size, end))
         if size > limits.RECORD_BYTES:
             raise Fault(at, limits.TOO_LARGE, 0)
         size = min(size * 4, limits.RECORD_BYTES + _OVERHANG)
@@ -99,7 +99,7 @@ def _read(path: str, offset: int, size: int) -> bytes:
         return os.pread(file.fileno(), size, offset)
 
 
-def _syntax_fault(text: bytes, offset: int, is_last_text: bool, record: int | None = None) -> Fault:
+def _syntax_fault(text: bytes, offset: int, is_last_text: bool) -> Fault:
     """Put into words why the scanner stopped. Python's `json` defines what is valid, because pycocotools uses it.
 
     `text` lies at `offset` of the file, and starts with an element that is invalid or has a wrong byte after it.
@@ -107,9 +107,9 @@ def _syntax_fault(text: bytes, offset: int, is_last_text: bool, record: int | No
 
     def fault(position: int, problem: str) -> Fault:
         near = text[max(position - _CONTEXT, 0) : position + _CONTEXT].decode(errors="replace")
-        return Fault(offset + position, f"invalid JSON: {problem} near {shown(near)}. Correct the file there", record)
+        return Fault(offset + position, f"invalid JSON: {problem} near {shown(near)}. Correct the file there", 0)
 
-    ends_early = Fault(offset + len(text), limits.ENDS_EARLY, record)
+    ends_early = Fault(offset + len(text), limits.ENDS_EARLY, 0)
     letters = text.decode("latin-1")  # a letter for each byte, so that positions are offsets
     try:
         end = json.JSONDecoder().raw_decode(letters)[1]
@@ -124,11 +124,11 @@ def _syntax_fault(text: bytes, offset: int, is_last_text: bool, record: int | No
         is_cut = error.msg.startswith("Unterminated") or (len(rest) <= _LONGEST_TOKEN and not set(rest) & set("]},"))
         position = len(text) if error.msg.startswith("Unterminated") else position
     except ValueError:
-        return Fault(offset, "an integer has more digits than Python reads. Write it as a string", record)
+        return Fault(offset, "an integer has more digits than Python reads. Write it as a string", 0)
     try:
         text[:position].decode()
     except UnicodeDecodeError as error:
         if error.reason != "unexpected end of data":
             cause = f"byte {text[error.start]:#x} is not UTF-8. Save the file as UTF-8, for example with iconv"
-            return Fault(offset + error.start, cause, record)
+            return Fault(offset + error.start, cause, 0)
     return ends_early if is_cut and is_last_text else fault(position, problem)

@@ -7,6 +7,7 @@ import os
 from typing import Any, BinaryIO
 
 from lightcoco._base.errors import shown
+from lightcoco._base.log import MIB
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Fault
@@ -40,9 +41,8 @@ class Cursor:
             raise Fault(self.at, limits.ENDS_EARLY)
         if found not in allowed:
             what = what or " or ".join(repr(chr(byte)) for byte in allowed)
-            raise Fault(
-                self.at, f"invalid JSON: found {shown(chr(found[0]))} in place of {what}. Correct the file there"
-            )
+            problem = f"found {shown(chr(found[0]))} in place of {what}"
+            raise Fault(self.at, f"invalid JSON: {problem}. Correct the file there")
         return found
 
     def take(self, allowed: bytes) -> bytes:
@@ -79,7 +79,5 @@ class Cursor:
         return runs
 
     def line_of(self, offset: int) -> int:
-        pieces = (
-            os.pread(self._file.fileno(), min(limits.MIB, offset - at), at) for at in range(0, offset, limits.MIB)
-        )
+        pieces = (os.pread(self._file.fileno(), min(MIB, offset - at), at) for at in range(0, offset, MIB))
         return 1 + sum(piece.count(b"\n") for piece in pieces)

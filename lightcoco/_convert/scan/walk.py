@@ -10,17 +10,18 @@ from collections import Counter
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, Iterable
+from typing import BinaryIO, Iterable, NamedTuple
 
 from lightcoco._base.errors import SourceError, shown
+from lightcoco._base.log import MIB
 from lightcoco._convert import limits, shapes
 from lightcoco._convert.job import Job
 from lightcoco._convert.limits import Fault, NotARecord
 from lightcoco._convert.scan.cursor import Cursor
-from lightcoco._convert.scan.document import Document
 from lightcoco._convert.scan.runs import Run
 from lightcoco._convert.shapes import Shape, is_named_as_lines
 from lightcoco._kernel.layout import INDEXED_KEYS, SPELLED_KEY, Role
+from lightcoco._store.manifest import Member
 
 WINDOWS, WINDOW_BYTES = 32, 1 << 14  # of the source, which are sampled for its keys
 _KEY = re.compile(rb'"([^"\\\x00-\x1f]{1,64})"[ \t\r\n]*:')
@@ -31,6 +32,39 @@ _EXPECTED = (
     'Expected an object with an "images", "annotations" or "data_list" list, a list of records, or JSON Lines. For '
     "any other file, wrap the code that loads it in lightcoco.share"
 )
+
+
+class Document(NamedTuple):
+    """What the first pass has found in a file."""
+
+    path: Path
+    shape: Shape
+    keys: tuple[str, ...]  # the table that its records were packed with
+    members: dict[str, tuple[int, int]]  # each top-level value's bytes in the file
+    tables: dict[str, list[Run]]
+
+    def read_member(self, key: str) -> bytes:
+        start, end = self.members[key]
+        with open(self.path, "rb") as file:
+            return os.pread(file.fileno(), end - start, start)
+
+    def write_skeleton(self, path: Path) -> list[Member]:
+        """The document with its tables emptied."""
+        members: list[Member] = []
+        brackets = b"{}" if self.shape.top_level == "object" else b"[]"
+        with open(self.path, "rb") as source, open(path, "wb") as file:
+            file.write(brackets[:1])
+            for key, (start, end) in self.members.items():
+                file.write(f"{', ' if members else ''}{json.dumps(key)}: ".encode())
+                written = file.tell()
+                if key in self.shape.roles and os.pread(source.fileno(), 1, start) == b"[":
+                    file.write(b"[]")
+                else:
+                    for low in range(start, end, MIB):
+                        file.write(os.pread(source.fileno(), min(MIB, end - low), low))
+                members.append(Member(key, written, file.tell()))
+            file.write(brackets[1:])
+        return members
 
 
 def scan_document(path: Path, name: str, job: Job) -> Document:
@@ -181,7 +215,7 @@ class _Walker:
         at, self._cursor.at = self._cursor.at, start
         try:
             named = is_named_as_lines(self._name)
-            if named and _SECOND_LINE_OPENS.match(self._cursor.read(limits.MIB)):
+            if named and _SECOND_LINE_OPENS.match(self._cursor.read(MIB)):
                 return True
             with suppress(Fault):
                 if self._cursor.peek() == b"{" and (text := self._cursor.value()):

@@ -14,21 +14,22 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Seque
 
 import numpy as np
 
+from lightcoco import _kernel
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError, shown
 from lightcoco._base.findings import Finding, Tally
 from lightcoco._base.paths import STORE_SUFFIX, absolute
 from lightcoco._convert import limits
 from lightcoco._convert.job import Job
-from lightcoco._convert.scan.document import Document
-from lightcoco._convert.scan.runs import Run
-from lightcoco._convert.scan.walk import WINDOW_BYTES, WINDOWS, key_table, scan_document
+from lightcoco._convert.scan.runs import Piece, Run, cut_run, read_pieces
+from lightcoco._convert.scan.walk import WINDOW_BYTES, WINDOWS, Document, key_table, scan_document
 from lightcoco._convert.shapes import COCO, RESULTS
-from lightcoco._convert.sources import conflicts, numbering
+from lightcoco._convert.sources import conflicts
 from lightcoco._convert.sources.file import SOURCE_SUFFIXES, Source, joined_checksum, require_space
 from lightcoco._convert.sources.members import JoinedMembers
-from lightcoco._kernel import dumps
-from lightcoco._store.manifest import TABLES, Origin, read_manifest
+from lightcoco._store import flags
+from lightcoco._store.ids import repeated_keys
+from lightcoco._store.manifest import TABLES, Origin
 from lightcoco._store.reader import Store
 
 _FILES_AT_ONCE = 2000
@@ -53,10 +54,11 @@ class Collection(Source):
         self._files = list(dict.fromkeys(file for name in names for file in _expand(os.fspath(name))))
         self._sizes = np.fromiter(map(os.path.getsize, self._files), np.int64)
 
-    def default_store(self) -> Path:
+    @property
+    def stem(self) -> str:
         if not self._is_one_folder:
             raise SourceError(f"{self.name}: name the combined store with -o.")
-        return self.path.with_name(self.path.name + STORE_SUFFIX)
+        return self.path.name
 
     def require(self) -> None:
         """Expanding the names has found the files."""
@@ -96,7 +98,7 @@ class Collection(Source):
         header = _scan_value({**members.values, **{table: [] for table in tables}}, self.name, job.for_task())
         message = "top-level values differ from the first file's, which the store keeps. Move them into the records"
         notes = [dropped.finding("dropped-top-level-value", message)] if dropped else []
-        self._is_renumbered = numbering.repeats_an_id(runs := tables.get("annotations", []), job.scratch)
+        self._is_renumbered = _repeats_an_id(runs := tables.get("annotations", []), job.scratch)
         if self._is_renumbered:  # or pycocotools would find another image's annotation under an id
             firsts = list(accumulate((run.rows for run in runs), initial=1))
             tasks = [job.executor.submit(_renumber, run, first, job.for_task()) for run, first in zip(runs, firsts)]
@@ -107,7 +109,7 @@ class Collection(Source):
 
     def is_misread(self, store: Store) -> bool:
         """Whether the store has annotation ids that repeat, which earlier releases kept."""
-        return any(each.kind == "repeated-annotation-id" for each in read_manifest(store.path).warnings)
+        return any(each.kind == "repeated-annotation-id" for each in store.manifest.warnings)
 
     def check(self, store: Store) -> None:
         conflicts.refuse_shared_image_ids(self.name, store, self._is_renumbered)
@@ -180,22 +182,19 @@ def _head(file: str) -> bytes:
 
 
 def _scan_part(source: Source, job: Job) -> Document:
+    source.prepare(job.scratch)
     document, _ = source.scan(job)
     if document.shape.kind == "items":
         raise SourceError(f"{source.name}: this is JSON Lines, and only COCO files combine. Join such files with cat.")
-    is_bare = document.shape == RESULTS and any(
-        "image_id" not in run.fields for run in document.tables["annotations"][:1]
-    )
-    if is_bare or not document.tables:
+    first_runs = document.tables["annotations"][:1] if document.shape == RESULTS else []
+    if not document.tables or any("image_id" not in run.fields for run in first_runs):
         raise SourceError(f'{source.name}: not a COCO file: it has no "images" or "annotations". Convert it by itself.')
     return document
 
 
 def _index_large(file: str, job: Job) -> _Part | None:
     """Stream one file. None if it is a single image's, whose records must be rewritten."""
-    source = Source(file)
-    source.prepare(job.scratch)
-    document = _scan_part(source, job)
+    document = _scan_part(Source(file), job)
     if "image" in document.members and "images" not in document.tables:
         return None
     others = [key for key in document.members if key not in TABLES]
@@ -217,12 +216,9 @@ def _index_small(paths: list[str], job: Job) -> _Part:
             members.append((path, content))
         document = _scan_value(tables, f"{paths[0]} to {paths[-1]}", job)
     except (ValueError, RecursionError, SourceError) as error:
-        culprit = path
-        for path in paths:  # the streaming reader names the file and the place
-            source = Source(path)
-            source.prepare(job.scratch)
+        for source in map(Source, paths):  # the streaming reader names the file and the place
             _scan_part(source, job)
-        raise SourceError(f"{culprit}: cannot be combined: {error}") from None
+        raise SourceError(f"{path}: cannot be combined: {error}") from None
     return _Part(document.tables, members)
 
 
@@ -243,14 +239,35 @@ def _as_document(text: bytes) -> dict[str, Any]:
     return content
 
 
+def _repeats_an_id(runs: Sequence[Run], scratch: Path) -> bool:
+    def ids_of(run: Run) -> np.ndarray:
+        rows, _ = read_pieces([_whole(run)._replace(data_size=0)])
+        return rows["id"][rows["flags"] & flags.NO_ID == 0]
+
+    return any(map(len, repeated_keys(map(ids_of, runs), sum(run.rows for run in runs), scratch)))
+
+
 def _renumber(run: Run, first_id: int, job: Job) -> list[Run]:
-    """A task: the runs that replace one."""
-    document = _scan_value({"annotations": numbering.numbered(run, first_id, job)}, run.path, job)
+    """A task: the runs that replace one, whose ids count from `first_id` in the order of the file."""
+    rows, data = read_pieces([_whole(run)])
+    sizes, order = rows["size"].astype(np.int64), np.argsort(rows["position"])
+    starts = (np.cumsum(sizes) - sizes)[order]
+    if job.packs:
+        annotations = _kernel.backend.unpack_each(data, starts, job.keys, False)
+    else:
+        annotations = [json.loads(bytes(data[at : at + size])) for at, size in zip(starts, sizes[order])]
+    for number, annotation in enumerate(annotations, first_id):
+        annotation["id"] = number
+    document = _scan_value({"annotations": annotations}, run.path, job)
     document.path.unlink()
     return document.tables["annotations"]
 
 
+def _whole(run: Run) -> Piece:
+    return Piece(run.path, 0, *cut_run(run, np.empty(0, np.int64))[0].tolist())
+
+
 def _scan_value(content: dict[str, Any], name: str, job: Job) -> Document:
     path = job.scratch / f"{uuid.uuid4().hex}.json"
-    path.write_bytes(dumps(content))
+    path.write_bytes(_kernel.dumps(content))
     return scan_document(path, name, job)

@@ -22,10 +22,7 @@ def without_known_entries(file: str, members: dict[str, Any], known: dict[Any, A
     """A file's top-level values, less the entries whose id an earlier file has listed. `known` gathers those."""
     members = dict(members)
     for key, defining in _DEFINING.items():
-        entries = members.get(key)
-        if not isinstance(entries, list):
-            continue
-        listed = {index: entries[index] for index in usable_categories(entries)}
+        listed = usable_categories(members.get(key))
         repeats = {index for index, entry in listed.items() if (key, entry["id"]) in known}
         for entry in listed.values():
             earlier = known.setdefault((key, entry["id"]), entry)
@@ -35,7 +32,8 @@ def without_known_entries(file: str, members: dict[str, Any], known: dict[Any, A
                         f"{file}: in {key}, id {shown(entry['id'])} has the {name} {shown(entry.get(name))} here and "
                         f"{shown(earlier.get(name))} earlier. Use `lightcoco merge`, which gives out new ids."
                     )
-        members[key] = [entry for index, entry in enumerate(entries) if index not in repeats]
+        if repeats:
+            members[key] = [entry for index, entry in enumerate(members[key]) if index not in repeats]
     return members
 
 

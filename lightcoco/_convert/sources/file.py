@@ -22,11 +22,11 @@ import zstandard
 from lightcoco._base import files
 from lightcoco._base.errors import SourceError, StoreError, shown
 from lightcoco._base.findings import Finding
-from lightcoco._base.paths import STORE_SUFFIX, STORES, absolute, usable_entry, user_cache
+from lightcoco._base.log import MIB
+from lightcoco._base.paths import PathLike, absolute
 from lightcoco._convert import limits, shapes
 from lightcoco._convert.job import Job
-from lightcoco._convert.scan.document import Document
-from lightcoco._convert.scan.walk import scan_document
+from lightcoco._convert.scan.walk import Document, scan_document
 from lightcoco._store.manifest import Origin
 from lightcoco._store.reader import Store
 
@@ -36,32 +36,31 @@ _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 # A zstd frame, or any of the 16 kinds of skippable frame, with which pzstd begins.
 _ZSTD = (b"\x28\xb5\x2f\xfd", *(bytes([0x50 + kind]) + b"\x2a\x4d\x18" for kind in range(16)))
 _ZSTD_STEP_BYTES = 2048  # they unpack to at most 64 MiB
-_SEGMENT_BYTES = 64 * limits.MIB
+_SEGMENT_BYTES = 64 * MIB
 _SPACE_PER_BYTE = 2.6  # the runs and the shards exist together
 
 
 class Source:
-    def __init__(self, name: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(name)
-        path, separator, member = self.name.partition(MEMBER_SEPARATOR)
-        if not separator or os.path.exists(self.name):
-            path, member = self.name, ""
-        self.path, self.member = absolute(path), member
+    def __init__(self, name: PathLike, called: str = "") -> None:
+        """A temporary file or a download is `called` by what it stands for, in messages and in the manifest."""
+        path, separator, member = os.fspath(name).partition(MEMBER_SEPARATOR)
+        if not separator or os.path.exists(name):
+            path, member = os.fspath(name), ""
+        self.path, self.member, self.name, self._called = absolute(path), member, called or os.fspath(name), called
 
     @property
     def absolute_name(self) -> str:
+        return self._called or self.path_and_member
+
+    @property
+    def path_and_member(self) -> str:
         return f"{self.path}{MEMBER_SEPARATOR}{self.member}" if self.member else str(self.path)
 
-    def default_store(self) -> Path:
+    @property
+    def stem(self) -> str:
+        """What its store is named after."""
         name = f"{self.path.stem}.{self.member.replace('/', '.')}" if self.member else self.path.name
-        return self.path.with_name(re.sub(r"(\.json)?(\.gz|\.zst)?$", "", name, flags=re.IGNORECASE) + STORE_SUFFIX)
-
-    def cached_store(self) -> Path:
-        digest = xxhash.xxh3_64_hexdigest(os.fsencode(self.absolute_name))
-        return usable_entry(user_cache() / STORES / f"{self.default_store().stem}-{digest}{STORE_SUFFIX}")
-
-    def names_a_store(self) -> bool:
-        return self.path.is_dir() or self.path.suffix == STORE_SUFFIX
+        return re.sub(r"(\.json)?(\.gz|\.zst)?$", "", name, flags=re.IGNORECASE)
 
     def require(self) -> None:
         if self.path.is_dir():
@@ -116,9 +115,8 @@ class Source:
     def start_checksum(self, executor: Executor) -> Callable[[], str]:
         """Submit the hashing, and return a function that waits for the checksum."""
         starts = range(0, self.size(), _SEGMENT_BYTES)
-        return joined_checksum(
-            self.member, [executor.submit(files.checksum, self.path, at, _SEGMENT_BYTES) for at in starts]
-        )
+        parts = [executor.submit(files.checksum, self.path, at, _SEGMENT_BYTES) for at in starts]
+        return joined_checksum(self.member, parts)
 
     def prepare(self, scratch: Path) -> int:
         """Make the JSON readable by workers, check that there is room for the rest, and return the JSON's size."""
@@ -165,10 +163,10 @@ class Source:
             with ExitStack() as stack:
                 stream = self._open(stack)
                 if _is_utf8(head := stream.peek(4)[:4]):
-                    yield from iter(lambda: stream.read(limits.MIB // 16), b"")
+                    yield from iter(lambda: stream.read(MIB // 16), b"")
                 else:
                     text = io.TextIOWrapper(stream, json.detect_encoding(head), newline="")
-                    yield from iter(lambda: text.read(limits.MIB // 16).encode(), b"")
+                    yield from iter(lambda: text.read(MIB // 16).encode(), b"")
         except (SourceError, MemoryError):
             raise
         except Exception as error:  # each decompressor has exceptions of its own
