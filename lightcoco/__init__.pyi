@@ -14,8 +14,8 @@ from ._tools.inspect.info import info as info
 from ._tools.inspect.show import show as show
 from ._tools.reshape.edit import edit as edit
 from ._tools.reshape.merge import merge as merge
-from ._tools.reshape.select import split as split
-from ._tools.reshape.select import subset as subset
+from ._tools.reshape.split import split as split
+from ._tools.reshape.subset import subset as subset
 from ._tools.validate.validate import validate as validate
 from ._tools.watch.watch import watch as watch
 

@@ -49,7 +49,7 @@ def run_info(as_json: bool, **options: Any) -> None:
 
 
 def _description(report: dict[str, Any]) -> Iterator[str]:
-    from lightcoco._tools.inspect.figures import one_line
+    from lightcoco._tools.figures import one_line
 
     yield f"store        {report['store']} ({size_text(report['size'], 'MB')}, compression {report['compression']})"
     yield f"source       {report['source']['path']} ({size_text(report['source']['size'], 'MB')})"

@@ -87,10 +87,8 @@ class LiveTable:
         self._samples = 0
         self._rows = 0  # of the terminal, while its last lines are reserved
 
-    def update(self, seconds: float, samples: list[Sample], warnings: list[dict[str, Any]]) -> None:
+    def update(self, seconds: float, samples: list[Sample]) -> None:
         with suppress(OSError):  # the terminal may have closed while the job went on
-            for warning in warnings:
-                _write(f"lightcoco: warning: {printable(warning['message'])}\n")
             on_screen = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
             columns, rows = os.get_terminal_size(sys.stderr.fileno()) if on_screen else (0, 0)
             if rows >= 2 * _HEIGHT:

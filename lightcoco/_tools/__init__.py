@@ -5,5 +5,7 @@ validate/     `validate`
 reshape/      `subset`, `split`, `merge` and `lightcoco.edit`
 watch/        `watch`
 cache.py      `cache` and `cache prune`
-shapes.py     the kinds of file that a command refuses
+
+They share reading.py (the rows of a store), choice.py (those that the user means), values.py (what a record holds) and
+figures.py (plots).
 """

@@ -16,7 +16,7 @@ from pycocotools.cocoeval import COCOeval
 
 import lightcoco
 from lightcoco import LightCocoError
-from lightcoco._tools.validate.geometry import mask_area, mask_box
+from lightcoco._tools.values import mask_area, mask_box
 
 NAN = float("nan")
 SQUARE, ODD = [20, 10, 30, 10, 30, 22, 20, 22], [1, 1, 5, 1, 5, 5, 7]

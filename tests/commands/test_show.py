@@ -7,7 +7,7 @@ from PIL import Image
 from pycocotools import mask
 
 import lightcoco
-from lightcoco._tools.validate.encodings import decoded
+from lightcoco._tools.values import decoded
 from tools.draw_example import draw_example
 
 SCALE, CORNER = 15, np.array([6, 28])  # of a lone 64 by 48 image on its sheet

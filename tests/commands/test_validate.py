@@ -9,8 +9,8 @@ from PIL import Image
 from pycocotools import mask
 
 import lightcoco
-from lightcoco._tools.validate.encodings import run_lengths
 from lightcoco._tools.validate.faults import ERRORS, WARNINGS
+from lightcoco._tools.values import run_lengths
 
 NAN, INF = float("nan"), float("inf")
 PERSON = {"id": 1, "name": "person", "keypoints": ["head", "foot"]}

@@ -1,1 +1,1 @@
-"""Looking into a dataset that is too large to load."""
+"""Looking into a dataset: info.py describes it, and show.py has draw.py draw it."""

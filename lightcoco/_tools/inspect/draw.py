@@ -1,25 +1,38 @@
-"""Drawing annotations over one image. What is malformed is left out: naming it is `validate`'s job."""
+"""Drawing images with their annotations. What is malformed is left out: naming it is `validate`'s job."""
 
 from __future__ import annotations
 
 import colorsys
+import math
+import os
+import warnings
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from lightcoco._serve.records.curves import CurveSampler
 from lightcoco._store.block import Record
-from lightcoco._tools.inspect.figures import one_line
-from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, decoded, run_lengths
+from lightcoco._tools.figures import one_line
+from lightcoco._tools.values import (
+    are_finite,
+    covering_runs,
+    cvat_rotation,
+    decoded,
+    has_numbers,
+    image_size,
+    polygons_of,
+)
 
-OVERSAMPLING = 2  # Pillow does not smooth lines, so draw large and reduce
-_LINE, _DOT, _TEXT = 2 * OVERSAMPLING, 3 * OVERSAMPLING, 12 * OVERSAMPLING
+_OVERSAMPLING = 2  # Pillow does not smooth lines, so draw large and reduce
+_LINE, _DOT, _TEXT = 2 * _OVERSAMPLING, 3 * _OVERSAMPLING, 12 * _OVERSAMPLING
 _TINT = 90
 _FAR = 20_000  # Pillow walks every pixel of a line, even outside the image
+_GAP, _CAPTION = 6, 22
+_BLANK = (90, 90, 90)
 _MOST_LABELS = 60  # more would hide the image
 _CURVES = CurveSampler(24)
 
@@ -33,7 +46,60 @@ def font(size: int) -> Any:
     return ImageFont.truetype(str(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
 
 
-class Canvas:
+def load_picture(path: str, side: int) -> tuple[Image.Image, float] | None:
+    """The image at the size that it is drawn at, and its scale; None if it cannot be read."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Pillow's, about large images and odd EXIF
+            with Image.open(path) as file:
+                full = max(file.size)
+                file.draft("RGB", (side * _OVERSAMPLING,) * 2)  # a large JPEG decodes smaller
+                picture = (ImageOps.exif_transpose(file) or file).convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
+    return picture.resize(_fitted(picture.size, side)), side * _OVERSAMPLING / full
+
+
+def contact_sheet(tiles: list[tuple[Image.Image, str]], side: int) -> Image.Image:
+    columns = len(tiles) if len(tiles) <= 3 else math.ceil(math.sqrt(len(tiles)))
+    rows = [tiles[low : low + columns] for low in range(0, len(tiles), columns)]
+    heights = [max(tile.height for tile, _ in row) + _CAPTION for row in rows]
+    sheet = Image.new("RGB", (columns * (side + _GAP) + _GAP, sum(heights) + _GAP * (len(rows) + 1)), "white")
+    top = _GAP
+    for row, height in zip(rows, heights):
+        for column, (tile, text) in enumerate(row):
+            cell = Image.new("RGB", (side, height), "white")  # which also cuts a long caption off
+            ImageDraw.Draw(cell).text((0, _CAPTION / 2), text, fill="black", font=font(13), anchor="lm")
+            cell.paste(tile, (0, _CAPTION))
+            sheet.paste(cell, (_GAP + column * (side + _GAP), top))
+        top += height + _GAP
+    return sheet
+
+
+def blank_picture(image: Record, annotations: list[Record], side: int) -> tuple[Image.Image, float]:
+    """Of the record's size, or failing that, large enough for the boxes."""
+    size = image_size(image)
+    if size is None or min(size) < 1:
+        boxes = [each["bbox"] for each in annotations if are_finite(each.get("bbox")) and len(each["bbox"]) >= 4]
+        size = [min(max([side, *(box[axis] + box[axis + 2] for box in boxes)]), 10**6) for axis in (0, 1)]
+    return Image.new("RGB", _fitted(size, side), _BLANK), side * _OVERSAMPLING / max(size)
+
+
+def _fitted(size: Sequence[float], side: int) -> tuple[int, int]:
+    width, height = (max(round(side * (length / max(size))), 1) * _OVERSAMPLING for length in size)
+    return width, height
+
+
+def annotated(
+    picture: Image.Image, scale: float, annotations: list[Record], categories: list[Record], voc_size: int | None
+) -> Image.Image:
+    _Canvas(picture, scale, voc_size).annotate(annotations, categories)
+    return picture.reduce(_OVERSAMPLING)
+
+
+class _Canvas:
     def __init__(self, picture: Image.Image, scale: float, voc_size: int | None) -> None:
         """`scale` takes the annotations' pixels to those of `picture`, which is drawn on."""
         self._picture, self._scale, self._voc_size = picture, scale, voc_size
@@ -66,14 +132,13 @@ class Canvas:
     def _segmentation(self, shape: Any, colour: Colour) -> np.ndarray | None:
         if isinstance(shape, dict):
             return self._mask(shape, colour)
-        polygons = [shape] if are_finite(shape) else shape if isinstance(shape, list) else []
-        usable = [polygon for polygon in polygons if _are_coordinates(polygon) and len(polygon) >= 6]
-        corners = [self._outline(self._points(polygon), colour) for polygon in usable]
+        polygons = polygons_of([shape] if are_finite(shape) else shape)
+        corners = [self._outline(self._points(polygon), colour) for polygon in polygons]
         return corners[0] if corners else None
 
     def _mask(self, rle: Record, colour: Colour) -> np.ndarray | None:
-        runs, size = run_lengths(rle.get("counts")), rle.get("size", ())
-        if runs is None or not are_finite(size) or len(size) != 2 or min(size) < 1 or runs.sum() != size[0] * size[1]:
+        runs, size = covering_runs(rle), rle.get("size", ())
+        if runs is None:
             return None
         # Look up the run under each pixel that is drawn, so that memory does not follow the mask's size.
         xs, ys = (((np.arange(side) + 0.5) / self._scale).astype(np.int64) for side in self._picture.size)
@@ -86,7 +151,7 @@ class Canvas:
         return np.array([inside.any(axis=0).argmax(), inside.any(axis=1).argmax()])
 
     def _curve(self, controls: Any, colour: Colour) -> np.ndarray | None:
-        if not _are_coordinates(controls) or len(controls) != 16:
+        if not has_numbers(controls, 16):
             return None
         (boundary,) = _CURVES.sample(self._points(controls).reshape(1, 16).tolist())[1]
         self._outline(np.concatenate([boundary[0::2], boundary[:0:-2]]), colour)
@@ -95,7 +160,7 @@ class Canvas:
 
     def _box(self, annotation: Record, colour: Colour, faint: bool) -> np.ndarray | None:
         box: Any = annotation.get("bbox")
-        if not are_finite(box) or len(box) not in (4, 5):
+        if not has_numbers(box, 4, 5):
             return None
         x, y, width, height = map(float, box[:4])
         angle, ink = cvat_rotation(annotation), (*colour, 150 if faint else 255)
@@ -117,7 +182,7 @@ class Canvas:
         points = self._points(triples[:, :2])
         labelled = {number: points[number - 1] for number in (np.flatnonzero(triples[:, 2] > 0) + 1).tolist()}
         for bone in skeleton if isinstance(skeleton, list) else ():
-            if are_finite(bone) and len(bone) == 2 and all(end in labelled for end in bone):
+            if has_numbers(bone, 2) and all(end in labelled for end in bone):
                 self._pen.line([tuple(labelled[end].tolist()) for end in bone], fill=tuple(colour), width=_LINE)
         for point in labelled.values():
             self._dot(point, colour)
@@ -125,7 +190,7 @@ class Canvas:
 
     def _dot(self, centre: np.ndarray, colour: Colour) -> None:
         corners = np.concatenate([centre - _DOT, centre + _DOT]).tolist()
-        self._pen.ellipse(corners, fill="white", outline=tuple(colour), width=OVERSAMPLING)
+        self._pen.ellipse(corners, fill="white", outline=tuple(colour), width=_OVERSAMPLING)
 
     def _label(self, annotation: Record, category: Record) -> str:
         if "rec" in annotation:
@@ -152,7 +217,3 @@ def _turned_corners(x: float, y: float, width: float, height: float, degrees: fl
     cos, sin = np.cos(np.radians(float(degrees))), np.sin(np.radians(float(degrees)))
     from_centre = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * [width / 2, height / 2]
     return from_centre @ [[cos, sin], [-sin, cos]] + [x + width / 2, y + height / 2]
-
-
-def _are_coordinates(values: Any) -> bool:
-    return are_finite(values) and len(values) % 2 == 0

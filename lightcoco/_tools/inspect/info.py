@@ -4,27 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lightcoco._base.access import Access
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.extras import require
-from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import PathLike
-from lightcoco._places.guard import refuse_overwrite
-from lightcoco._places.opening import open_store
 from lightcoco._places.uploads import uploads
 from lightcoco._serve.records.formats import CocoFormat
 from lightcoco._store.block import Block, Record
 from lightcoco._store.manifest import TABLES, read_manifest
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.inspect import figures
-from lightcoco._tools.reshape.categories import category_of, is_panoptic, objects_of
-from lightcoco._tools.reshape.choice import candidates, rows_of
-from lightcoco._tools.reshape.rewrite import each_parsed
-from lightcoco._tools.validate.encodings import are_finite
+from lightcoco._tools.choice import candidates, rows_of
+from lightcoco._tools.figures import checked_plot, figure, one_line
+from lightcoco._tools.reading import each_parsed, is_panoptic, open_input
+from lightcoco._tools.values import category_of, has_numbers, objects_of
 
 _SIDES = np.array([0, *(2**power for power in range(15))])  # where the bins of a box's side start
 _COCO_SIDES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}
@@ -43,11 +38,9 @@ def info(path: PathLike, *, plot: PathLike | None = None, image_id: Any = None) 
     if image_id is not None:
         if plot is not None:
             raise LightCocoError("give an image id or a plot, not both.")
-        return _record(open_store(path), image_id)
-    if plot is not None:
-        require("matplotlib", "plot")
-        checked_output(plot, figures.SUFFIXES)
-    store = open_store(path)
+        return _record(open_input(path), image_id)
+    plots = [] if plot is None else [checked_plot(plot)]
+    store = open_input(path, *plots)
     source = read_manifest(store.path).source
     report = {
         "store": str(store.path),
@@ -57,13 +50,10 @@ def info(path: PathLike, *, plot: PathLike | None = None, image_id: Any = None) 
         "records": "items" if store.is_items else store.key_of("images"),
         "source": {"path": source.path, "size": source.size},
         **{table: {"count": store.table(table).count, "fields": store.table(table).fields} for table in TABLES},
-        "categories": _categories(store),
-        "annotations_per_image": _annotations_per_image(store),
-        "box_sizes": _box_sizes(store),
+        **_statistics(store),
     }
-    if plot is not None:
-        refuse_overwrite(Path(plot), path, store)
-        _plot(report, Path(plot), store.access)
+    for target in plots:
+        _plot(report, target, store.access)
     return report
 
 
@@ -74,91 +64,74 @@ def _record(store: Store, image_id: Any) -> Record:
     return CocoFormat().builder(store)(block, row)
 
 
-class _Objects(NamedTuple):
-    """A block's annotations, or their segments in a panoptic file."""
-
-    owners: np.ndarray
-    category_indices: np.ndarray  # -1 for a category that is not listed
-    boxes: np.ndarray
-
-
-def _objects(store: Store) -> Iterator[tuple[Block, _Objects]]:
-    indices = {store.categories[index]["id"]: index for index in usable_categories(store.categories)}
-    for block in store.scan():
-        if not is_panoptic(store):
-            yield block, _Objects(block.owners(), block.annotations["category_index"], block.annotations["bbox"])
-            continue
-        rows = [
-            (owner, indices.get(category_of(each), -1), *_box(each.get("bbox")))
-            for owner, annotation in zip(block.owners().tolist(), each_parsed(block, "annotations"))
-            for each in objects_of(annotation)
-        ]
-        table = np.array(rows, np.float64).reshape(-1, 6)
-        yield block, _Objects(table[:, 0].astype(np.int64), table[:, 1], table[:, 2:])
-
-
-def _box(value: Any) -> list[float]:
-    return value if are_finite(value) and len(value) == 4 else [np.nan] * 4
-
-
-def _categories(store: Store) -> list[dict[str, Any]]:
-    size = len(store.categories) + 1
-    counts = np.zeros((2, size), np.int64)
-    for _, objects in _objects(store):
-        indices = objects.category_indices.astype(np.int64) % size
-        counts[0] += np.bincount(indices, minlength=size)
-        counts[1] += np.bincount(np.unique(objects.owners * size + indices) % size, minlength=size)
-    entries = {
-        key: {"id": key, "name": category.get("name"), "annotations": 0, "images": 0}
-        for key, category in store.categories_by_id.items()
-    }
-    for index in usable_categories(store.categories):
-        entry = entries[store.categories[index]["id"]]
-        entry["annotations"] += int(counts[0, index])
-        entry["images"] += int(counts[1, index])
-    return list(entries.values())
-
-
-def _annotations_per_image(store: Store) -> dict[str, Any]:
-    images: Counter[int] = Counter()
-    for block, objects in _objects(store):
-        counts = np.bincount(objects.owners, minlength=block.records.count)
-        images.update(counts[candidates(store)(block)].tolist())
-    if not images or store.is_items:
-        return {"min": None, "median": None, "mean": None, "max": None, "histogram": []}
-    values, frequencies = np.array(sorted(images.items())).T
-    total = int(frequencies.sum())
-    middle = values[np.searchsorted(frequencies.cumsum(), [(total - 1) // 2, total // 2], side="right")]
-    return {
-        "min": min(images),
-        "median": float(middle.mean()),
-        "mean": int(values @ frequencies) / total,
-        "max": max(images),
-        "histogram": [[value, images[value]] for value in sorted(images)],
-    }
-
-
-def _box_sizes(store: Store) -> dict[str, Any]:
-    """A box's side is the square root of its area."""
+def _statistics(store: Store) -> dict[str, Any]:
+    size = len(store.categories) + 1  # the last stands for the categories that are not listed
+    annotations, images = np.zeros((2, size), np.int64)
+    per_image: Counter[int] = Counter()
     sizes, bins = dict.fromkeys(_COCO_SIDES, 0), np.zeros(len(_SIDES), np.int64)
-    for _, objects in _objects(store):
-        boxes = objects.boxes.astype(np.float64)
-        boxes = boxes[np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] >= 0).all(axis=1)]
+    for block in store.scan():
+        owners, classes, boxes = _objects(store, block)
+        classes = classes.astype(np.int64) % size
+        annotations += np.bincount(classes, minlength=size)
+        images += np.bincount(np.unique(owners * size + classes) % size, minlength=size)
+        per_image.update(np.bincount(owners, minlength=block.records.count)[candidates(store)(block)].tolist())
+        boxes = boxes[np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] >= 0).all(axis=1)].astype(np.float64)
         with np.errstate(over="ignore"):
             sides = np.sqrt(boxes[:, 2] * boxes[:, 3]).clip(max=_SIDES[-1])
         bins += np.bincount(np.searchsorted(_SIDES, sides, side="right") - 1, minlength=len(_SIDES))
         for name, (low, high) in _COCO_SIDES.items():
             sizes[name] += int(((sides >= low) & (sides < high)).sum())
+    categories = {
+        key: {"id": key, "name": category.get("name"), "annotations": 0, "images": 0}
+        for key, category in store.categories_by_id.items()
+    }
+    for index, category in usable_categories(store.categories).items():
+        categories[category["id"]]["annotations"] += int(annotations[index])
+        categories[category["id"]]["images"] += int(images[index])
     (used,) = np.nonzero(bins)
-    shown = range(used[0], used[-1] + 1) if len(used) else ()
-    return {**sizes, "histogram": [[int(_SIDES[index]), int(bins[index])] for index in shown]}
+    histogram = np.column_stack([_SIDES, bins])[used[0] : used[-1] + 1].tolist() if len(used) else []
+    return {
+        "categories": list(categories.values()),
+        "annotations_per_image": _spread({} if store.is_items else per_image),
+        "box_sizes": {**sizes, "histogram": histogram},
+    }
+
+
+def _objects(store: Store, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The record, the `category_index` and the box of each annotation, or of each segment in a panoptic file."""
+    if not is_panoptic(store):
+        return block.owners(), block.annotations["category_index"], block.annotations["bbox"]
+    indices = {category["id"]: index for index, category in usable_categories(store.categories).items()}
+    rows = []
+    for owner, annotation in zip(block.owners().tolist(), each_parsed(block, "annotations")):
+        for segment in objects_of(annotation):
+            box = segment["bbox"] if has_numbers(segment.get("bbox"), 4) else [np.nan] * 4
+            rows.append([owner, indices.get(category_of(segment), -1), *box])
+    table = np.array(rows, np.float64).reshape(-1, 6)
+    return table[:, 0].astype(np.int64), table[:, 1], table[:, 2:]
+
+
+def _spread(frequencies: dict[int, int]) -> dict[str, Any]:
+    if not frequencies:
+        return {"min": None, "median": None, "mean": None, "max": None, "histogram": []}
+    histogram = np.array(sorted(frequencies.items()))
+    values, total = histogram[:, 0], sum(frequencies.values())
+    middle = values[np.searchsorted(histogram[:, 1].cumsum(), [(total - 1) // 2, total // 2], side="right")]
+    return {
+        "min": min(frequencies),
+        "median": float(middle.mean()),
+        "mean": int(values @ histogram[:, 1]) / total,
+        "max": max(frequencies),
+        "histogram": histogram.tolist(),
+    }
 
 
 def _plot(report: dict[str, Any], path: Path, access: Access) -> None:
     categories = sorted(report["categories"], key=lambda category: -category["annotations"])[:_PLOTTED_CATEGORIES]
-    with figures.figure(path, (12, 6.5), access) as figure:
-        axes = figure.subplot_mosaic([["classes", "counts"], ["classes", "sizes"]])
-        names = [figures.literal(figures.one_line(category["name"], 28)) for category in categories]
+    with figure(path, (12, 6.5), access) as drawing:
+        axes = drawing.subplot_mosaic([["classes", "counts"], ["classes", "sizes"]])
+        # matplotlib reads what is between two dollar signs as a formula.
+        names = [one_line(category["name"], 28).replace("$", r"\$") for category in categories]
         axes["classes"].barh(range(len(names)), [category["annotations"] for category in categories])
         axes["classes"].set_yticks(range(len(names)), names)
         part = f" ({len(names)} largest of {len(report['categories']):,})" * (len(names) < len(report["categories"]))

@@ -8,20 +8,17 @@ from typing import Any, Iterable
 import numpy as np
 
 from lightcoco._base.access import Access
-from lightcoco._base.errors import LightCocoError
+from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output, replacing
 from lightcoco._base.paths import PathLike
-from lightcoco._places.guard import refuse_overwrite
-from lightcoco._places.opening import open_store
 from lightcoco._places.uploads import uploads
 from lightcoco._serve.records.padding import padding_of
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.categories import category_of, containing_categories, ids_of, objects_of
-from lightcoco._tools.reshape.rewrite import records_with
-from lightcoco._tools.shapes import require_pictures
-from lightcoco._tools.validate.pictures import image_file, require_root
+from lightcoco._tools.choice import candidates, containing, ids_of, rows_of, sampled
+from lightcoco._tools.figures import one_line
+from lightcoco._tools.reading import open_input, records_with, require_pictures, require_root
+from lightcoco._tools.values import category_of, image_file, objects_of
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _SAMPLE, _MOST = 9, 100
@@ -52,18 +49,20 @@ def show(
     """
     for module in ("PIL", "matplotlib"):
         require(module, "plot")
-    from lightcoco._tools.inspect import sheet
+    from lightcoco._tools.inspect import draw
 
     if images is not None:
         require_root(images)
-    target, store = checked_output(output, tuple(_FORMATS)), open_store(path)
-    refuse_overwrite(target, path, store)
+    if image_ids is not None and sample is not None:
+        raise LightCocoError("give image ids or a sample, not both.")
+    target = checked_output(output, tuple(_FORMATS))
+    store = open_input(path, target)
     require_pictures(store, "draw the records")
     wanted = None if categories is None else ids_of(store, categories)
     rows = _chosen(store, image_ids, sample, seed, wanted)
     voc_size = padding_of(store) if voc_size is None else voc_size
-    side, tiles, ids, unreadable = sheet.tile_side(len(rows)), [], [], []
-    access = store.access
+    side = 960 if len(rows) == 1 else 480 if len(rows) <= 36 else 320
+    tiles, ids, unreadable, access = [], [], [], store.access
     for block, row in map(store.locate, rows):
         image = block.image(row) if block.has_image(row) else {}
         annotations = [each for annotation in block.annotations_of(row) for each in objects_of(annotation)]
@@ -71,20 +70,20 @@ def show(
         file = None if images is None else image_file(images, image)
         if file and os.path.isfile(file) and target.exists() and target.samefile(file):
             raise LightCocoError(f"{target}: this is one of the dataset's images. Choose another output.")
-        picture = sheet.load_picture(file, side) if file else None
+        picture = draw.load_picture(file, side) if file else None
         if file and picture:
             access &= Access.of([file])
         elif file:
             unreadable.append(file)
         classes = [store.categories_by_id.get(category_of(each), {}) for each in annotations]
-        tile = sheet.annotated(
-            *(picture or sheet.blank_picture(image, annotations, side)), annotations, classes, voc_size
-        )
         ids.append(block.image_id(row))
-        tiles.append((tile, sheet.caption(ids[-1], image, images is not None and not picture)))
+        remark = "  (no readable file)" if images is not None and not picture else ""
+        caption = one_line(f"id {shown(ids[-1])}{remark}  {image.get('file_name', '')}", 200)
+        picture = picture or draw.blank_picture(image, annotations, side)
+        tiles.append((draw.annotated(*picture, annotations, classes, voc_size), caption))
         block.release()
     with replacing(target, access) as stream:
-        sheet.contact_sheet(tiles, side).save(stream, _FORMATS[target.suffix.lower()], quality=90)
+        draw.contact_sheet(tiles, side).save(stream, _FORMATS[target.suffix.lower()], quality=90)
     return {"path": str(target), "image_ids": ids, "unreadable": unreadable}
 
 
@@ -92,14 +91,12 @@ def _chosen(
     store: Store, image_ids: Iterable[Any] | None, sample: int | None, seed: int, wanted: set[Any] | None
 ) -> list[int]:
     if image_ids is None:
-        marks = store.marks(choice.candidates(store))
+        marks = store.marks(candidates(store))
         if wanted is not None:
-            marks &= records_with(store, containing_categories(store, wanted))
-        rows = choice.sampled(np.flatnonzero(marks), _SAMPLE if sample is None else sample, seed)
-    elif sample is None:
-        rows = choice.rows_of(store, image_ids)
+            marks &= records_with(store, containing(store, wanted))
+        rows = sampled(np.flatnonzero(marks), _SAMPLE if sample is None else sample, seed)
     else:
-        raise LightCocoError("give image ids or a sample, not both.")
+        rows = rows_of(store, image_ids)
     if not len(rows):
         raise LightCocoError(f"{store.path}: there is no image to draw.")
     if len(rows) > _MOST:

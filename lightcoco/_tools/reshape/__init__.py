@@ -1,8 +1,8 @@
 """Making new datasets from parts of others. Every command writes its result through rewrite.py.
 
-select.py     `subset` and `split`, with choice.py, groups.py and relabel.py for their options
-repair.py     `subset --repair`, with menders.py; invalid.py drops what cannot be mended
-merge.py      `merge`, with members.py, references.py, file_names.py and overlay.py
+subset.py     `subset`, with repair.py and menders.py for faulty records
+split.py      `split`
+merge.py      `merge`, with members.py for the other top-level lists and pictures.py for file names
 edit.py       `lightcoco.edit`
-categories.py, renumber.py    finding and joining categories, and giving out new ids, for several of these
+categories.py, renumber.py, references.py    changing categories and ids, and the fields that refer to them
 """

@@ -1,101 +1,106 @@
-"""Categories: finding them by name, the annotations that have them, and making one of two."""
+"""Taking categories out of a dataset, renaming them and joining them."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from itertools import zip_longest
-from typing import Any, Callable, Collection, Iterable, Mapping
-
-import numpy as np
+from typing import Any, Mapping
 
 from lightcoco._base.errors import LightCocoError, shown
-from lightcoco._store import traits
-from lightcoco._store.block import Block, Record
-from lightcoco._store.ids import identity
-from lightcoco._store.reader import Store
-from lightcoco._tools.reshape import choice
-from lightcoco._tools.reshape.rewrite import Rewrite, each_parsed, marked_records
-from lightcoco._tools.shapes import refuse_items
+from lightcoco._store.block import Record
+from lightcoco._store.reader import Store, usable_categories
+from lightcoco._tools.choice import find_categories, labelled
+from lightcoco._tools.reading import is_panoptic, marked_records
+from lightcoco._tools.reshape import references
+from lightcoco._tools.reshape.rewrite import Rewrite
+from lightcoco._tools.values import category_of
 
 _DEFINING = ("keypoints", "isthing")  # an annotation means something else if these differ
 _BLANK: tuple[Any, ...] = (None, [], "")
 
 
-def find(store: Store, values: Iterable[Any]) -> list[list[Any]]:
-    """For each name or id, the ids of the categories that it stands for."""
-    refuse_items(store, "find a category")
-    known, by_name, result = store.categories_by_id, defaultdict(list), []
-    for key, category in known.items():
-        if isinstance(category.get("name"), str):
-            by_name[category["name"]].append(key)
-    for value in choice.as_iterable(values):
-        spellings = [spelling for spelling in choice.spellings(value) if identity(spelling)]
-        named = by_name.get(value) if isinstance(value, str) else None
-        found = named or [key for key in spellings if key in known or not known]
-        # A results file has no list. Any number may be an id there, but text that no result has is a name.
-        if (
-            not known
-            and all(isinstance(key, str) for key in found)
-            and not containing_categories(store, set(found)).any()
-        ):
-            raise LightCocoError(f"{store.path}: it lists no categories, so {shown(value)} names none. Give an id.")
-        if not found:
-            raise LightCocoError(
-                f"{store.path}: no category has the name or id {shown(value)}. `lightcoco info` lists them."
-            )
-        result.append(found)
-    return result
-
-
-def ids_of(store: Store, values: Iterable[Any]) -> set[Any]:
-    return {key for keys in find(store, values) for key in keys}
-
-
-def is_panoptic(store: Store) -> bool:
-    return "segments_info" in store.annotations.fields
-
-
-def objects_of(annotation: Record) -> list[Record]:
-    """What has a category and a box: a panoptic annotation's segments, or else the annotation itself."""
-    segments = annotation.get("segments_info")
-    return [each for each in segments if isinstance(each, dict)] if isinstance(segments, list) else [annotation]
-
-
-def category_of(record: Any) -> Any:
-    """Its `category_id`; or, if it has none that could be an id, a value that is no id."""
-    value = record.get("category_id", ...) if isinstance(record, dict) else ...
-    return ... if isinstance(value, (list, dict)) else value
-
-
-def labelled(store: Store, ids: Collection[Any]) -> np.ndarray:
-    """Which annotations have one of these as their own `category_id`."""
-    keys = np.array([pair[0] for pair in map(identity, ids) if pair], np.int64)
-    return store.marks(lambda block: np.isin(block.category_keys(), keys) & ~traits.WITHOUT_CATEGORY(block))
-
-
-def containing_categories(store: Store, ids: set[Any]) -> np.ndarray:
-    """Which annotations have one of the categories, or a segment that does."""
-    return _with_segment(store, ids.__contains__) if is_panoptic(store) else labelled(store, ids)
-
-
-def unlisted(store: Store, test: Callable[[Any], bool]) -> np.ndarray:
-    """Which annotations have a category that the dataset's own list lacks, and whose id passes the test."""
-
-    def passes(block: Block) -> np.ndarray:
-        marks = traits.UNLISTED_CATEGORY(block)
-        marks[marks] = list(map(test, block.values("category_id", marks.nonzero()[0])))
-        return marks
-
+def relabel(rewrite: Rewrite, wanted: set[Any] | None, excluded: set[Any], rename: Mapping[Any, str]) -> None:
+    """Keep the categories with the `wanted` ids, or all, less the `excluded`. No image is dropped."""
+    store = rewrite.store
+    removed = excluded | (set() if wanted is None else store.categories_by_id.keys() - wanted)
+    listed = rewrite.members.get("categories", store.categories)
+    usable = {index: dict(each) for index, each in usable_categories(listed).items()}
+    kept = {each["id"]: each for each in usable.values() if each["id"] not in removed}
+    joins = _rename(store, kept, rename)
+    for each in usable.values():  # entries that repeat an id are renamed along with the last
+        if "name" in each and each["name"] == store.categories_by_id[each["id"]].get("name"):
+            each["name"] = kept.get(each["id"], each).get("name", each["name"])
+    refuse_other_keypoints(rewrite, kept, joins)
+    changes = {**dict.fromkeys(removed, references.REMOVED), **joins}
+    if usable:
+        rewrite.members["categories"] = [
+            usable.get(index, each)
+            for index, each in enumerate(listed)
+            if (each["id"] not in changes if index in usable else wanted is None)
+        ]
+    rewrite.keep["annotations"] &= ~labelled(store, removed)
     if is_panoptic(store):
-        return _with_segment(store, lambda key: key is not ... and key not in store.categories_by_id and test(key))
-    return store.marks(passes)
+        rewrite.change_each("annotations", partial(_keep_segments, wanted, excluded))
+    if joins and "neg_category_ids" in store.images.fields:
+        _keep_negatives_true(rewrite, joins)
+    references.follow(rewrite, {"categories": changes})
 
 
-def _with_segment(store: Store, test: Callable[[Any], bool]) -> np.ndarray:
-    def has_one(annotation: Record) -> bool:
-        return any(test(category_of(segment)) for segment in objects_of(annotation))
+def _keep_segments(wanted: set[Any] | None, excluded: set[Any], annotation: Record) -> None:
+    if isinstance(segments := annotation.get("segments_info"), list):
+        keys = zip(segments, map(category_of, segments))
+        segments[:] = [each for each, key in keys if key not in excluded and (wanted is None or key in wanted)]
 
-    return store.marks(lambda block: np.fromiter(map(has_one, each_parsed(block, "annotations")), bool))
+
+def _rename(store: Store, kept: dict[Any, Record], rename: Mapping[Any, str]) -> dict[Any, Any]:
+    """Renames all at once, so that two names can be swapped. Returns the id that each joined class takes."""
+    names: dict[Any, str] = {}
+    for (old, name), (key, *others) in zip(rename.items(), find_categories(store, list(rename))):
+        if others:
+            raise LightCocoError(
+                f"{store.path}: the categories {shown([key, *others])} are all {shown(old)}. Give an id."
+            )
+        if key not in kept:
+            raise LightCocoError(
+                f"{store.path}: cannot rename {shown(old)}: it is not among the categories that are kept."
+            )
+        if not isinstance(name, str) or not name or names.setdefault(key, name) != name:
+            raise LightCocoError(f"cannot rename {shown(old)} to {shown(name)}. Give each category one name, as text.")
+    by_name, joins = defaultdict(list), {}
+    for key, category in kept.items():
+        if key not in names and isinstance(category.get("name"), str):
+            by_name[category["name"]].append(category)
+    for key, name in names.items():
+        category, namesakes = kept[key], by_name[name]
+        refusal = f"{store.path}: cannot join {shown(name)} and {shown(category.get('name', key))}"
+        if len(namesakes) > 1:
+            raise LightCocoError(f"{refusal}: several categories are {shown(name)}. Rename all but one, by id.")
+        category["name"] = name
+        if namesakes:
+            unite(namesakes[0], category, refusal)
+            joins[key] = namesakes[0]["id"]
+        else:
+            namesakes.append(category)
+    return joins
+
+
+def _keep_negatives_true(rewrite: Rewrite, joins: dict[Any, Any]) -> None:
+    """LVIS lists the classes that an image is known to lack. It lacks a joined class only if it lacks every part."""
+    parts: dict[Any, list[Any]] = {}
+    for old, new in joins.items():
+        parts[old] = parts.setdefault(new, [new])
+        parts[old].append(old)
+
+    def prune(image: Record) -> None:
+        if isinstance(absent := image.get("neg_category_ids"), list):
+            absent[:] = [
+                key
+                for key in absent
+                if isinstance(key, (list, dict)) or all(part in absent for part in parts.get(key, ()))
+            ]
+
+    rewrite.change_each("images", prune)
 
 
 def unite(kept: Record, other: Record, refusal: str) -> bool:

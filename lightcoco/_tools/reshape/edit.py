@@ -15,12 +15,10 @@ import numpy as np
 from lightcoco._base import log
 from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.lazy import cached_property
-from lightcoco._base.outputs import checked_output, naming
-from lightcoco._base.paths import STANDARD_STREAM, PathLike
+from lightcoco._base.outputs import naming
+from lightcoco._base.paths import PathLike
 from lightcoco._convert.sources.members import LINKS
 from lightcoco._kernel import dumps
-from lightcoco._places.guard import refuse_overwrite
-from lightcoco._places.opening import open_store
 from lightcoco._places.uploads import uploads
 from lightcoco._store.block import Block, Record
 from lightcoco._store.document import Members
@@ -29,8 +27,10 @@ from lightcoco._store.ids import identity
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.orders import file_order
 from lightcoco._store.reader import Store
+from lightcoco._tools.reading import marked_tally, open_input
 from lightcoco._tools.reshape import references
-from lightcoco._tools.reshape.rewrite import SUFFIXES, Rewrite, marked_tally, writing
+from lightcoco._tools.reshape.renumber import repeats_in
+from lightcoco._tools.reshape.rewrite import DatasetWriter, Rewrite, checked_dataset, folder_for_copies
 
 _BATCH = 256  # records that are read before their memory is given back
 
@@ -45,21 +45,22 @@ def edit(path: PathLike, output: PathLike, function: Callable[[Record], Record |
         function: Gets each image with its `annotations`, in file order. It returns that record or another, or None to
             drop the image and its annotations.
     """
-    target, store = checked_output(output, SUFFIXES), open_store(path)
-    refuse_overwrite(target, path, store)
+    target = checked_dataset(output)
+    store = open_input(path, target)
     if "images" not in store.tables:
         raise RecordError(
             f'{store.path}: there is no "images" list, as in a results file, so there are no records to edit. Add the '
             "results to their images first, with `lightcoco merge --same-images`."
         )
-    folder = None if output == STANDARD_STREAM else target.parent
-    temporary: Any = partial(tempfile.TemporaryFile, buffering=1 << 18, dir=folder, prefix=".staging-")
+    temporary: Any = partial(
+        tempfile.TemporaryFile, buffering=1 << 18, dir=folder_for_copies(target), prefix=".staging-"
+    )
     with naming(target), temporary() as images, temporary() as annotations:
         edited = _Edited(store, [images, annotations])
         for block, row in _in_file_order(store):
             edited.apply(function, block, row)
         edited.finish()
-        with writing(store.access) as writer:
+        with DatasetWriter(store.access) as writer:
             report = edited.write(writer, target, "edit")
     if store.images.count and not report["images"]:
         log.warn(f"{target} has no images: the function returned None for every record. End it with `return record`.")
@@ -80,7 +81,7 @@ class _Edited(Rewrite):
 
     def __init__(self, store: Store, files: list[BinaryIO]) -> None:
         super().__init__(store)
-        self._spills = {table: SpilledRows(file, len(self.keep[table])) for table, file in zip(TABLES, files)}
+        self._spills = {table: _SpilledRows(file, len(self.keep[table])) for table, file in zip(TABLES, files)}
         self._counts = np.zeros(store.record_count, np.int64)  # of the annotations that each record gives
         self._shared_ids: dict[int, Any] = {}  # of images that repeat an id, by the record that holds their annotations
         self._moved = np.zeros(store.record_count, bool)  # the records that were given a new id
@@ -89,10 +90,8 @@ class _Edited(Rewrite):
         self._annotation_keys = array("q")  # of the output's ids
         # The images' new ids are kept only if something besides `image_id` may refer to them.
         self._links = [field for field in LINKS if field in store.images.fields]
-        referred = {self.table_keys[0]: True}
-        self._has_references = self._links or any(
-            references.mentions(store, key, referred) for key in store.member_keys
-        )
+        mentions = (references.mentions(store, key, {self.table_keys[0]: True}) for key in store.member_keys)
+        self._has_references = self._links or any(mentions)
         self._new_ids: dict[Any, Any] = {}
 
     def apply(self, function: Callable[[Record], Any], block: Block, row: int) -> None:
@@ -139,9 +138,8 @@ class _Edited(Rewrite):
         spill = self._spills["annotations"]
         if originals and not has_copies:
             self._counts[holder_index] = len(texts)
-            spill.put(
-                block.annotations.start + block.span(holder).start, _in_original_places(originals, annotations, texts)
-            )
+            first = block.annotations.start + block.span(holder).start
+            spill.put(first, _in_original_places(originals, annotations, texts))
         elif texts:
             spill.put(len(spill.starts), texts)
 
@@ -162,8 +160,7 @@ class _Edited(Rewrite):
         references.follow_in_members(self, {self.table_keys[0]: self._new_ids})
 
     def _refuse_new_repeats(self) -> None:
-        keys = np.sort(np.asarray(self._annotation_keys))
-        repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
+        repeated = repeats_in(np.sort(np.asarray(self._annotation_keys)))
         for old in repeated_annotation_keys(self.store) if len(repeated) else ():
             repeated = np.setdiff1d(repeated, old)
         if len(repeated):
@@ -176,7 +173,7 @@ class _Edited(Rewrite):
         """A new id must not be that of another image in the output, nor one that an orphan refers to."""
         store = self.store
         keys = np.sort(self._keys[self._claims_id & (self.keep["images"] | ~store.marks(Block.is_image))])
-        pooled = self._moved & np.isin(self._keys, keys[1:][keys[1:] == keys[:-1]])
+        pooled = self._moved & np.isin(self._keys, repeats_in(keys))
         if pooled.any():
             tally = marked_tally(store, "images", "id", pooled)
             raise RecordError(
@@ -252,7 +249,7 @@ def _in_original_places(originals: list[Record], annotations: list[Record], text
     return list(map(b", ".join, groups))
 
 
-class SpilledRows:
+class _SpilledRows:
     """The new JSON of a table's rows, kept in a file: rows are made in one order and written in another."""
 
     def __init__(self, file: BinaryIO, rows: int) -> None:

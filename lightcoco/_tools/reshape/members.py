@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 from itertools import count
 from typing import Any, Callable, Collection, Sequence
@@ -14,13 +14,17 @@ from lightcoco._convert.sources.members import FIELDS, TRACKS, VIDEOS, JoinedMem
 from lightcoco._kernel import dumps
 from lightcoco._store.block import Record
 from lightcoco._store.document import Members
+from lightcoco._store.hazards import respelled_orphans
+from lightcoco._store.ids import respelled
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.reshape import categories, references
-from lightcoco._tools.reshape.choice import image_row, respelled_orphans
+from lightcoco._tools.choice import unlisted
+from lightcoco._tools.reading import is_panoptic, marked_tally
+from lightcoco._tools.reshape import references
+from lightcoco._tools.reshape.categories import refuse_other_keypoints, unite
 from lightcoco._tools.reshape.renumber import Renumbering
-from lightcoco._tools.reshape.rewrite import Rewrite, marked_tally
-from lightcoco._tools.validate.encodings import respelled
+from lightcoco._tools.reshape.rewrite import Rewrite
+from lightcoco._tools.values import by_id
 
 _UNLISTED = "\0unlisted"  # a key that marks an entry as made up
 
@@ -39,6 +43,9 @@ class MergeInput(Rewrite):
     def all_new_ids(self) -> references.NewIds:
         return {**self.new_ids, **{self.store.key_of(table): ids for table, ids in self.renumberings.items()}}
 
+    def member(self, key: str) -> Any:
+        return references.followed(self.store.member(key), self.all_new_ids())
+
     def refuse_annotations(self, marks: Any, field: str, complaint: str) -> None:
         marks = marks & self.keep["annotations"]
         if marks.any():
@@ -47,87 +54,82 @@ class MergeInput(Rewrite):
 
 def join_categories(inputs: Sequence[MergeInput]) -> list[Any]:
     """Categories are matched by name. Those that share a name in one input are matched by their whole entries."""
-    ambiguous = {
-        name
-        for each in inputs
-        for name, uses in Counter(map(_name, each.store.categories_by_id.values())).items()
-        if uses > 1
-    }
-    _refuse_other_namesakes(inputs, ambiguous)
+    ambiguous = _ambiguous_names(inputs)
 
     def match(category: Record) -> str:
         return canonical(category) if _name(category) in ambiguous else _name(category)
 
-    def unite(kept: Record, category: Record, each: MergeInput) -> None:
+    def absorb(kept: Record, category: Record, each: MergeInput) -> None:
         refusal = f"{each.name}: cannot join an earlier input's {shown(kept.get('name'))} and this one's"
-        if categories.unite(kept, category, refusal):
+        if unite(kept, category, refusal):
             each.displaced.setdefault("categories", []).append(category)
 
     lists: list[Any] = [each.store.member("categories") if each.store.categories else [] for each in inputs]
-    joined = _join_entries("categories", inputs, lists, match, unite)
-    by_id = _by_id(joined)
+    joined = _join_entries("categories", inputs, lists, match, absorb)
+    ids = by_id(joined)
     for each in inputs:
-        categories.refuse_other_keypoints(each, by_id, each.new_ids.get("categories", {}))
+        refuse_other_keypoints(each, ids, each.new_ids.get("categories", {}))
     if ambiguous and len(joined) > len(lists[0]):
         names = ", ".join(sorted(ambiguous)[:3])
         log.warn(f"several categories are named {names}. They are kept apart.")
     return joined
 
 
-def _refuse_other_namesakes(inputs: Sequence[MergeInput], ambiguous: set[str]) -> None:
+def _ambiguous_names(inputs: Sequence[MergeInput]) -> set[str]:
+    """The names that several categories of one input have. Any other input with such a name must have the same ones."""
+    namesakes: list[dict[str, list[Record]]] = [defaultdict(list) for _ in inputs]
+    for each, by_name in zip(inputs, namesakes):
+        for category in each.store.categories_by_id.values():
+            by_name[_name(category)].append(category)
+    ambiguous = {name for by_name in namesakes for name, categories in by_name.items() if len(categories) > 1}
     first: dict[str, tuple[MergeInput, set[str]]] = {}
-    for each in inputs:
-        namesakes: dict[str, set[str]] = {}
-        for category in each.store.categories_by_id.values() if ambiguous else ():
-            if _name(category) in ambiguous:
-                namesakes.setdefault(_name(category), set()).add(canonical(category))
-        for name, entries in namesakes.items():
+    for each, by_name in zip(inputs, namesakes):
+        for name in filter(ambiguous.__contains__, by_name):
+            entries = set(map(canonical, by_name[name]))
             earlier, expected = first.setdefault(name, (each, entries))
             if entries != expected:
                 raise LightCocoError(
                     f"{earlier.name} and {each.name}: several categories are named {name}, and the two files' entries "
                     "differ, so it is not known which are the same. Name each with `lightcoco subset --rename ID=NAME`."
                 )
+    return ambiguous
 
 
-def refuse_unlisted_categories(inputs: Sequence[MergeInput], joined: list[Any]) -> None:
-    """Refuse a `category_id` that its own file does not list but another does: it would silently get that class."""
-    ids = _by_id(joined)
-    for each in inputs if ids else ():
-        each.refuse_annotations(
-            categories.unlisted(each.store, ids.__contains__),
-            "segments_info" if categories.is_panoptic(each.store) else "category_id",
-            "is not in this file's categories, and would become a class of another input. Add the category, or remove "
-            "the annotations.",
-        )
+def refuse_stray_ids(inputs: Sequence[MergeInput], joined: list[Any]) -> None:
+    """Refuse an id that means nothing in its own file, but would silently get the meaning that it has in another.
 
-
-def refuse_quoted_ids(inputs: Sequence[MergeInput], joined: list[Any]) -> None:
-    """Refuse an id that differs by its quotes from another input's: a later repair would give it that meaning."""
-    cure = "Run `lightcoco subset --repair` on this file first, or --drop-invalid."
-    ids = _by_id(joined)
+    One that differs by its quotes would get it from a later repair.
+    """
+    ids, cure = by_id(joined), "Run `lightcoco subset --repair` on this file first, or --drop-invalid."
 
     def would_stray(each: MergeInput, key: Any) -> bool:
         other = respelled(key)
         return other in each.new_ids.get("categories", {}) if other in each.store.categories_by_id else other in ids
 
     for each in inputs:
-        marks = categories.unlisted(each.store, partial(would_stray, each))
+        each.refuse_annotations(
+            unlisted(each.store, ids.__contains__),
+            "segments_info" if is_panoptic(each.store) else "category_id",
+            "is not in this file's categories, and would become a class of another input. Add the category, or remove "
+            "the annotations.",
+        )
+        marks = unlisted(each.store, partial(would_stray, each))
         each.refuse_annotations(marks, "category_id", f"differs by quotes from a category's id. {cure}")
-        for _, key in respelled_orphans(each.store):
-            if any(image_row(other.store, key) is not None for other in inputs if other is not each):
-                raise LightCocoError(f"{each.name}: an image_id differs by quotes from the id {shown(key)}. {cure}")
+        for block in each.store.scan() if each.store.images.count else ():
+            for _, key in respelled_orphans(block):
+                if any(other.store.image_row(key) is not None for other in inputs if other is not each):
+                    raise LightCocoError(f"{each.name}: an image_id differs by quotes from the id {shown(key)}. {cure}")
 
 
 def refuse_unlisted_ids(inputs: Sequence[MergeInput], members: Members, key: str) -> None:
-    """As `refuse_unlisted_categories`, for the ids of another top-level list, such as `attributes`."""
+    """As `refuse_stray_ids`, for the ids of another top-level list, such as `attributes`."""
     text, (field,) = members.get(key), FIELDS[key]
     if not isinstance(text, (bytes, memoryview)):
         return
     differing = [each for each in inputs if key not in each.keys or each.store.member_text(key) != text]
-    ids = _by_id(json.loads(bytes(text))) if differing else {}
+    ids = by_id(json.loads(bytes(text))) if differing else {}
     for each in differing:
-        own = _by_id(each.store.member(key))
+        own = by_id(each.store.member(key))
         for where, record in () if ids.keys() <= own.keys() else references.referrers(each, field):
             value = record.get(field, [])
             for id in value if isinstance(value, list) else [value]:
@@ -166,15 +168,15 @@ def _keep_apart(key: str, inputs: Sequence[MergeInput]) -> list[Any]:
     """Give new ids to the videos or tracks whose ids are taken, listed or not. Returns the joined list."""
     in_use, lists = [references.used_ids(each, key) for each in inputs], []
     for each, used in zip(inputs, in_use):
-        value = references.followed_member(each.store, key, each.all_new_ids()) if key in each.keys else None
-        entries, listed = value if isinstance(value, list) else [], _by_id(value)
+        value = each.member(key) if key in each.keys else None
+        entries, listed = value if isinstance(value, list) else [], by_id(value)
         lists.append([*entries, *({"id": id, _UNLISTED: True} for id in used if id not in listed)])
     joined = _join_entries(key, inputs, lists, canonical, in_use=in_use)
     return [entry for entry in joined if not (isinstance(entry, dict) and _UNLISTED in entry)]
 
 
 def _join_member(key: str, inputs: Sequence[MergeInput]) -> Any:
-    values = [references.followed_member(each.store, key, each.all_new_ids()) for each in inputs]
+    values = [each.member(key) for each in inputs]
     fields = {field for each in inputs for table in TABLES for field in each.store.table(table).fields}
     keeps_ids = key in (*VIDEOS, *TRACKS)
     is_referred_to = key in FIELDS or not fields.isdisjoint(references.fields_of(key))
@@ -197,14 +199,14 @@ def _join_entries(
     inputs: Sequence[MergeInput],
     lists: list[list[Any]],
     match: Callable[[Record], str],
-    unite: Callable[[Record, Record, MergeInput], None] | None = None,
+    absorb: Callable[[Record, Record, MergeInput], None] | None = None,
     in_use: Sequence[Collection[Any]] = (),
 ) -> list[Any]:
     """An entry that matches an earlier input's takes its id. Any other keeps its own, if that is free.
 
     Entries that two inputs both have `in_use` are never joined: a bare `{"id": 1}` does not show that they are one.
     """
-    tables = list(map(_by_id, lists))
+    tables = list(map(by_id, lists))
     ids = set().union(*tables)
     numbers = count(int(max(filter(_is_whole, ids), default=0)) + 1)
 
@@ -226,8 +228,8 @@ def _join_entries(
                 kept = known[matched] = {**entry, "id": new}
                 joined.append(kept)
                 taken.add(new)
-            elif unite:
-                unite(kept, entry, each)
+            elif absorb:
+                absorb(kept, entry, each)
             if kept["id"] is not old and kept["id"] != old:  # NaN differs from itself
                 changes[old] = kept["id"]
         busy.update(changes.get(old, old) for old in used)
@@ -237,18 +239,13 @@ def _join_entries(
     return joined
 
 
-def _by_id(entries: Any) -> dict[Any, Record]:
-    usable = usable_categories(entries) if isinstance(entries, list) else ()
-    return {entries[index]["id"]: entries[index] for index in usable}
-
-
 def _without_ids(entries: list[Any]) -> list[Any]:
-    usable = set(usable_categories(entries))
+    usable = usable_categories(entries)
     return [entry for index, entry in enumerate(entries) if index not in usable]
 
 
 def _repeats(value: Any) -> int:
-    return len(usable_categories(value)) - len(_by_id(value)) if isinstance(value, list) else 0
+    return len(usable_categories(value)) - len(by_id(value))
 
 
 def _is_whole(value: Any) -> bool:

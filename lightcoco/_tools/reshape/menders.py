@@ -5,22 +5,29 @@ from __future__ import annotations
 import math
 import re
 from functools import partial
-from typing import Any, Callable, Optional
+from typing import Any, Callable
 
 from lightcoco._base.lazy import cached_property
 from lightcoco._store import traits
 from lightcoco._store.block import Record
+from lightcoco._store.ids import respelled
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.categories import category_of
-from lightcoco._tools.reshape.choice import image_row
 from lightcoco._tools.reshape.renumber import greatest_id
 from lightcoco._tools.validate.conventions import READINGS
-from lightcoco._tools.validate.encodings import are_finite, respelled
-from lightcoco._tools.validate.geometry import box_area, curve_box, is_polygon, mask_area, mask_box
 from lightcoco._tools.validate.parsed import RecordChecks, segment_fault
+from lightcoco._tools.values import (
+    are_finite,
+    box_area,
+    category_of,
+    curve_box,
+    is_polygon,
+    mask_area,
+    mask_box,
+    polygons_of,
+)
 
-# Takes a record, its table and its position. Gives the values to set, or None if there is no way to tell.
-Mender = Callable[[Record, str, int], Optional[Record]]
+# Takes a record, its table and its position. Gives the values to set, which are none if there is no way to tell.
+Mender = Callable[[Record, str, int], Record]
 
 MASK_ERRORS = ("bad-segmentation", "odd-polygon", "rle-size")
 
@@ -65,13 +72,10 @@ class Menders:
         }
         self.trims = {kind: _by_record(mender) for kind, mender in trims.items()}
 
-    def _is_image(self, key: Any) -> bool:
-        return image_row(self._store, key) is not None
-
-    def _respelled_id(self, record: Record, table: str, position: int) -> Record | None:
+    def _respelled_id(self, record: Record, table: str, position: int) -> Record:
         key = respelled(record["id"])
-        is_taken = self._is_image(key) if table == "images" else key in self._store.categories_by_id
-        return None if is_taken or respelled(key) != record["id"] else {"id": key}  # "07" and "7" must stay apart
+        is_taken = self._store.image_row(key) is not None if table == "images" else key in self._store.categories_by_id
+        return {} if is_taken or respelled(key) != record["id"] else {"id": key}  # "07" and "7" must stay apart
 
     @cached_property
     def _first_free_id(self) -> int:
@@ -80,20 +84,19 @@ class Menders:
     def _new_id(self, annotation: Record, table: str, position: int) -> Record:
         return {"id": self._first_free_id + position}
 
-    def _owner(self, annotation: Record) -> Record | None:
-        field = self._store.owner_field
-        return {field: key} if self._is_image(key := respelled(annotation.get(field, []))) else None
+    def _owner(self, annotation: Record) -> Record:
+        key = respelled(annotation.get(field := self._store.owner_field, []))
+        return {} if self._store.image_row(key) is None else {field: key}
 
     def _category(self, record: Record) -> Record:
         key, listed = category_of(record), self._store.categories_by_id
         return {"category_id": respelled(key)} if key not in listed and respelled(key) in listed else {}
 
-    def _category_name(self, category: Record) -> Record | None:
+    def _category_name(self, category: Record) -> Record:
         """A class without a name is called by its id. An entry that repeats another's id is left to be dropped."""
-        same = [
-            each for each in self._store.categories if isinstance(each, dict) and each.get("id") == category.get("id")
-        ]
-        return {"name": str(category["id"])} if len(same) == 1 and isinstance(category.get("id"), (int, str)) else None
+        ids = [each.get("id") for each in self._store.categories if isinstance(each, dict)]
+        is_alone = isinstance(category.get("id"), (int, str)) and ids.count(category["id"]) == 1
+        return {"name": str(category["id"])} if is_alone else {}
 
     def _image(self, image: Record) -> Record:
         """What is unusable comes from the image's own other spellings, or from another listing of the same file."""
@@ -119,25 +122,25 @@ class Menders:
             first -= 1
         return list(map(block.image, range(first, last + 1)))
 
-    def _segments(self, annotation: Record) -> Record | None:
+    def _segments(self, annotation: Record) -> Record:
         def mended(segment: Record) -> Record:
             return {**segment, **self._category(segment), **_flat("bbox", segment)}
 
         segments = annotation["segments_info"]
         if not isinstance(segments, list):
-            return None
+            return {}
         return {"segments_info": [mended(each) if isinstance(each, dict) else each for each in segments]}
 
-    def _usable_segments(self, annotation: Record) -> Record | None:
+    def _usable_segments(self, annotation: Record) -> Record:
         segments, listed = annotation["segments_info"], self._store.categories_by_id
         if not isinstance(segments, list):
-            return None
+            return {}
         return {"segments_info": [each for each in segments if not segment_fault(each, listed)]}
 
-    def _padded_word(self, annotation: Record) -> Record | None:
+    def _padded_word(self, annotation: Record) -> Record:
         rec, padding, length = annotation.get("rec"), self._usual.padding, self._usual.word_length
         if padding is None or not isinstance(rec, list) or any(code != padding for code in rec[length:]):
-            return None
+            return {}
         return {"rec": (rec + [padding] * length)[:length]}
 
     def _fields(self, annotation: Record) -> Record:
@@ -187,39 +190,38 @@ def _flat(field: str, record: Record) -> Record:
     return {field: values} if are_finite(values) else {}
 
 
-def _segmentation(annotation: Record) -> Record | None:
+def _segmentation(annotation: Record) -> Record:
     shape = _unquoted(annotation["segmentation"])
     if not isinstance(shape, list):
-        return None
+        return {}
     if is_polygon(flat := _flattened(shape, (2,))):
         return {"segmentation": [flat]}
     return {"segmentation": [_flattened(polygon, (2,)) for polygon in shape]}
 
 
-def _without_short_polygons(annotation: Record) -> Record | None:
+def _without_short_polygons(annotation: Record) -> Record:
     """They have no area. But points that are each written as a polygon are one polygon."""
     if is_polygon(flat := _flattened(annotation["segmentation"], (2,))):
         return {"segmentation": [flat]}
     return _rest_of_mask(annotation)
 
 
-def _rest_of_mask(annotation: Record) -> Record | None:
+def _rest_of_mask(annotation: Record) -> Record:
     usable = _usable_polygons(annotation)
-    return usable if usable["segmentation"] else None
+    return usable if usable["segmentation"] else {}
 
 
 def _usable_polygons(annotation: Record) -> Record:
-    shape = annotation["segmentation"]
-    return {"segmentation": list(filter(is_polygon, shape)) if isinstance(shape, list) else []}
+    return {"segmentation": polygons_of(annotation["segmentation"])}
 
 
-def _box(annotation: Record) -> Record | None:
+def _box(annotation: Record) -> Record:
     """Its own numbers without their quotes, or else the box around the mask or the word."""
     unquoted = _flat("bbox", annotation)
     if box_area(unquoted) is not None:
         return unquoted
     box = mask_box(annotation) or curve_box(annotation)
-    return {"bbox": box} if box else None
+    return {"bbox": box} if box else {}
 
 
 def _converted_box(read: Callable[..., list[Any]], annotation: Record) -> Record:

@@ -10,31 +10,33 @@ from itertools import chain, islice
 from operator import and_
 from typing import Any, BinaryIO, Iterable, Sequence
 
+import numpy as np
+
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.outputs import checked_output
 from lightcoco._base.paths import STANDARD_STREAM, PathLike
 from lightcoco._base.urls import without_secrets
 from lightcoco._convert.sources.members import TRACKS, VIDEOS
 from lightcoco._kernel import dumps
-from lightcoco._places.guard import refuse_overwrite
-from lightcoco._places.opening import open_store
 from lightcoco._places.uploads import uploads
 from lightcoco._serve.records.padding import padding_of
+from lightcoco._store import traits
+from lightcoco._store.block import Record
 from lightcoco._store.document import write_array
 from lightcoco._store.manifest import TABLES
-from lightcoco._tools.reshape import file_names, overlay, references
-from lightcoco._tools.reshape.choice import as_iterable
+from lightcoco._tools.choice import as_iterable
+from lightcoco._tools.reading import each_parsed, has_videos, open_input, refuse_items
+from lightcoco._tools.reshape import references
 from lightcoco._tools.reshape.members import (
     MergeInput,
     join_categories,
     join_members,
-    refuse_quoted_ids,
-    refuse_unlisted_categories,
+    refuse_stray_ids,
     refuse_unlisted_ids,
 )
-from lightcoco._tools.reshape.renumber import Renumbering, renumberings
-from lightcoco._tools.reshape.rewrite import SUFFIXES, writing
-from lightcoco._tools.shapes import has_videos, refuse_items
+from lightcoco._tools.reshape.pictures import add_prefix, refuse_shared_names, share_images
+from lightcoco._tools.reshape.renumber import Renumbering, give_ids, renumberings
+from lightcoco._tools.reshape.rewrite import DatasetWriter, checked_dataset
+from lightcoco._tools.values import are_finite, has_numbers, mask_area
 
 _WORDS_READ = 200
 
@@ -76,30 +78,27 @@ def merge(
         )
     if output == STANDARD_STREAM:
         raise LightCocoError("merge also writes the changed ids, beside its output. Name a file in place of -.")
-    target = checked_output(output, SUFFIXES)
-    mapping = checked_output(target.with_suffix(".mapping.json"), SUFFIXES)
-    inputs = [MergeInput(without_secrets(name), open_store(name)) for name in names]
+    target = checked_dataset(output)
+    mapping = checked_dataset(target.with_suffix(".mapping.json"))
+    inputs = [MergeInput(without_secrets(name), open_input(name, target, mapping)) for name in names]
     first, *later = inputs
-    for name, each in zip(names, inputs):
-        refuse_overwrite(target, name, each.store)
-        refuse_overwrite(mapping, name, each.store)
+    for each in inputs:
         _refuse_other_kind(first, each, same_images)
         if same_images or min_score is not None:
             refuse_items(each.store, "add or filter annotations")
     _refuse_other_encodings(inputs)
     for each, folder in zip(inputs, folders):
-        file_names.add_prefix(each, folder)
+        add_prefix(each, folder)
     is_concatenated = first.store.is_items or first.store.is_results  # their ids refer to other files
-    shared_names = 0 if same_images or is_concatenated else file_names.refuse_shared_names(inputs, folders, same_folder)
+    shared_names = 0 if same_images or is_concatenated else refuse_shared_names(inputs, folders, same_folder)
     if min_score is not None:
-        overlay.drop_below(later if same_images else inputs, min_score)
+        _drop_below(later if same_images else inputs, min_score)
     if same_images:
-        overlay.share_images(first, later)
+        share_images(first, later)
     categories = join_categories(inputs)
     # Added annotations that come without categories mean the first input's.
     with_own_classes = [each for each in inputs if each.store.categories or each is first or not same_images]
-    refuse_unlisted_categories(with_own_classes, categories)
-    refuse_quoted_ids(with_own_classes, categories)
+    refuse_stray_ids(with_own_classes, categories)
     _renumber(inputs, same_images)
     # Tracks are kept apart even on the same images: a tracker makes up its own ids.
     apart = TRACKS if same_images else TRACKS + VIDEOS
@@ -113,23 +112,14 @@ def merge(
     for table in TABLES:
         if holders := [each for each in inputs if table in each.store.tables]:
             members[first.store.key_of(table)] = chain.from_iterable([each.texts(table) for each in holders])
-    made_by = f"`lightcoco merge` of {', '.join(str(each.store.path) for each in inputs)}"
-    with writing(reduce(and_, (each.store.access for each in inputs))) as writer:
-        writer.dataset(target, members, first.store, made_by)
+    with DatasetWriter(reduce(and_, (each.store.access for each in inputs))) as writer:
+        report = writer.dataset(target, "merge", inputs, members, len(categories))
         with writer.outputs.open(mapping) as file:
             _write_mapping(file, inputs)
     renumbered = Counter(dict.fromkeys((*TABLES, "categories"), 0))
     for each in inputs:
         renumbered.update({key: len(ids) for key, ids in {**each.renumberings, **each.new_ids}.items() if ids})
-    return {
-        "path": str(target),
-        **({"records": "items"} if first.store.is_items else {}),
-        **{table: sum(each.count(table) for each in inputs) for table in TABLES},
-        "categories": len(categories),
-        "mapping": str(mapping),
-        "renumbered": dict(renumbered),
-        "shared_file_names": shared_names,
-    }
+    return {**report, "mapping": str(mapping), "renumbered": dict(renumbered), "shared_file_names": shared_names}
 
 
 def _refuse_other_kind(first: MergeInput, other: MergeInput, same_images: bool) -> None:
@@ -177,7 +167,50 @@ def _renumber(inputs: Sequence[MergeInput], same_images: bool) -> None:
             renumbering.apply(each)
     unused = annotations[-1].first + len(annotations[-1])
     for each in inputs[1:] if same_images else ():
-        unused = overlay.complete(each, unused)
+        unused = _complete(each, unused)
+
+
+def _drop_below(inputs: Sequence[MergeInput], min_score: float) -> None:
+    """Annotations without a score are kept."""
+
+    def passes(annotation: Record) -> int:
+        score = annotation.get("score", min_score)
+        return score >= min_score if type(score) in (int, float) else -1
+
+    scored = [each for each in inputs if "score" in each.store.annotations.fields]
+    if not scored and any(each.store.annotations.count for each in inputs):
+        raise LightCocoError(f'{inputs[-1].name}: no annotation has a "score". Leave out --min-score.')
+    for each in scored:
+        verdicts = each.store.marks(lambda block: np.fromiter(map(passes, each_parsed(block, "annotations")), np.int8))
+        each.refuse_annotations(verdicts < 0, "score", "is not a number. Write scores without quotes.")
+        each.keep["annotations"] &= verdicts > 0
+
+
+def _complete(each: MergeInput, first_id: int) -> int:
+    """Supply the `id`, `area` and `iscrowd` that are missing. Ids count from `first_id`; returns the next."""
+
+    def supply(annotation: Record) -> None:
+        if annotation.get("area") is None and (area := _area(annotation)) is not None:
+            annotation["area"] = area
+        if annotation.get("iscrowd") is None and "category_id" in annotation:
+            annotation["iscrowd"] = 0
+
+    lacking = each.store.marks(traits.WITHOUT_ID) & each.keep["annotations"]
+    given = give_ids(each, lacking, lambda old, rank: first_id + rank)
+    each.change_each("annotations", supply)
+    return first_id + given
+
+
+def _area(annotation: Record) -> float | None:
+    """As pycocotools' `loadRes` has it: of the box, or else of the mask, or else of the keypoints' extent."""
+    box, points = (annotation.get(key) or [] for key in ("bbox", "keypoints"))
+    if has_numbers(box, 4):
+        return box[2] * box[3]
+    if (area := mask_area(annotation)) is not None:
+        return area
+    if points and are_finite(points) and len(points) % 3 == 0:
+        return (max(points[0::3]) - min(points[0::3])) * (max(points[1::3]) - min(points[1::3]))
+    return None
 
 
 def _write_mapping(file: BinaryIO, inputs: Sequence[MergeInput]) -> None:

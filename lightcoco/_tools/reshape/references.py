@@ -11,8 +11,8 @@ from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.categories import is_panoptic, labelled
-from lightcoco._tools.reshape.choice import image_row
+from lightcoco._tools.choice import labelled
+from lightcoco._tools.reading import is_panoptic
 from lightcoco._tools.reshape.rewrite import Rewrite
 
 # By the key of a top-level list, a dict or a `Renumbering` from old ids to new ones, or to REMOVED.
@@ -33,10 +33,10 @@ def follow(rewrite: Rewrite, new_ids: NewIds) -> None:
 
 
 def follow_in_members(rewrite: Rewrite, new_ids: NewIds) -> None:
-    store, by_field = rewrite.store, _by_field(new_ids)
+    store = rewrite.store
     for key in store.member_keys:
         if key not in (*rewrite.table_keys, "categories") and mentions(store, key, new_ids):
-            rewrite.members[key] = _followed(rewrite.members.get(key, store.member(key)), by_field)
+            rewrite.members[key] = followed(rewrite.members.get(key, store.member(key)), new_ids)
 
 
 def forget_dropped_images(rewrite: Rewrite) -> None:
@@ -44,7 +44,7 @@ def forget_dropped_images(rewrite: Rewrite) -> None:
 
     class Dropped:
         def get(self, key: Any, default: Any) -> Any:
-            row = image_row(rewrite.store, key)
+            row = rewrite.store.image_row(key)
             return default if row is None or rewrite.keep["images"][row] else REMOVED
 
     if rewrite.count("images") < rewrite.store.images.count:
@@ -88,13 +88,9 @@ def mentions(store: Store, key: str, new_ids: NewIds) -> bool:
     return bool(fields and re.search(f'"(?:{fields})"'.encode(), store.member_text(key)))
 
 
-def followed_member(store: Store, key: str, new_ids: NewIds) -> Any:
+def followed(value: Any, new_ids: NewIds) -> Any:
     """A top-level value with the new ids. A list loses the entries that belong to something removed."""
-    return _followed(store.member(key), _by_field(new_ids))
-
-
-def _followed(value: Any, by_field: dict[str, Any]) -> Any:
-    return [entry for entry in value if _follow(by_field, entry)] if isinstance(value, list) else value
+    return list(filter(partial(_follow, _by_field(new_ids)), value)) if isinstance(value, list) else value
 
 
 def referrers(rewrite: Rewrite, field: str) -> Iterator[tuple[str, Record]]:

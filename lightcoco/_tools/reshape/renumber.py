@@ -11,11 +11,14 @@ from lightcoco._store.block import Block, Record
 from lightcoco._store.hazards import repeated_annotation_keys
 from lightcoco._store.ids import identity
 from lightcoco._store.reader import Store
-from lightcoco._tools.reshape.rewrite import Rewrite, block_slice
+from lightcoco._tools.reading import block_slice
+from lightcoco._tools.reshape.rewrite import Rewrite
 
 _LEAST_HASH = 2**53  # a smaller key is no hash but the id's own value, also for a float such as 7.0
 _KEYS_AT_ONCE = 1 << 20
 _NO_KEYS = np.empty(0, np.int64)
+
+NewId = Callable[[Any, int], Any]  # takes the old id, and its rank among those that change
 
 
 class Renumbering:
@@ -33,11 +36,13 @@ class Renumbering:
         return default if rank < 0 else self._new_id(old, rank)
 
     def apply(self, rewrite: Rewrite) -> None:
-        if not self:
-            return
-        self._replace(rewrite, self.table, "id", lambda block, rows: rows)
-        if self.table == "images":
-            self._replace(rewrite, "annotations", self.store.owner_field, _owners)
+        def ranks_of_owners(block: Block, rows: np.ndarray) -> np.ndarray:
+            return self._ranks(block, np.searchsorted(block.records["annotation_end"], rows, side="right"))
+
+        if self:
+            _replace_ids(rewrite, self.table, "id", self._ranks, self._new_id)
+        if self and self.table == "images":
+            _replace_ids(rewrite, "annotations", self.store.owner_field, ranks_of_owners, self._new_id)
 
     def pairs(self) -> Iterator[list[list[Any]]]:
         """Each [old, new] once, a block at a time."""
@@ -50,17 +55,6 @@ class Renumbering:
             olds = block.image_ids(rows) if self.table == "images" else block.values("id", rows)
             yield [[old, self._new_id(old, rank)] for old, rank in zip(olds, ranks.tolist())]
 
-    def _replace(self, rewrite: Rewrite, table: str, field: str, own_rows: Callable[..., np.ndarray]) -> None:
-        def change(block: Block, rows: np.ndarray, records: list[Record]) -> None:
-            for record, rank in zip(records, self._ranks(block, own_rows(block, rows)).tolist()):
-                if rank >= 0:
-                    record[field] = self._new_id(record[field], rank)
-
-        def changes(block: Block) -> np.ndarray:
-            return self._ranks(block, own_rows(block, np.arange(block.table(table).count))) >= 0
-
-        rewrite.change(table, change, self.store.marks(changes))
-
     def _ranks(self, block: Block, rows: Any) -> np.ndarray:
         """For each row, its id's place among those that change, or -1."""
         keys, present = block.id_keys(self.table, rows)
@@ -71,8 +65,16 @@ class Renumbering:
         return f"{old}-{self.tag}" if isinstance(old, str) else self.first + rank
 
 
-def _owners(block: Block, rows: np.ndarray) -> np.ndarray:
-    return np.searchsorted(block.records["annotation_end"], rows, side="right")
+def _replace_ids(rewrite: Rewrite, table: str, field: str, ranks: Callable[..., np.ndarray], new_id: NewId) -> None:
+    """`ranks` takes a block and some rows. It gives each its place among the ids that change, or -1."""
+
+    def change(block: Block, rows: np.ndarray, records: list[Record]) -> None:
+        for record, rank in zip(records, ranks(block, rows).tolist()):
+            if rank >= 0:
+                record[field] = new_id(record.get(field), rank)
+
+    marks = rewrite.store.marks(lambda block: ranks(block, np.arange(block.table(table).count)) >= 0)
+    rewrite.change(table, change, marks)
 
 
 def renumberings(inputs: Sequence[Rewrite], table: str) -> list[Renumbering]:
@@ -120,17 +122,13 @@ def renumber_repeats(rewrite: Rewrite) -> int:
     return give_ids(rewrite, marks, lambda old, rank: f"{old}-{tag}-{rank}" if isinstance(old, str) else first + rank)
 
 
-def give_ids(rewrite: Rewrite, marks: np.ndarray, new_id: Callable[[Any, int], Any]) -> int:
-    """Returns how many annotations are marked. `new_id` gets each one's id, and its rank among them in the file."""
+def give_ids(rewrite: Rewrite, marks: np.ndarray, new_id: NewId) -> int:
+    """Returns how many annotations are marked. They are ranked in the file's order."""
     positions = rewrite.store.marks(lambda b: b.annotations["position"][block_slice(b, "annotations", marks)])
     positions.sort()
-
-    def replace(block: Block, rows: np.ndarray, annotations: list[Record]) -> None:
-        for annotation, rank in zip(annotations, places_in(positions, block.annotations["position"][rows]).tolist()):
-            if rank >= 0:
-                annotation["id"] = new_id(annotation.get("id"), rank)
-
-    rewrite.change("annotations", replace, marks)
+    _replace_ids(
+        rewrite, "annotations", "id", lambda b, rows: places_in(positions, b.annotations["position"][rows]), new_id
+    )
     return len(positions)
 
 
@@ -142,7 +140,7 @@ def collisions(inputs: list[np.ndarray]) -> Iterator[np.ndarray]:
         inputs[number] = _distinct(keys)
     shared = np.concatenate(inputs)
     shared.sort(kind="stable")  # which merges the sorted runs
-    shared = _distinct(shared[1:][shared[1:] == shared[:-1]])
+    shared = repeats_in(shared)
     taken = np.zeros(len(shared), bool)
     inputs.reverse()
     while inputs:
@@ -161,6 +159,11 @@ def places_in(ascending: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return np.full(len(keys), -1)
     places = np.minimum(np.searchsorted(ascending, keys), len(ascending) - 1)
     return np.where(ascending[places] == keys, places, -1)
+
+
+def repeats_in(ascending: np.ndarray) -> np.ndarray:
+    """Each key that is there more than once."""
+    return _distinct(ascending[1:][ascending[1:] == ascending[:-1]])
 
 
 def _distinct(ascending: np.ndarray) -> np.ndarray:

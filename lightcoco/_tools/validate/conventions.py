@@ -10,9 +10,8 @@ import numpy as np
 
 from lightcoco._store.block import Block, Record
 from lightcoco._store.reader import Store
-from lightcoco._tools.validate.encodings import are_finite
 from lightcoco._tools.validate.faults import Faults, Found
-from lightcoco._tools.validate.geometry import is_box, mask_box
+from lightcoco._tools.values import are_finite, has_numbers, mask_box
 
 # By the kind of finding, how to make x, y, width and height of the four numbers.
 READINGS: dict[str, Callable[..., list[Any]]] = {
@@ -24,7 +23,7 @@ _SAMPLE = 2000
 _SLACK = 1.5  # pixels between a box and its mask: tools round, and some count from 1
 
 
-def check_conventions(store: Store) -> Iterator[Found]:
+def check_conventions(store: Store, found: Found) -> None:
     """A box is misread if its own mask shows that, or if every annotation that can tell shows the same reading."""
     # Measuring every mask would make `validate` half as slow again, and a tool that miswrites one box miswrites many.
     step = store.annotations.count // _SAMPLE + 1
@@ -43,9 +42,9 @@ def check_conventions(store: Store) -> Iterator[Found]:
     reading, *others = filter(None, votes)
     # Read as corners, a box with a negative size would show that the file is mixed.
     if others or (reading == "box-convention" and store.marks(_cannot_be_corners).any()):
-        yield from proven.items()
+        found.update(proven)
     else:
-        yield reading, proven[reading] if proven[reading].count == everything.count else everything
+        found[reading] = proven[reading] if proven[reading].count == everything.count else everything
 
 
 def _reading(annotation: Record) -> tuple[str | None, bool]:
@@ -79,5 +78,5 @@ def _cannot_be_corners(block: Block) -> np.ndarray:
 def _with_boxes(store: Store, step: int = 1) -> Iterator[tuple[int, Record]]:
     for block in store.scan() if "bbox" in store.annotations.fields else ():
         for row in range(0, block.annotations.count, step):
-            if is_box((annotation := block.annotation(row)).get("bbox")):
+            if has_numbers((annotation := block.annotation(row)).get("bbox"), 4):
                 yield int(block.annotations["position"][row]), annotation

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from typing import Any, Tuple
+from typing import DefaultDict, Iterable
 
 import numpy as np
 
-from lightcoco._base.findings import Tally
-from lightcoco._store.reader import Selector, Store
+from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._base.findings import EXAMPLES, Tally
+from lightcoco._store.block import Block, Record
+from lightcoco._store.reader import Store
 
 _REPAIR = "Run `lightcoco subset --repair`"
 _DROP = "Run `lightcoco subset --drop-invalid`"
@@ -161,22 +163,23 @@ WARNINGS = {
 class Faults(Tally):
     """A tally with the position of every record in it, by the top-level key of its list."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        super().__init__(texts)
         self.positions: dict[str, array[int]] = defaultdict(lambda: array("q"))
 
-    @classmethod
-    def marked(cls, store: Store, table: str, field: str, select: Selector) -> Faults:
-        faults = cls()
-        faults.include(store.tally(table, field, select))
-        for block in store.scan() if faults else ():
-            positions = block.table(table)["position"][select(block)]
-            faults.positions[store.key_of(table)].frombytes(positions.astype(np.int64).tobytes())
-        return faults
-
-    def note(self, table: str, position: int, record: dict[str, Any], field: str, remark: str = "") -> None:
+    def note(self, table: str, position: int, record: Record, field: str, remark: str = "") -> None:
         self.positions[table].append(position)
         super().note(table, position, record, field, remark)
+
+    def note_marked(self, store: Store, block: Block, table: str, field: str, marks: np.ndarray) -> None:
+        """Count some rows of a block, parsing only those that may be examples."""
+        rows, key = np.flatnonzero(marks), store.key_of(table)
+        positions = block.table(table)["position"][rows].astype(np.int64)
+        self.positions[key].frombytes(positions.tobytes())
+        self.count += max(len(rows) - EXAMPLES, 0)
+        for at in np.argsort(positions)[:EXAMPLES]:
+            record = (block.image if table == "images" else block.annotation)(int(rows[at]))
+            super().note(key, int(positions[at]), record, field)
 
     def rows(self, store: Store, table: str) -> np.ndarray:
         """Which rows of a table are in the tally."""
@@ -184,10 +187,17 @@ class Faults(Tally):
         marks[self.positions[store.key_of(table)]] = True
         return store.marks(lambda block: marks[block.table(table)["position"]])
 
-    def include(self, other: Tally) -> None:
+    def include(self, other: Faults) -> None:
         vars(self).update(vars(self + other))
-        for table, positions in other.positions.items() if isinstance(other, Faults) else ():
+        for table, positions in other.positions.items():
             self.positions[table] += positions
 
 
-Found = Tuple[str, Tally]  # a kind, and the records that have it
+Found = DefaultDict[str, Faults]  # by kind
+
+
+def known_kinds(kinds: Iterable[str] | None) -> set[str]:
+    named = {kinds} if isinstance(kinds, str) else set(kinds or ())
+    if unknown := named - {*ERRORS, *WARNINGS}:
+        raise LightCocoError(f"no kind of finding is called {shown(unknown.pop())}. Name it as `validate` prints it.")
+    return named

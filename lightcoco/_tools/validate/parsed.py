@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from typing import Any, Collection, Iterator
+from typing import Any, Collection
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from lightcoco._convert.sources.conflicts import VOC_SIZES, word_padding
 from lightcoco._serve.records.padding import padding_of
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
+from lightcoco._store.ids import respelled
 from lightcoco._store.reader import Store, usable_categories
-from lightcoco._tools.validate.encodings import are_finite, cvat_rotation, respelled, run_lengths
+from lightcoco._tools.reading import each_parsed, image_sizes, is_panoptic
 from lightcoco._tools.validate.faults import Faults, Found
-from lightcoco._tools.validate.geometry import is_box
-from lightcoco._tools.validate.indexed import image_sizes
+from lightcoco._tools.values import are_finite, cvat_rotation, has_numbers, run_lengths
 
 _NUMBERS = frozenset((int, float))
 _NO_WORD = -2  # in place of a word's length
@@ -26,13 +26,12 @@ _NO_WORD = -2  # in place of a word's length
 class RecordChecks:
     """After `run`, `padding`, `word_length` and `keypoint_counts` say what is usual in the file."""
 
-    def __init__(self, store: Store, voc_size: int | None) -> None:
+    def __init__(self, store: Store, voc_size: int | None, found: Found) -> None:
         own_padding = padding_of(store)
         self.padding = own_padding if voc_size is None else voc_size
         self.word_length = 0
         self.keypoint_counts: dict[Any, int] = {}  # by category id
-        self._store = store
-        self._tallies: dict[str, Faults] = defaultdict(Faults)
+        self._store, self._found = store, found
         # What is usual, and so what is a fault, is known only once every record has been seen.
         self._word_lengths = array("i")  # by row; -1 where rec is no list
         self._by_id_type: dict[bool, Faults] = defaultdict(Faults)  # by whether the id is a number
@@ -42,8 +41,7 @@ class RecordChecks:
         self._images = store.key_of("images")
         self._greatest_code = self.padding or float("inf")
         self._valid_codes: set[int] = set()
-        self._category_ids = store.categories_by_id
-        self._has_segments = "segments_info" in store.annotations.fields
+        self._has_segments = is_panoptic(store)
         self._has_attributes = "attributes" in store.annotations.fields
         self._has_curves = "bezier_pts" in store.annotations.fields
         # In results, rec is the recognised text.
@@ -56,21 +54,18 @@ class RecordChecks:
         self.needs_crowd = not store.is_results and "not_exhaustive_category_ids" not in store.images.fields
         self._keypoint_names = {
             index: len(category["keypoints"])
-            for index in usable_categories(store.categories)
-            if isinstance((category := store.categories[index]).get("keypoints"), list) and category["keypoints"]
+            for index, category in usable_categories(store.categories).items()
+            if isinstance(category.get("keypoints"), list) and category["keypoints"]
         }
 
-    def run(self) -> Iterator[Found]:
+    def run(self) -> None:
         for block in self._store.scan():
             self._visit(block)
-        yield from self._tallies.items()
-        yield from self._uneven_keypoints()
-        lengths = np.asarray(self._word_lengths)
-        self.word_length = int(np.bincount(lengths[lengths >= 0], minlength=1).argmax())
-        yield "rec-length", _words_at(self._store, np.flatnonzero(~np.isin(lengths, (self.word_length, _NO_WORD))))
+        self._note_uneven_keypoints()
+        self._note_uneven_words()
         if len(self._by_id_type) > 1:
             rarer = min(self._by_id_type.values(), key=lambda tally: tally.count)
-            yield "mixed-id-types", rarer if self._has_named_image else self._by_id_type[False]
+            self._found["mixed-id-types"].include(rarer if self._has_named_image else self._by_id_type[False])
 
     def _visit(self, block: Block) -> None:
         columns = [block.annotations[name] for name in ("position", "category_index")]
@@ -80,9 +75,8 @@ class RecordChecks:
         for row, (image_position, size) in enumerate(images):
             if block.has_image(row):
                 self._image(image_position, block.image(row))
-            for annotation, (position, category, odd_box, bad_shape, bad_curve) in zip(
-                block.annotations_of(row), facts
-            ):
+            annotations = block.annotations_of(row)
+            for annotation, (position, category, odd_box, bad_shape, bad_curve) in zip(annotations, facts):
                 if odd_box:
                     self._box(position, annotation)
                 if self._has_attributes and cvat_rotation(annotation) % 180 and "bbox" in annotation:
@@ -104,7 +98,7 @@ class RecordChecks:
                     self._word(position, annotation)
 
     def _note(self, kind: str, position: int, annotation: Record, field: str, remark: str = "") -> None:
-        self._tallies[kind].note("annotations", position, annotation, field, remark)
+        self._found[kind].note("annotations", position, annotation, field, remark)
 
     def _image(self, position: int, image: Record) -> None:
         if not isinstance(image.get("id", []), (list, dict)):
@@ -112,7 +106,7 @@ class RecordChecks:
             if isinstance(image["id"], str) and not self._has_named_image:
                 self._has_named_image = isinstance(respelled(image["id"]), str)
         if isinstance(image.get("file_name"), str) and "\\" in image["file_name"]:
-            self._tallies["backslash-in-file-name"].note(self._images, position, image, "file_name")
+            self._found["backslash-in-file-name"].note(self._images, position, image, "file_name")
 
     def _fields(self, position: int, annotation: Record, category: int) -> None:
         """Those that COCOeval reads, and that no other check covers."""
@@ -148,16 +142,16 @@ class RecordChecks:
     def _segments(self, position: int, annotation: Record) -> None:
         segments = annotation.get("segments_info", [])
         for index, segment in enumerate(segments if type(segments) is list else [None]):
-            if fault := segment_fault(segment, self._category_ids):
+            if fault := segment_fault(segment, self._store.categories_by_id):
                 self._note("bad-segment", position, annotation, "segments_info", f"segment {index} {fault}")
                 return
 
-    def _rle(self, position: int, annotation: Record, image_size: list[int]) -> None:
+    def _rle(self, position: int, annotation: Record, expected: list[int]) -> None:
         size, runs = annotation["segmentation"].get("size"), run_lengths(annotation["segmentation"]["counts"])
-        if runs is None or not are_finite(size) or len(size) != 2:
+        if runs is None or not has_numbers(size, 2):
             self._note("bad-segmentation", position, annotation, "segmentation")
-        elif min(image_size) > 0 and size != image_size:
-            self._note("rle-size", position, annotation, "segmentation", f"the image's size is {image_size}")
+        elif min(expected) > 0 and size != expected:
+            self._note("rle-size", position, annotation, "segmentation", f"the image's size is {expected}")
         elif (covered := int(runs.sum())) != size[0] * size[1]:
             self._note("rle-size", position, annotation, "segmentation", f"the runs cover {covered:,} pixels")
 
@@ -172,17 +166,26 @@ class RecordChecks:
         if annotation.get("num_keypoints") not in (None, labelled := sum(each > 0 for each in points[2::3])):
             self._note("num-keypoints", position, annotation, "num_keypoints", f"{labelled} are labelled")
 
-    def _uneven_keypoints(self) -> Iterator[Found]:
+    def _note_uneven_keypoints(self) -> None:
         """Loaders never read the names, so a class has as many keypoints as most of its annotations."""
-        misnamed = Faults()
         for index, named in self._keypoint_names.items():
             category, by_count = self._store.categories[index], self._by_keypoints[index]
             usual = max([named, *by_count], key=lambda count: by_count[count].count)
             self.keypoint_counts[category["id"]] = usual
-            yield from (("keypoint-count", faults) for count, faults in by_count.items() if count != usual)
+            for count in by_count.keys() - {usual}:
+                self._found["keypoint-count"].include(by_count[count])
             if usual != named:
-                misnamed.note("categories", index, category, "keypoints", f"{named} names for {usual} keypoints")
-        yield "keypoint-names", misnamed
+                remark = f"{named} names for {usual} keypoints"
+                self._found["keypoint-names"].note("categories", index, category, "keypoints", remark)
+
+    def _note_uneven_words(self) -> None:
+        lengths = np.asarray(self._word_lengths)
+        self.word_length = int(np.bincount(lengths[lengths >= 0], minlength=1).argmax())
+        uneven = np.flatnonzero(~np.isin(lengths, (self.word_length, _NO_WORD)))
+        for block, rows, _ in self._store.by_block(uneven, "annotations"):
+            for position, word in zip(block.annotations["position"][rows], each_parsed(block, "annotations", rows)):
+                self._note("rec-length", int(position), word, "rec", _length(word.get("rec")))
+            block.release()
 
     def _word(self, position: int, annotation: Record) -> None:
         rec = annotation.get("rec")
@@ -213,17 +216,7 @@ def segment_fault(segment: Any, categories: Collection[Any]) -> str | None:
     # Predictions come without a list of categories.
     if isinstance(key, (list, dict)) or (categories and key not in categories):
         return "has no listed category_id"
-    return None if box is None or (is_box(box) and min(box[2:]) >= 0) else f"has the bbox {shown(box)}"
-
-
-def _words_at(store: Store, store_rows: np.ndarray) -> Faults:
-    faults = Faults()
-    for block, rows, _ in store.by_block(store_rows, "annotations"):
-        for row in rows.tolist():
-            annotation, position = block.annotation(row), int(block.annotations["position"][row])
-            faults.note("annotations", position, annotation, "rec", _length(annotation.get("rec")))
-        block.release()
-    return faults
+    return None if box is None or (has_numbers(box, 4) and min(box[2:]) >= 0) else f"has the bbox {shown(box)}"
 
 
 def _length(value: Any) -> str:

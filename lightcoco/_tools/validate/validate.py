@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Iterable, NamedTuple
 
+import numpy as np
+
 from lightcoco._base import log
-from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._base.findings import Finding
 from lightcoco._base.paths import PathLike
 from lightcoco._places.opening import open_store
+from lightcoco._store.block import Record
 from lightcoco._store.hazards import find_hazards
 from lightcoco._store.reader import Store
-from lightcoco._tools.shapes import refuse_items, require_pictures
+from lightcoco._tools.reading import parsed, refuse_items, require_pictures, require_root
 from lightcoco._tools.validate.conventions import check_conventions
-from lightcoco._tools.validate.faults import ERRORS, WARNINGS, Faults
+from lightcoco._tools.validate.faults import ERRORS, WARNINGS, Faults, Found, known_kinds
 from lightcoco._tools.validate.indexed import check_index
 from lightcoco._tools.validate.parsed import RecordChecks
-from lightcoco._tools.validate.pictures import check_files, require_root
+from lightcoco._tools.values import image_file, side_length
+
+_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
+_THREADS = 8  # on a network disk, the time goes into waiting
 
 
 def validate(
@@ -36,10 +46,15 @@ def validate(
     store = open_store(path)
     if store.is_items:
         log.warn(f"{store.path} has one record for each item, so only its JSON is checked.")
-    findings = [] if store.is_items else list(examine(store, images, voc_size, ignore).findings.values())
-    errors = [_entry(each, "error") for each in findings if each.kind not in WARNINGS]
-    warnings = [_entry(each, "warning") for each in findings if each.kind in WARNINGS]
-    return {"store": str(store.path), "errors": len(errors), "warnings": len(warnings), "findings": errors + warnings}
+    findings = {} if store.is_items else examine(store, images, voc_size, ignore).findings
+    entries = [
+        {"kind": kind, "level": level, "count": each.count, "examples": each.examples, "message": each.message}
+        for level, kinds in (("error", ERRORS), ("warning", WARNINGS))
+        for kind in kinds
+        if (each := findings.get(kind))
+    ]
+    errors = len(findings.keys() & ERRORS)
+    return {"store": str(store.path), "errors": errors, "warnings": len(entries) - errors, "findings": entries}
 
 
 class Examination(NamedTuple):
@@ -54,13 +69,14 @@ def examine(
     refuse_items(store, "check the records")
     if images is not None:
         require_pictures(store, "check image files")
-    ignored, checks = known_kinds(ignore), RecordChecks(store, voc_size)
-    found = [*check_index(store), *checks.run(), *check_conventions(store)]
+    ignored = known_kinds(ignore)
+    faults: Found = defaultdict(Faults)
+    check_index(store, faults)
+    checks = RecordChecks(store, voc_size, faults)
+    checks.run()
+    check_conventions(store, faults)
     if images is not None:
-        found += check_files(store, images)
-    faults: dict[str, Faults] = defaultdict(Faults)
-    for kind, tally in found:
-        faults[kind].include(tally)
+        _check_files(store, images, faults)
     # Where the converter's finding has a kind that was checked here, this check is the finer one.
     counted: dict[str, Finding | Faults] = {**{hazard.kind: hazard for hazard in find_hazards(store)}, **faults}
     findings = {
@@ -71,18 +87,33 @@ def examine(
     return Examination(findings, faults, checks)
 
 
-def known_kinds(kinds: Iterable[str]) -> set[str]:
-    named = {kinds} if isinstance(kinds, str) else set(kinds)
-    if unknown := named - {*ERRORS, *WARNINGS}:
-        raise LightCocoError(f"no kind of finding is called {shown(unknown.pop())}. Name it as `validate` prints it.")
-    return named
+def _check_files(store: Store, root: PathLike, found: Found) -> None:
+    with ThreadPoolExecutor(_THREADS) as threads, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow's, about large images and odd EXIF
+        for block in store.scan():
+            for rows, images in parsed(block, "images", np.flatnonzero(block.is_image())):
+                for row, image, fault in zip(rows, images, threads.map(partial(_file_fault, root), images)):
+                    if fault:
+                        field = "file_name" if "file_name" in image else "coco_url"
+                        found[fault[0]].note("images", int(block.records["position"][row]), image, field, fault[1])
 
 
-def _entry(finding: Finding, level: str) -> dict[str, Any]:
-    return {
-        "kind": finding.kind,
-        "level": level,
-        "count": finding.count,
-        "examples": finding.examples,
-        "message": finding.message,
-    }
+def _file_fault(root: PathLike, image: Record) -> tuple[str, str] | None:
+    """A kind and a remark. Only the header is read."""
+    from PIL import Image
+
+    path = image_file(root, image)
+    if path is None:
+        return None
+    if not os.path.isfile(path):
+        return "missing-file", ""
+    try:
+        with Image.open(path) as picture:
+            # To look for EXIF that a PNG's header lacks, Pillow would decode all of it.
+            turned = "exif" in picture.info and picture.getexif().get(_ORIENTATION) in _QUARTER_TURNS
+            width, height = picture.size[::-1] if turned else picture.size
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        return "unreadable-file", getattr(error, "strerror", None) or type(error).__name__
+    if (side_length(image.get("width", width)), side_length(image.get("height", height))) != (width, height):
+        return "file-size-differs", f"the file is {width} wide and {height} high"
+    return None

@@ -6,8 +6,10 @@ import csv
 from pathlib import Path
 from typing import TextIO
 
+from lightcoco._base.errors import printable
+from lightcoco._base.log import MIB
+from lightcoco._tools.figures import figure
 from lightcoco._tools.watch.sampler import Sample
-from lightcoco._tools.watch.trends import MIB
 
 _MOST_POINTS = 4000
 _MEMORY = {"pss": "PSS", "uss": "USS", "private": "private"}
@@ -29,7 +31,7 @@ class CsvTimeline:
 
     def add(self, time: float, samples: list[Sample]) -> None:
         for sample in samples:
-            name = "".join(char if char.isprintable() else repr(char)[1:-1] for char in sample.name)
+            name = printable(sample.name)
             # A spreadsheet would run a name that starts like a formula.
             name = f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
             self._writer.writerow([f"{time:.3f}", *sample._replace(name=name)])
@@ -54,8 +56,6 @@ class PlotTimeline:
         self._count += 1
 
     def save(self, path: Path) -> None:
-        from lightcoco._tools.inspect.figures import figure
-
         times = [point["seconds"] for point in self._points]
         with figure(path, (9, 6)) as drawing:
             memory, descriptors = drawing.subplots(2, sharex=True)

@@ -6,9 +6,8 @@ from collections import deque
 from typing import Any, Iterator
 
 from lightcoco._base.errors import shown
+from lightcoco._base.log import MIB, size_text
 from lightcoco._tools.watch.sampler import Sample
-
-MIB = 1 << 20
 
 _STRETCHES, _STRETCH = 6, 5  # a window is six stretches of five values
 _COARSER = 4
@@ -67,5 +66,5 @@ def _warnings(time: float, sample: Sample, descriptors: Trend, memory: Trend) ->
     if count >= _NEAR_LIMIT * limit > 0:
         yield "descriptors-near-limit", f"{count:,} of {limit:,} descriptors are open. Close some, or raise `ulimit -n`"
     if start := memory.add(sample.private, time, max(_LEAST_MEMORY, _LEAST_MEMORY_SHARE * sample.private)):
-        climb = f"from {start[0] / MIB:,.0f} to {sample.private / MIB:,.0f} MiB in {time - start[1]:,.0f} s"
+        climb = f"from {size_text(start[0])} to {size_text(sample.private)} in {time - start[1]:,.0f} s"
         yield "memory-climbs", f"private memory climbed {climb}. Look for a leak, or workers that copy Python objects"

@@ -10,23 +10,19 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Dict, List, Sequence
+from typing import Any, Callable, List, Sequence
 
 import psutil
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError, shown
-from lightcoco._base.extras import require
+from lightcoco._base.paths import PathLike
+from lightcoco._tools.figures import checked_plot
 from lightcoco._tools.watch.sampler import Sample, sample_process, sample_tree
 from lightcoco._tools.watch.timeline import CsvTimeline, PlotTimeline, totals
 from lightcoco._tools.watch.trends import Alarms
 
-if TYPE_CHECKING:
-    from lightcoco._base.paths import PathLike
-
-Listener = Callable[[float, List[Sample], List[Dict[str, Any]]], None]  # given the time, samples and new warnings
-
-
+Listener = Callable[[float, List[Sample]], None]  # takes the time and the samples
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -42,12 +38,7 @@ def watch(
         csv: A file that gets a row for each process in each sample.
         plot: A `.png`, `.svg` or `.pdf` file to draw the timeline in.
     """
-
-    def warn(seconds: float, samples: list[Sample], warnings: list[dict[str, Any]]) -> None:
-        for warning in warnings:
-            log.warn(warning["message"])
-
-    return watch_with_listener(target, interval, csv, plot, warn)
+    return watch_with_listener(target, interval, csv, plot, lambda seconds, samples: None)
 
 
 def watch_with_listener(
@@ -70,9 +61,10 @@ def watch_with_listener(
                 curves.add(seconds, samples)
                 if rows:
                     rows.add(seconds, samples)
-                fresh = list(alarms.check(seconds, samples))
-                warnings += fresh
-                listen(seconds, samples, fresh)
+                for warning in alarms.check(seconds, samples):
+                    log.warn(warning["message"])
+                    warnings.append(warning)
+                listen(seconds, samples)
         seconds = time.monotonic() - started
     if plot is not None:
         curves.save(Path(plot))
@@ -88,11 +80,7 @@ def _check(target: Sequence[str] | int, interval: float, csv: PathLike | None, p
     if not os.path.exists("/proc/self/smaps_rollup"):
         raise LightCocoError("watch reads /proc/PID/smaps_rollup, which needs Linux 4.14 or later.")
     if plot is not None:
-        from lightcoco._base.outputs import checked_output
-        from lightcoco._tools.inspect.figures import SUFFIXES
-
-        require("matplotlib", "plot")
-        checked_output(plot, SUFFIXES)
+        checked_plot(plot)
     arguments = [] if isinstance(target, int) else [os.path.realpath(argument) for argument in target]
     for output in (csv, plot):
         if output is not None and os.path.realpath(output) in arguments:

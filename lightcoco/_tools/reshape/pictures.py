@@ -1,28 +1,23 @@
-"""Keeping the pictures of merged datasets apart, when their files have the same names."""
+"""Telling which images of the datasets that are merged are one picture, and keeping the others apart."""
 
 from __future__ import annotations
 
 import posixpath
 from functools import partial
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
-from lightcoco._base.errors import LightCocoError
+from lightcoco._base.errors import LightCocoError, shown
+from lightcoco._convert.sources.members import VIDEOS
 from lightcoco._store.block import Block, Record
+from lightcoco._tools.choice import unlisted
+from lightcoco._tools.reading import each_parsed, image_sizes, is_panoptic, marked_tally, parsed
+from lightcoco._tools.reshape.members import MergeInput
 from lightcoco._tools.reshape.renumber import collisions, places_in
-from lightcoco._tools.reshape.rewrite import each_parsed, marked_tally
-from lightcoco._tools.validate.indexed import image_sizes
-
-if TYPE_CHECKING:
-    from lightcoco._tools.reshape.members import MergeInput
+from lightcoco._tools.values import image_size, plain_name
 
 _PREFIXES = "give each input's folder with --prefix"
-
-
-def plain_name(name: Any) -> Any:
-    """Equal for the usual spellings of one path."""
-    return posixpath.normpath(name.replace("\\", "/")) if name and isinstance(name, str) else name
 
 
 def add_prefix(each: MergeInput, prefix: str) -> None:
@@ -96,3 +91,55 @@ def _refuse(each: MergeInput, marks: np.ndarray, complaint: str) -> None:
         field = "file_name" if "file_name" in each.store.images.fields else "file_names"
         tally = marked_tally(each.store, "images", field, marks)
         raise LightCocoError(f"{each.name}: {tally}: an earlier input has this name {complaint}")
+
+
+def share_images(base: MergeInput, added: Sequence[MergeInput]) -> None:
+    """Leave out the added inputs' own images, once it is sure that their ids mean those of `base`."""
+    if "images" not in base.store.tables:
+        raise LightCocoError(f"{base.name}: there are no images to add annotations to. Name the dataset first.")
+    (rows,) = np.nonzero(base.store.marks(Block.is_live))
+    keys = base.store.marks(lambda block: block.id_keys("images")[0])[rows]  # records are sorted by key
+    for each in added:
+        if is_panoptic(each.store) and is_panoptic(base.store):
+            raise LightCocoError(f"{each.name}: an image has only one panoptic annotation, so none can be added.")
+        strays = each.store.marks(lambda block: (places_in(keys, block.id_keys("images")[0]) < 0)[block.owners()])
+        each.refuse_annotations(
+            strays, each.store.owner_field, f"is not an image of {base.name}. Check that the files belong together."
+        )
+        _compare_images(base, each, keys, rows)
+        each.keep["images"][:] = False
+        for key in ("images", "licenses", *VIDEOS):  # they describe the images
+            each.keys.pop(key, None)
+        if base.store.categories and not each.store.categories:
+            each.refuse_annotations(
+                unlisted(each.store, lambda key: key not in base.store.categories_by_id),
+                "category_id",
+                f"is not a category of {base.name}. Map the model's labels to that file's ids.",
+            )
+
+
+def _compare_images(base: MergeInput, added: MergeInput, keys: np.ndarray, base_rows: np.ndarray) -> None:
+    for block in added.store.scan():
+        places = places_in(keys, block.id_keys("images")[0])
+        for rows, images in parsed(block, "images", np.flatnonzero(block.is_live() & (places >= 0))):
+            for other, local, order in base.store.by_block(base_rows[places[rows]], "images"):
+                for at, original in zip(order.tolist(), other.images_at(local)):
+                    if why := _difference(images[at], original, base.name):
+                        raise LightCocoError(f"{added.name}: the image with id {shown(original['id'])} {why}")
+                other.release()
+
+
+def _difference(image: Record, original: Record, base_name: str) -> str | None:
+    name, other = image.get("file_name"), original.get("file_name")
+    if name != other and isinstance(name, str) and isinstance(other, str):
+        # The names may be relative to different folders, so they are compared from the end.
+        parts = zip(*(reversed(each.replace("\\", "/").split("/")) for each in (name, other)))
+        if any(first != second for first, second in parts):
+            return f"is {shown(name)}, but in {base_name} it is {shown(other)}. Give each image the same id in both."
+    size, other = image_size(image), image_size(original)
+    if size and other and size != other:
+        return (
+            f"has the size {size}, but in {base_name} it has {other}, so these are different pictures. Leave out "
+            "--same-images, and give each input's folder with --prefix."
+        )
+    return None

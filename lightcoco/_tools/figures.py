@@ -9,9 +9,14 @@ from typing import Any, Iterator
 
 from lightcoco._base.access import PUBLIC, Access
 from lightcoco._base.errors import printable
-from lightcoco._base.outputs import replacing
+from lightcoco._base.extras import require
+from lightcoco._base.outputs import checked_output, replacing
+from lightcoco._base.paths import PathLike
 
-SUFFIXES = (".png", ".svg", ".pdf")
+
+def checked_plot(path: PathLike) -> Path:
+    require("matplotlib", "plot")
+    return checked_output(path, (".png", ".svg", ".pdf"))
 
 
 @contextmanager
@@ -33,8 +38,3 @@ def one_line(value: object, width: int) -> str:
     """A value from a user's file, shortened and without control characters."""
     text = printable(str(value)[: width + 1])
     return text if len(text) <= width else text[: width - 1] + "…"
-
-
-def literal(text: str) -> str:
-    """matplotlib reads what is between two dollar signs as a formula."""
-    return text.replace("$", r"\$")
