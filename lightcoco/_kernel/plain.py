@@ -220,7 +220,7 @@ def watch_files(listener: Any) -> None:
     """Call `listener(event, arguments)` for each file that is opened and each folder that is listed. None ends that."""
 
     def report(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("open", "os.listdir", "os.scandir") and (current := _file_listener[0]):
+        if event in ("open", "os.listdir", "os.scandir", "lightcoco.source") and (current := _file_listener[0]):
             current(event, arguments)
 
     is_first = not _file_listener

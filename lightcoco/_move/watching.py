@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import threading
-import traceback
 import weakref
 from contextlib import ExitStack, contextmanager
+from itertools import dropwhile, takewhile
 from types import FrameType
 from typing import Any, Callable, Iterator
 
+from lightcoco._base.introspection import callers
 from lightcoco._base.patching import replaced
 from lightcoco._kernel import backend
 
@@ -22,46 +22,39 @@ _file_listeners: list[Callable[[str, tuple[Any, ...]], None]] = []
 _started_for: weakref.WeakKeyDictionary[threading.Thread, set[int]] = weakref.WeakKeyDictionary()  # objects' ids
 
 
-@contextmanager
-def before_each_call(owner: Any, name: str, listener: Callable[..., None]) -> Iterator[None]:
-    listeners = [listener]
+class Watches(ExitStack):
+    def before(self, owner: Any, name: str, listener: Callable[..., object]) -> None:
+        """Until the block ends, `listener` is given the arguments of each call of `owner.name`, if there is one."""
+        listeners = [listener]
 
-    def around(original: Any) -> Any:
-        def watched(*arguments: Any, **named: Any) -> Any:
-            for each in listeners:
-                each(*arguments, **named)
-            return original(*arguments, **named)
+        def around(original: Any) -> Any:
+            def watched(*arguments: Any, **named: Any) -> Any:
+                for each in listeners:
+                    each(*arguments, **named)
+                return original(*arguments, **named)
 
-        # So that it pickles, as when it is sent to a pool.
-        watched.__module__, watched.__qualname__ = getattr(owner, "__name__", ""), name
-        return watched
+            # So that it pickles, as when it is sent to a pool.
+            watched.__module__, watched.__qualname__ = getattr(owner, "__name__", ""), name
+            return watched
 
-    try:
-        with replaced(owner, name, around):
-            yield
-    finally:
-        listeners.clear()  # a module that was imported meanwhile may have kept `watched`
+        self.callback(listeners.clear)  # a module that was imported meanwhile may have kept `watched`
+        self.enter_context(replaced(owner, name, around))
 
 
-@contextmanager
-def on_collective(listener: Callable[[], None]) -> Iterator[None]:
+def on_collective(listener: Callable[[], None]) -> Watches:
     """Before anything in which a rank waits for the others."""
-    c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
-    with ExitStack() as watches:
-        for owner, name in _collectives(c10d) if c10d else ():
-            watches.enter_context(before_each_call(owner, name, lambda *_, **__: listener()))
-        yield
-
-
-@functools.lru_cache(maxsize=None)
-def _collectives(c10d: Any) -> list[tuple[Any, str]]:
-    methods = [name for name in dir(c10d.ProcessGroup) if name.lstrip("_").startswith(_COLLECTIVES)]
-    return [(c10d, "rendezvous"), (c10d, "_new_process_group_helper"), *((c10d.ProcessGroup, each) for each in methods)]
+    watches = Watches()
+    if c10d := sys.modules.get("torch.distributed.distributed_c10d"):
+        group = c10d.ProcessGroup
+        methods = [(group, name) for name in dir(group) if name.lstrip("_").startswith(_COLLECTIVES)]
+        for owner, name in [(c10d, "rendezvous"), (c10d, "_new_process_group_helper"), *methods]:
+            watches.before(owner, name, lambda *_, **__: listener())
+    return watches
 
 
 @contextmanager
 def on_file_event(listener: Callable[[str, tuple[Any, ...]], None]) -> Iterator[None]:
-    """Python's audit events "open", "os.listdir" and "os.scandir", with their arguments."""
+    """The audit events "open", "os.listdir", "os.scandir" and "lightcoco.source", with their arguments."""
     _file_listeners.append(listener)
     backend.watch_files(_tell_file_listeners)
     try:
@@ -76,24 +69,21 @@ def _tell_file_listeners(event: str, arguments: tuple[Any, ...]) -> None:
         listener(event, arguments)
 
 
+def caller(*passed_over: str) -> str:
+    """For a listener: the module that has made the call, or the nearest above it that is not one of these."""
+    return next((module for module in _calling_modules() if not module.startswith(passed_over)), "")
+
+
 def is_called_from(*packages: str) -> bool:
-    """For a listener: whether their code has made the call, and not only run the builder."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_name != "watched":
-        frame = frame.f_back
-    while frame and (frame := frame.f_back):
-        module = str(frame.f_globals.get("__name__"))
-        if module == "lightcoco._move.once.api":
-            break
-        if module.partition(".")[0] in packages:
-            return True
-    return False
+    """For a listener: whether their code has led to the call, and not only run the builder."""
+    return any(module.partition(".")[0] in packages for module in _calling_modules())
 
 
-def is_own_call(*through: str) -> bool:
-    """For a listener: whether lightcoco has made the call, directly or through these modules."""
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(2)))
-    return next((each for each in modules if not each.startswith((__name__, *through))), "").startswith("lightcoco.")
+def _calling_modules() -> Iterator[str]:
+    """From the call that the running listener hears of, out to the builder."""
+    modules = (module for module, _ in callers(sys._getframe(2)))
+    above_listener = (module for module in dropwhile(lambda module: module != __name__, modules) if module != __name__)
+    return takewhile(lambda module: module != "lightcoco._move.once.api", above_listener)
 
 
 @contextmanager
@@ -128,7 +118,6 @@ def _refers_to(thread: threading.Thread, objects: set[int]) -> bool:
     return not objects.isdisjoint(map(id, reached))
 
 
-def _is_idle(thread: threading.Thread, frame: FrameType | None) -> bool:
-    while frame and str(frame.f_globals.get("__name__")).startswith(_IDLE_MODULES):
-        frame = frame.f_back
-    return frame is None and not isinstance(thread, threading.Timer)
+def _is_idle(thread: threading.Thread, frame: FrameType) -> bool:
+    is_waiting = all(module.startswith(_IDLE_MODULES) for module, _ in callers(frame))
+    return is_waiting and not isinstance(thread, threading.Timer)

@@ -21,7 +21,8 @@ from scenes import write_scenes
 from torch.utils.data import Subset
 
 from lightcoco import LightCocoDataset
-from lightcoco._move.once.metadata import CatalogWatch, replay
+from lightcoco._move.once.effects import Effects, replay
+from lightcoco._move.watching import Watches
 
 IDS = "thing_dataset_id_to_contiguous_id"
 
@@ -150,8 +151,9 @@ def test_a_rank_that_is_handed_the_list_by_another_knows_its_numbers(boxes):
         if handed:
             replay(handed[1])
         else:
-            watch = CatalogWatch()
-            handed.extend([list(LightCocoDataset(boxes)), watch.changes()])
+            with Watches() as watches:
+                effects = Effects(watches)
+                handed.extend([list(LightCocoDataset(boxes)), effects.pickled()])
         return handed[0]
 
     DatasetCatalog.get(name := registered(shared, json_file=str(boxes)))

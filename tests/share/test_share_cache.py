@@ -22,7 +22,7 @@ from helpers import many, python, write
 
 from lightcoco import COCO, LightCocoDataset, convert, share
 from lightcoco._move import folders
-from lightcoco._move.once import inputs
+from lightcoco._move.once import kept
 from lightcoco._move.once.api import ShareOptions, wrap
 
 MODE = "r"
@@ -30,7 +30,7 @@ MODE = "r"
 
 @pytest.fixture(autouse=True)
 def modules_count_as_old(monkeypatch):
-    monkeypatch.setattr(inputs, "_start_of", lambda process: time.time())  # the checkout may be newer than pytest
+    monkeypatch.setattr(kept, "_start_of", lambda process: time.time())  # the checkout may be newer than pytest
 
 
 def load(folder, suffix=""):
@@ -50,7 +50,7 @@ def test_each_change_builds_it_again_and_is_named(tmp_path, caplog, monkeypatch)
         (lambda: (tmp_path / "extra/deep/x").touch(), f"the dependency {tmp_path}/extra has changed"),
         (lambda: monkeypatch.chdir(tmp_path), "the working directory has changed"),
         (lambda: monkeypatch.setattr(sys, "version", "4"), "Python's version has changed"),
-        (lambda: monkeypatch.setattr(inputs, "__version__", "9"), "lightcoco's version has changed"),
+        (lambda: monkeypatch.setattr(kept, "__version__", "9"), "lightcoco's version has changed"),
         (lambda: monkeypatch.setenv("LABELS", "labels.txt"), "the environment variable LABELS has changed"),
         (lambda: monkeypatch.setitem(globals(), "MODE", "rt"), "the global test_share_cache.MODE has changed"),
         (lambda: suffix.append("!"), "no kept result has these arguments"),
@@ -96,6 +96,22 @@ def test_another_seed_builds_it_again(caplog):
         results.append(cached())
     assert results[0] == results[1] and results[2][0] == random.Random(2).random()
     assert "random generator that it draws from has changed" in caplog.text
+
+
+def test_a_seed_that_left_the_generator_as_it_was_is_still_set_by_a_later_job(caplog):
+    cached, draws = share(lambda: random.seed(0), cache=True), []
+    for seed in (0, 1):
+        random.seed(seed)
+        cached()
+        draws.append(random.random())
+    assert draws == [random.Random(0).random()] * 2 and "reusing" in caplog.text
+
+
+def test_a_draw_counts_though_a_seed_puts_the_generator_back():
+    cached = share(lambda: (random.random(), random.seed(0))[0], cache=True)
+    for seed in (0, 1):
+        random.seed(seed)
+        assert cached() == random.Random(seed).random()
 
 
 def test_later_jobs_reuse_it_until_a_module_changes(tmp_path, private_cache):
@@ -178,8 +194,8 @@ def test_a_damaged_result_is_built_again(damage, private_cache, tmp_path):
     (tmp_path / "job.py").write_text(script)
     expected = python("job.py", cwd=tmp_path).stdout
     assert "reusing" in python("job.py", cwd=tmp_path).stderr
-    kept = max(private_cache.rglob("*.result"), key=lambda path: path.stat().st_size)
-    kept.write_bytes(damage(kept.read_bytes()))
+    path = max(private_cache.rglob("*.result"), key=lambda path: path.stat().st_size)
+    path.write_bytes(damage(path.read_bytes()))
     again = python("job.py", cwd=tmp_path)
     assert again.stdout == expected == "{'t': 'text 77'}\n" and "the kept file has changed" in again.stderr
 
@@ -302,9 +318,11 @@ def test_links_and_paths_inside_arguments_are_followed(tmp_path):
         lambda path: subprocess.getoutput(f"cat {path}/latest/labels"), cache=True, depends_on=tmp_path / "data"
     )
     given = share(lambda paths: subprocess.getoutput(f"cat {paths['file']}"), cache=True, depends_on=tmp_path / "b")
+    in_tuple = share(lambda paths: subprocess.getoutput(f"cat {paths[0]}"), cache=True, depends_on=tmp_path / "b")
     for text in ("a", "aa"):
         (tmp_path / "a/labels").write_text(text)
         assert cat(tmp_path / "data") == given({"file": f"{tmp_path}/a/labels"}) == text
+        assert in_tuple((f"{tmp_path}/a/labels",)) == text
     resolved = share(lambda path: (path.resolve() / "labels").read_text(), cache=True)
     assert resolved(tmp_path / "data/latest") == "aa"
     (tmp_path / "data/latest").unlink()

@@ -1,6 +1,7 @@
 """Real pycocotools, detectron2 and mmengine on top of shared results."""
 
 import copy
+import os
 import pickle
 import tracemalloc
 
@@ -74,6 +75,32 @@ def test_detectron2s_metadata_is_set_in_every_rank_and_compared(tmp_path):
 
     results, log = on_ranks(lambda: rank("cat"), lambda: rank("dog"))
     assert results == ["cat", "dog"] and "load_coco_json" not in log
+
+
+def test_metadata_is_compared_however_it_is_read_and_every_kind_of_change_is_repeated():
+    data = pytest.importorskip("detectron2.data")
+
+    def change():
+        catalog = data.MetadataCatalog
+        metadata = catalog.get("changed")
+        metadata.edited.append(2)
+        del metadata.deleted, metadata.replaced
+        metadata.set(replaced=[2], added=None)
+        catalog.remove("removed")
+        return os.getpid()
+
+    def rank(name):
+        catalog = data.MetadataCatalog
+        catalog.get("removed").set(size=1)
+        catalog.get("changed").set(edited=(edited := [1]), replaced=(replaced := [1]), deleted=1)
+        builder = share(change)()
+        assert (edited, replaced, "removed" in catalog) == ([1, 2], [1], False)
+        assert vars(catalog.get("changed")) == {"name": "changed", "edited": [1, 2], "replaced": [2], "added": None}
+        catalog.get("read").set(animal=name)
+        return builder, share(lambda: data.MetadataCatalog.get("read").as_dict()["animal"])()
+
+    (first, second), _ = on_ranks(lambda: rank("cat"), lambda: rank("dog"))
+    assert first[0] == second[0] and (first[1], second[1]) == ("cat", "dog")
 
 
 def test_behind_mmengines_serialised_list(private_cache):

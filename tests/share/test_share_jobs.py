@@ -120,15 +120,15 @@ def test_the_files_of_dropped_results_go(private_cache):
 
 
 def test_in_a_job_they_go_once_every_rank_has_had_them(tmp_path, private_cache):
-    code = "import lightcoco, random\nfor n in range(3): lightcoco.share(lambda: [[random.random()]] * 9000)()\n"
-    code += "import gc; gc.collect(); print(flush=True); input()"
+    code = "import gc, lightcoco, random\n"
+    code += "draws = [lightcoco.share(lambda: [[random.random()]] * 9000)()[0][0] for _ in range(3)]\n"
+    code += "gc.collect(); print(draws, flush=True); input()"
     with start("-c", code, env=LAUNCHERS["variables"]("0"), stdin=-1) as fast:
-        fast.stdout.readline()
+        draws = fast.stdout.readline()
         assert len(results_in(private_cache)) == 3
         with start("-c", code, env=LAUNCHERS["variables"]("1"), stdin=-1) as slow:
-            slow.stdout.readline()
-            assert not results_in(private_cache)
-            assert slow.communicate("\n")[1].count("all ranks get this one draw") == 3
+            assert slow.stdout.readline() == draws and not results_in(private_cache)
+            assert slow.communicate("\n")[1].count("all ranks get this one draw") == 1
 
 
 @pytest.mark.parametrize("can_write", [True, False])

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import time
 import uuid
 import zipfile
@@ -47,6 +48,7 @@ class Source:
         if not separator or os.path.exists(name):
             path, member = os.fspath(name), ""
         self.path, self.member, self.name, self._called = absolute(path), member, called or os.fspath(name), called
+        sys.audit("lightcoco.source", self.path)  # for `share`: a file whose store is current is never opened
 
     @property
     def absolute_name(self) -> str:

@@ -11,7 +11,10 @@
 static PyObject *file_listener;
 
 static int report_file_event(const char *event, PyObject *arguments, void *Py_UNUSED(data)) {
-    if (!file_listener || (strcmp(event, "open") && strcmp(event, "os.listdir") && strcmp(event, "os.scandir"))) return 0;
+    if (!file_listener) return 0;
+    if (strcmp(event, "open") && strcmp(event, "os.listdir") && strcmp(event, "os.scandir") &&
+        strcmp(event, "lightcoco.source"))
+        return 0;
     PyObject *listener = file_listener;
     Py_INCREF(listener); /* another thread may stop listening meanwhile */
     PyObject *result = PyObject_CallFunction(listener, "sO", event, arguments);

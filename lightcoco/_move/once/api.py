@@ -13,10 +13,10 @@ import os
 import pickle
 import sys
 import time
-import traceback
 import types
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
+from multiprocessing.pool import ExceptionWithTraceback  # type: ignore[attr-defined]
 from pathlib import Path
 from typing import Any, Callable, Iterable, TypeVar, overload
 
@@ -29,11 +29,11 @@ from lightcoco._base.paths import PathLike
 from lightcoco._containers import frameworks, references
 from lightcoco._move import heap, moving, turns, watching
 from lightcoco._move.board import open_board
-from lightcoco._move.once import inputs, kept, stream, whole
+from lightcoco._move.once import effects, kept, stamps, stream, unseen, whole
 from lightcoco._move.once.call import Call, ShareOptions, attributes_of, is_made_by_init, set_attributes
-from lightcoco._move.once.digests import ValueDigest
+from lightcoco._move.once.digests import digest_of, first_difference
 from lightcoco._move.once.meeting import Meeting, Outcome
-from lightcoco._move.once.watch import BuildWatch
+from lightcoco._move.once.watch import Watch
 from lightcoco._move.peers import multiprocessing_parent, this_job
 from lightcoco._move.result import reader
 from lightcoco._move.result.layout import MappedFile, Unshareable, open_with_parts
@@ -46,10 +46,6 @@ _LEAST_MOVED_ON_REQUEST = 2 << 20  # when each rank builds for itself. A list of
 
 _calls: Counter[str] = Counter()
 _building: list[Meeting] = []
-
-
-class BuilderTraceback(Exception):
-    """Where an exception was raised, in the process that ran the builder."""
 
 
 @overload
@@ -113,8 +109,7 @@ def _run(call: Call) -> Any:
     with turns.turn(call.label) as turn:
         meeting = _meet(call, turn)
         if isinstance(meeting, str):
-            _warn_of_doubt(call, meeting)
-            report = _build_alone(call, turn, box)
+            report = _build_alone(call, turn, box, reason=meeting)
         else:
             with meeting:
                 report = (_lead if meeting.outcome is None else _follow)(call, turn, meeting, box)
@@ -129,13 +124,13 @@ def _meet(call: Call, turn: turns.Turn) -> Meeting | str:
         call.compare()
     except Exception as error:
         return f"what it is given cannot be compared between ranks ({error})"
-    identity = ValueDigest([call.digest, call.code, call.scope.digests, os.getcwd()]).digest
+    identity = digest_of([call.key, call.digests])
     _calls[identity] += 1
     key = [this_job().name, identity, _calls[identity]]
     passed: list[Meeting] = []
     try:
         while True:
-            passed.append(meeting := Meeting(ValueDigest([key, len(passed)]).digest))
+            passed.append(meeting := Meeting(digest_of([key, len(passed)])))
             if meeting.admits():
                 meeting.wait(call.name, turn.queue)
                 if not (obstacle := _open_outcome(meeting)):
@@ -152,7 +147,7 @@ def _open_outcome(meeting: Meeting) -> str | None:
     """Or say why it is not for this process."""
     if meeting.outcome is None:
         return None
-    if change := inputs.first_change(meeting.outcome.stamps):
+    if change := stamps.first_change(meeting.outcome.stamps):
         return f"{change} differs"
     try:
         meeting.files = open_with_parts(meeting.outcome.file) if meeting.outcome.file else []
@@ -166,43 +161,41 @@ def _lead(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> mov
     _warn_if_ranks_differ(call, turn)
     if call.options.cache and (outcome := kept.reuse(call, meeting.files)):
         with suppress(Unshareable):
-            report = _map(call, meeting, outcome, box)
+            report = _take(call, meeting, outcome, box)
             meeting.publish(outcome)
             return report
     turn.wait()
-    watch = BuildWatch(call, meeting)
+    watch = Watch(call, meeting)
     _building.append(meeting)
     try:
         with watch:
+            if call.options.cache:
+                unseen.watch_paths(watch, call)
+                unseen.OtherWays(watch, call)
             _build(call, box)
     except BaseException as error:
-        meeting.publish(_failure(error)._replace(stamps=watch.reads.stamps_now()))
+        meeting.publish(_failure(error)._replace(stamps=watch.stamps_for_ranks()))
         raise
     finally:
         _building.remove(meeting)
     try:
         return _give_to_all(call, turn, meeting, watch, box)
     except Unshareable as doubt:
-        meeting.publish(Outcome(reason=str(doubt), stamps=watch.reads.stamps_now()))
-        if call.options.cache:
-            log.warn(f"the result of {call.name} is not kept for later jobs: {doubt}")
+        meeting.publish(Outcome(reason=str(doubt), stamps=watch.stamps_for_ranks()))
+        _warn_if_not_kept(call, doubt)
     return _move(call, box)
 
 
-def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: BuildWatch, box: list[Any]) -> moving.Report:
+def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: Watch, box: list[Any]) -> moving.Report:
     outcome, before, is_large = watch.outcome(box), heap.size(), turn.has_grown(moving.LEAST_MOVED_BYTES)
     started = time.monotonic()
     file = _write(call, box)
     meeting.files, outcome = open_with_parts(file.name), outcome._replace(file=file.name)
-    value, attributes = _load(call, meeting, outcome)
-    if call.options.cache:
-        kept.keep(call, outcome, watch.reads)
-    meeting.publish(outcome)
     # This rank takes the mapped result too, and so drops the one that it has built.
-    box[0] = value
-    if attributes is not None:
-        set_attributes(call.owner, attributes)
-    report = _report_of(meeting.files)
+    report = _take(call, meeting, outcome._replace(effects=b""), box)
+    if call.options.cache:
+        _warn_if_not_kept(call, kept.keep(call, outcome, meeting.files, watch))
+    meeting.publish(outcome)
     if is_large:
         gc.collect()
         heap.trim()
@@ -216,16 +209,15 @@ def _follow(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> m
     outcome = meeting.outcome
     assert outcome is not None
     if outcome.error:
-        raise pickle.loads(outcome.error) from BuilderTraceback(f"\n{outcome.traceback}")
+        raise pickle.loads(outcome.error)
     reason = outcome.reason
     if not reason:
         try:
-            report = _map(call, meeting, outcome, box)
+            report = _take(call, meeting, outcome, box)
         except Unshareable as doubt:
             reason = str(doubt)
     if reason:
-        _warn_of_doubt(call, reason, meeting.folder)
-        return _build_alone(call, turn, box)
+        return _build_alone(call, turn, box, reason, meeting.folder)
     if outcome.is_random:
         text = f"{call.name} runs once, but it draws random numbers: all ranks get this one draw"
         log.once(text, folder=meeting.folder)
@@ -239,7 +231,10 @@ def _build(call: Call, box: list[Any]) -> None:
             box[0] = stream.listed(box[0], call.existing, call.links())
 
 
-def _build_alone(call: Call, turn: turns.Turn, box: list[Any]) -> moving.Report:
+def _build_alone(
+    call: Call, turn: turns.Turn, box: list[Any], reason: str, folder: Path | None = None
+) -> moving.Report:
+    log.once(f"each process that calls {call.name} builds for itself: {reason}", folder=folder)
     turn.wait()
     _build(call, box)
     return _move(call, box)
@@ -261,12 +256,9 @@ def _move(call: Call, box: list[Any]) -> moving.Report:
 
 
 def _write(call: Call, box: list[Any]) -> MappedFile:
-    attributes = None if call.owner is None else whole.Attributes(attributes_of(call.owner).items())
-    file = whole.write(
-        (box[0], attributes),
-        call.links(),
-        moving.LEAST_MOVED_BYTES if call.options.unasked else whole.LEAST_SHARED_BYTES,
-    )
+    least = moving.LEAST_MOVED_BYTES if call.options.unasked else whole.LEAST_SHARED_BYTES
+    attributes = deque(attributes_of(call.owner).items())  # a list or a dict of them might be mapped itself
+    file = whole.write((box[0], attributes), call.links(), least)
     if len(file.contents.root) >= _LARGE_PICKLE and not call.options.unasked:
         log.warn(
             f"each rank holds its own copy of a part of the result of {call.name} ({len(file.contents.root) >> 20} MiB "
@@ -275,11 +267,11 @@ def _write(call: Call, box: list[Any]) -> MappedFile:
     return file
 
 
-def _load(call: Call, meeting: Meeting, outcome: Outcome) -> Any:
-    """What the call returns, and the attributes of its `self`."""
+def _take(call: Call, meeting: Meeting, outcome: Outcome, box: list[Any]) -> moving.Report:
+    """Map the result into `box` and the call's `self`, and do to this process what the builder did to its own."""
     file = meeting.files[0]
     try:
-        loaded = reader.load(file, call.existing)
+        value, attributes = reader.load(file, call.existing)
     except Exception as error:
         raise Unshareable(f"its result cannot be unpickled ({error})") from None
     file.keep_with_its_parts()
@@ -288,43 +280,34 @@ def _load(call: Call, meeting: Meeting, outcome: Outcome) -> Any:
     if not is_mapped or (not meeting.peers.is_complete and (outcome.is_random or multiprocessing_parent())):
         for each in meeting.files:
             each.keep_until_exit()
-    return loaded
-
-
-def _map(call: Call, meeting: Meeting, outcome: Outcome, box: list[Any]) -> moving.Report:
-    """Take a result that another process has built, and do here what its builder did there."""
-    value, attributes = _load(call, meeting, outcome)
-    box.append(value)
-    if attributes is not None:
+    box[:] = [value]
+    if call.owner is not None:
         set_attributes(call.owner, attributes)
-    outcome.effects.replay()
-    return _report_of(meeting.files)
-
-
-def _report_of(files: list[MappedFile]) -> moving.Report:
+    if outcome.effects:
+        effects.replay(outcome.effects)
     report = moving.Report()
-    report.files = {each.name: each.size for each in files}
+    report.files = {each.name: each.size for each in meeting.files}
     return report
 
 
 def _failure(error: BaseException) -> Outcome:
     with suppress(Exception):
-        pickled = pickle.dumps(error)
+        pickled = pickle.dumps(ExceptionWithTraceback(error, error.__traceback__))  # which loads as the error
         if str(pickle.loads(pickled)) == str(error):
-            return Outcome(error=pickled, traceback=traceback.format_exc())
+            return Outcome(error=pickled)
     return Outcome(reason=f"it raises a {type(error).__name__} that cannot be pickled")
 
 
-def _warn_of_doubt(call: Call, reason: str, folder: Path | None = None) -> None:
-    log.once(f"each process that calls {call.name} builds for itself: {reason}", folder=folder)
+def _warn_if_not_kept(call: Call, reason: object) -> None:
+    if call.options.cache and reason:
+        log.warn(f"the result of {call.name} is not kept for later jobs: {reason}")
 
 
 def _warn_if_ranks_differ(call: Call, turn: turns.Turn) -> None:
     """For a process that has found no result, though another may have called the same function."""
-    parts = call.parts()
     with suppress(OSError), open_board() as board:
-        other, theirs = board.record(turn.key).setdefault("parts", (os.getpid(), parts))
-        if name := next((name for name in parts if parts[name] != theirs.get(name)), None):
+        other, theirs = board.record(turn.key).setdefault("given", (os.getpid(), call.digests))
+        if name := first_difference(call.digests, theirs):
             log.warn(
                 f"processes {other} and {os.getpid()} each get their own result of {call.name}, since they differ in "
                 f"{name}"

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import inspect
 import os
-from typing import Any, Callable, Generic, NamedTuple, Sequence
+from functools import partial
+from typing import Any, Callable, Generic, Iterable, NamedTuple, Sequence
 
 from lightcoco._base.introspection import is_importable, module_of
 from lightcoco._base.paths import PathLike
 from lightcoco._containers import Keeper, graph, references
 from lightcoco._move.holders import slots_of
 from lightcoco._move.moving import Report
-from lightcoco._move.once.digests import ValueDigest, closure_of
+from lightcoco._move.once.digests import Given, closure_of, digest_of
 from lightcoco._move.once.scope import Scope
 from lightcoco._move.result.writer import links_to
 from lightcoco._move.turns import Turn
@@ -54,59 +55,47 @@ class Call:
     def forget_inputs(self) -> None:
         """Drop what `compare` refers to, since a container that has an unknown owner cannot be moved."""
         self.existing: list[Any] = []  # the objects that each rank has already, in the same order in all
-        self._inputs = ValueDigest(None)
-        self._attributes: dict[str, ValueDigest] = {}
         self.scope = Scope("", ())
+        self._given: list[Given] = []
+        self._arguments: list[Any] = []  # the objects in them
+        self._attributes: list[Given] = []
 
     def compare(self) -> None:
-        """Work out `digest`, `code`, `scope` and `existing`. Raises if something does not pickle."""
-        function, self._directory = self.function, os.getcwd()
-        self.code = ValueDigest(function.__code__ if inspect.isfunction(function) else None).digest
-        self._held_elsewhere = set() if self.owner is None else _attributes_held_elsewhere(self.owner)
-        self._inputs = self._digest_inputs()
-        self._attributes = {} if self.owner is None else self._digest_attributes()
-        existing = [*self._inputs.objects, *(part for each in self._attributes.values() for part in each.objects)]
-        self.scope = Scope(module_of(function if self.owner is None else type(self.owner)), [function, *existing])
-        self.existing = [*existing, *(part for each in self.scope.variables for part in each.contents.objects)]
-        attributes = [(name, each.digest) for name, each in self._attributes.items()]
-        code = self.code if self.name.endswith("<lambda>") else None  # a lambda has nothing else to be known by
-        names = [self.name, getattr(function, "__qualname__", None), code]
-        self.digest = ValueDigest([names, self.options.unasked, self._inputs.digest, attributes]).digest
+        """Work out what the call is given. Raises if something does not pickle.
 
-    def parts(self) -> dict[str, list[str]]:
-        """The digests that tell ranks apart, by what a user would call them."""
-        found = {"an argument, or a variable of its closure": [self._inputs.digest]}
-        found.update({f"self.{name}": [each.digest] for name, each in self._attributes.items()})
-        for name, digest in self.scope.digests:
-            found.setdefault(name, []).append(digest)
-        return {**found, "the working directory": [self._directory]}
+        `digests` has all of it, by name. `key` tells this call from the builder's others, and outlasts an edit to code.
+        """
+        function, owner = self.function, () if self.owner is None else (self.owner,)
+        self._held_elsewhere = _attributes_held_elsewhere(self.owner)
+        arguments = Given("an argument, or a variable of its closure", self._arguments_now, owner)
+        values = attributes_of(self.owner)
+        self._attributes = [Given(f"self.{name}", partial(values.get, name), owner) for name in values]
+        self._arguments, own = arguments.objects, [arguments, *self._attributes]
+        roots = [function, *(part for each in own for part in each.objects)]
+        self.scope = Scope(module_of(type(self.owner) if owner else function), roots)
+        self._given = [*own, *self.scope.variables, Given("the working directory", os.getcwd)]
+        self.existing = [part for each in self._given for part in each.objects]
+        code = digest_of(function.__code__ if inspect.isfunction(function) else None)
+        self.digests: dict[str, Any] = {"the function's code": code}
+        for each in self._given:
+            self.digests.setdefault(each.name, []).append(each.digest)  # two globals may go by one name
+        self.digests["the code that it calls"] = self.scope.code_digest
+        # A lambda has nothing but its code to be known by.
+        names = [self.name, getattr(function, "__qualname__", None), self.name.endswith("<lambda>") and code]
+        self.key = digest_of([names, self.options.unasked, [(each.name, each.digest) for each in own]])
 
-    def _digest_inputs(self) -> ValueDigest:
-        function = self.function
-        inner = closure_of(function) if inspect.isfunction(function) else function
-        owner = () if self.owner is None else (self.owner,)
-        return ValueDigest([inner, [*map(type, owner)], self.arguments, self.named], owner)
+    def _arguments_now(self) -> list[Any]:
+        inner = closure_of(self.function) if inspect.isfunction(self.function) else self.function
+        return [inner, type(self.owner), self.arguments, self.named]
 
-    def _digest_attributes(self) -> dict[str, ValueDigest]:
-        return {name: ValueDigest(value, (self.owner,)) for name, value in attributes_of(self.owner).items()}
-
-    def changed_input(self) -> str | None:
-        """What the builder has changed that the ranks have their own of, and would not see changed."""
-        if not self._has_same_inputs():
-            return "an argument, or a variable of its closure"
-        if os.getcwd() != self._directory:
-            return "the working directory"
-        names = sorted(self._held_elsewhere.intersection(self._edited_attributes()))
-        return f"self.{names[0]}, which something else refers to as well" if names else None
-
-    def _has_same_inputs(self) -> bool:
-        try:
-            return self._digest_inputs().digest == self._inputs.digest
-        except Exception:  # they pickled before, so they have changed
-            return False
-
-    def _edited_attributes(self) -> list[str]:
-        return [name for name, was in self._attributes.items() if not was.still_holds()]
+    def first_change(self) -> str | None:
+        """What the builder has changed that the other ranks have their own of, and would not see changed."""
+        for each in self._given:
+            if each not in self._attributes and each.has_changed():
+                return each.name
+            if each.name in self._held_elsewhere and each.has_changed():
+                return f"{each.name}, which something else refers to as well"
+        return self.scope.first_rebound()
 
     def borrowed_records(self) -> int:
         """How many records of mapped arguments are in use. Any that the result holds would come back as copies."""
@@ -117,8 +106,8 @@ class Call:
 
     def links(self) -> dict[int, Any]:
         """The objects that each rank has already, by id. An attribute of `self` that was edited is not among them."""
-        edited = [part for name in self._edited_attributes() for part in self._attributes[name].objects[1:]]
-        gone = set(map(id, graph.mutable_among(edited))).difference(map(id, self._inputs.objects))
+        edited = [part for each in self._attributes if each.has_changed() for part in each.objects[1:]]
+        gone = set(map(id, graph.mutable_among(edited))).difference(map(id, self._arguments))
         gone.update(id(each) for each in self.existing if _needs_no_link(each))
         return {key: link for key, link in links_to(self.existing).items() if key not in gone}
 
@@ -161,10 +150,11 @@ def attributes_of(owner: Any) -> dict[str, Any]:
 def _attributes_held_elsewhere(owner: Any) -> set[str]:
     """Those that something besides `owner` refers to, at any depth."""
     attributes = attributes_of(owner)
-    return {name for name in attributes if references.private_parts([attributes[name]], 2, {id(owner)}) is None}
+    held = [name for name in attributes if references.private_parts([attributes[name]], 2, {id(owner)}) is None]
+    return {f"self.{name}" for name in held}
 
 
-def set_attributes(owner: Any, attributes: Sequence[tuple[str, Any]]) -> None:
+def set_attributes(owner: Any, attributes: Iterable[tuple[str, Any]]) -> None:
     slots = slots_of(type(owner))
     for name in filter(lambda name: hasattr(owner, name), slots):
         slots[name].__delete__(owner)

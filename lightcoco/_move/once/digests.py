@@ -1,11 +1,11 @@
-"""Telling whether two processes were given the same thing: by pickle, and functions by code and closure."""
+"""Telling whether two calls were given the same thing: by pickle, and functions by code and closure."""
 
 from __future__ import annotations
 
 import pickle
 import types
 from contextlib import suppress
-from typing import Any
+from typing import Any, Callable, Mapping
 
 import xxhash
 
@@ -26,24 +26,36 @@ def closure_of(function: Any) -> list[Any]:
     return found
 
 
-class ValueDigest(pickle.Pickler):
-    """`objects` lists the mutable objects that were met. Where digests are equal, so are their places in it."""
+def digest_of(value: Any) -> str:
+    return Given("", lambda: value).digest
 
-    def __init__(self, value: Any, known: tuple[Any, ...] = ()) -> None:
+
+def first_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    return next((name for name, digest in ours.items() if theirs.get(name) != digest), None)
+
+
+class Given(pickle.Pickler):
+    """One thing that a call is given, under the name that the user knows it by. Raises if it does not pickle.
+
+    `objects` lists those of `known`, which are not entered, and then the mutable objects that were met. Where digests
+    are equal, so are the objects' places in it.
+    """
+
+    def __init__(self, name: str, read: Callable[[], Any], known: tuple[Any, ...] = ()) -> None:
         hasher = xxhash.xxh3_128()
         super().__init__(types.SimpleNamespace(write=lambda data: hasher.update(_flat(data))), codec.PROTOCOL)
         self.fast = True  # pickle's memo would tell equal strings apart
         self.dispatch_table = codec.reducers()
-        self.value, self.objects, self._known = value, list(known), known
+        self.name, self.objects, self._read, self._known = name, list(known), read, known
         self._places = {id(each): place for place, each in enumerate(known)}
-        self.dump(value)
+        self.dump([read()])  # in a list, so that `objects` leads even to a string
         self.digest = hasher.hexdigest()
 
-    def still_holds(self) -> bool:
+    def has_changed(self) -> bool:
         try:
-            return ValueDigest(self.value, self._known).digest == self.digest
-        except Exception:  # it pickled before, so it has changed
-            return False
+            return Given(self.name, self._read, self._known).digest != self.digest
+        except Exception:  # it pickled before
+            return True
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)

@@ -1,4 +1,4 @@
-"""What a builder does to its process besides building, which the ranks that skip the build have to do too."""
+"""What a builder does to random generators, the environment and detectron2's metadata. The other ranks do it too."""
 
 from __future__ import annotations
 
@@ -6,90 +6,143 @@ import os
 import pickle
 import random
 import sys
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
-from lightcoco._move.once import metadata
 from lightcoco._move.result.layout import Unshareable
-from lightcoco._move.watching import before_each_call
+from lightcoco._move.watching import Watches
+
+CATALOGS = "detectron2.data.catalog"
 
 
-class Effects(NamedTuple):
-    # For each global generator that has moved: the state that the draws followed from, if any, and the state after.
-    draws: dict[str, tuple[bytes | None, bytes]] = {}  # noqa: RUF012
-    torch_seed: int | None = None  # `torch.manual_seed` also seeds the GPUs
-    environment: dict[str, str | None] = {}  # noqa: RUF012
-    catalogs: bytes | None = None
+class Effects:
+    """Made before the builder runs, and asked afterwards."""
 
-    def repeatable_draws(self) -> list[str]:
-        """The generators from which this process would have made the same draws."""
-        now = _states() if self.draws else {}
-        return [name for name, (before, _) in self.draws.items() if name in now and before in (None, now[name])]
-
-    def replay(self) -> None:
-        generators = self.repeatable_draws()
-        if self.torch_seed is not None:
-            import torch
-
-            torch.manual_seed(self.torch_seed)
-            generators += {"torch"} & self.draws.keys()
-        for name in generators:
-            _restore(name, self.draws[name][1])
-        for name, value in self.environment.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-        if self.catalogs:
-            metadata.replay(self.catalogs)
-
-
-def _states() -> dict[str, bytes]:
-    found = {"random": random.getstate(), "numpy": np.random.get_state()}
-    if hasattr(sys.modules.get("torch"), "get_rng_state"):
-        found["torch"] = sys.modules["torch"].get_rng_state().numpy()
-    return {name: pickle.dumps(state) for name, state in found.items()}
-
-
-def _restore(name: str, pickled: bytes) -> None:
-    state: Any = pickle.loads(pickled)
-    if name == "torch":
-        sys.modules["torch"].set_rng_state(sys.modules["torch"].from_numpy(state))
-    else:
-        (random.setstate if name == "random" else np.random.set_state)(state)
-
-
-class EffectsWatch:
-    def __init__(self) -> None:
-        self._states, self._environment = _states(), dict(os.environ)
-        self._seeded: set[str] = set()  # before any draw, so that where the generator stood makes no difference
+    def __init__(self, watches: Watches) -> None:
+        self._generators, self._environment, self._metadata = generator_states(), dict(os.environ), _metadata()
+        self._unloaded, self._registered = {"torch", CATALOGS} - set(sys.modules), catalog("DatasetCatalog")
+        self._when_seeded: dict[str, bytes | None] = {}  # the state that a generator had when it was first seeded
         self._gpu_seed: int | None = None
-        self._catalogs = metadata.CatalogWatch()
-
-    def start(self, watches: ExitStack) -> None:
-        self._catalogs.start(watches)
-        for name, module in {"random": random, "numpy": np.random}.items():
-            watches.enter_context(before_each_call(module, "seed", partial(self._seeding, name)))
-        if "torch" in self._states:  # `torch.manual_seed` calls this first, under whichever name it is called
-            watches.enter_context(before_each_call(sys.modules["torch"].cuda, "manual_seed_all", self._seeding_gpus))
+        watches.before(random, "seed", partial(self._seeding, "Python"))
+        watches.before(np.random, "seed", partial(self._seeding, "numpy"))
+        # `torch.manual_seed` calls this first, under whichever name it is called.
+        watches.before(sys.modules.get("torch.cuda"), "manual_seed_all", self._seeding_gpus)
 
     def _seeding(self, name: str, *arguments: Any, **named: Any) -> None:
-        seed = next(iter([*arguments, *named.values()]), None)
-        if seed is not None and _states()[name] == self._states[name]:
-            self._seeded.add(name)
+        if next(iter([*arguments, *named.values()]), None) is not None and name not in self._when_seeded:
+            self._when_seeded[name] = generator_states()[name]
 
     def _seeding_gpus(self, seed: int) -> None:
         self._gpu_seed = int(seed)
         self._seeding("torch", seed)
 
-    def effects(self) -> Effects:
-        before, after, torch = dict(self._states), _states(), sys.modules.get("torch")
-        if torch is not None and "torch" in after and "torch" not in before:  # the builder imported it
-            raise Unshareable("it imports torch, so what it does to torch's generators cannot be seen")
-        if torch is not None and self._gpu_seed not in (None, torch.initial_seed()):
+    def has_moved_a_generator(self) -> bool:
+        return generator_states() != self._generators
+
+    def drawn_from(self) -> dict[str, bytes | None]:
+        """The earlier states that have made a difference, since the builder drew before it set any seed."""
+        reached = {**generator_states(), **self._when_seeded}
+        return {name: state for name, state in self._generators.items() if reached[name] != state}
+
+    def pickled(self) -> bytes:
+        """For `replay`. Raises if the builder has done something that cannot be repeated."""
+        if imported := self._unloaded.intersection(sys.modules):
+            library = min(imported).partition(".")[0]
+            raise Unshareable(f"it imports {library}, whose seeds and catalogs could not be watched before that")
+        if catalog("DatasetCatalog") != self._registered:
+            raise Unshareable("it changes DatasetCatalog")
+        if self._gpu_seed is not None and self._gpu_seed != sys.modules["torch"].initial_seed():
             raise Unshareable("it seeds the GPUs apart from the CPU")
-        moved = [name for name in before if after[name] != before[name]]
-        draws = {name: (None if name in self._seeded else before[name], after[name]) for name in moved}
-        environment = {name: os.environ.get(name) for name, _ in self._environment.items() ^ os.environ.items()}
-        return Effects(draws, self._gpu_seed, environment, self._catalogs.changes())
+        try:
+            return pickle.dumps([*self._steps()])
+        except Exception as error:
+            raise Unshareable(f"it sets metadata that cannot be pickled: {error}") from None
+
+    def _steps(self) -> Iterator[Callable[[], object]]:
+        drawn_from = self.drawn_from()
+        if self._gpu_seed is not None:
+            yield partial(_seed_torch, self._gpu_seed)
+            drawn_from.pop("torch", None)  # every rank's is now the same
+        for name, state in generator_states().items():
+            if name in drawn_from or name in self._when_seeded:
+                yield partial(_set_generator, name, state, drawn_from.get(name))
+        for name, _ in self._environment.items() ^ os.environ.items():
+            yield partial(_set_variable, name, os.environ.get(name))
+        after = _metadata()
+        for place in self._metadata.keys() - after.keys():
+            yield partial(_delete_metadata, *place)
+        for place, (value, pickled) in after.items():
+            old, was = self._metadata.get(place, (None, b""))
+            if pickled != was or (pickled is None and value is not old):
+                yield partial(_set_metadata, *place, value, is_edit=value is old)
+
+
+def replay(effects: bytes) -> None:
+    for step in pickle.loads(effects):
+        step()
+
+
+def generator_states() -> dict[str, bytes | None]:
+    states = {"Python": random.getstate(), "numpy": np.random.get_state()}
+    if hasattr(sys.modules.get("torch"), "get_rng_state"):
+        states["torch"] = sys.modules["torch"].get_rng_state().numpy()
+    return {"torch": None, **{name: pickle.dumps(state) for name, state in states.items()}}
+
+
+def _seed_torch(seed: int) -> None:
+    import_module("torch").manual_seed(seed)  # which also seeds the GPUs
+
+
+def _set_generator(name: str, pickled: Any, only_from: bytes | None) -> None:
+    """A rank whose generator stood elsewhere would have made other draws, so it keeps its own."""
+    if only_from not in (None, generator_states()[name]):
+        return
+    state: Any = pickle.loads(pickled)
+    if name == "torch":
+        sys.modules["torch"].set_rng_state(sys.modules["torch"].from_numpy(state))
+    else:
+        (random.setstate if name == "Python" else np.random.set_state)(state)
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    os.environ.pop(name, None)
+    os.environ.update({} if value is None else {name: value})
+
+
+def catalog(name: str) -> dict[str, Any]:
+    """What one of detectron2's two catalogs holds now."""
+    return dict(getattr(sys.modules[CATALOGS], name).data) if CATALOGS in sys.modules else {}
+
+
+def _metadata() -> dict[tuple[str, str], tuple[Any, bytes | None]]:
+    """By dataset and key, each value and its pickle, if it has one."""
+    found: dict[tuple[str, str], tuple[Any, bytes | None]] = {}
+    for name, metadata in catalog("MetadataCatalog").items():
+        for key, value in vars(metadata).items():
+            found[name, key] = value, None
+            with suppress(Exception):
+                found[name, key] = value, pickle.dumps(value)
+    return found
+
+
+def _delete_metadata(name: str, key: str) -> None:
+    datasets = import_module(CATALOGS).MetadataCatalog.data
+    if key == "name":  # which a dataset has for as long as it is in the catalog
+        datasets.pop(name, None)
+    elif name in datasets:
+        vars(datasets[name]).pop(key, None)
+
+
+def _set_metadata(name: str, key: str, value: Any, is_edit: bool) -> None:
+    metadata = import_module(CATALOGS).MetadataCatalog.get(name)
+    if key not in vars(metadata):
+        setattr(metadata, key, value)
+    elif is_edit and isinstance(old := vars(metadata)[key], (list, dict, set)):
+        old.clear()  # in place, since the script may refer to it too
+        (old.extend if isinstance(old, list) else old.update)(value)
+    else:
+        vars(metadata)[key] = value

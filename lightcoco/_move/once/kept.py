@@ -5,38 +5,33 @@ from __future__ import annotations
 import os
 import pickle
 import shutil
+import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Mapping, NamedTuple
 
+import psutil
 import xxhash
 
 from lightcoco._base import log
+from lightcoco._base.patching import namespaces
+from lightcoco._base.version import __version__
 from lightcoco._move import folders
+from lightcoco._move.once import effects, stamps
 from lightcoco._move.once.call import Call
-from lightcoco._move.once.inputs import Inputs, Reads
+from lightcoco._move.once.digests import first_difference
 from lightcoco._move.once.meeting import Outcome
+from lightcoco._move.once.watch import UNSEEN, WRITTEN, Watch
 from lightcoco._move.result import layout
 
 
-def _folder_of(call: Call) -> Path:
-    return folders.private_folder(folders.KEPT, xxhash.xxh3_64_hexdigest(call.name.encode()))
-
-
-def _link(source: Path, target: Path) -> None:
-    target.unlink(missing_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:  # a file system without hard links
-        shutil.copyfile(source, target)
-
-
-def _is_whole(path: Path, name: str) -> bool:
-    """A file's name is the digest of its bytes."""
-    digest = xxhash.xxh3_128()
-    with folders.open_own(path) as file:
-        while piece := file.read(1 << 18):
-            digest.update(piece)
-    return digest.hexdigest() == name
+class Entry(NamedTuple):
+    built: str
+    given: dict[str, Any]
+    read: stamps.Stamps
+    files: list[str]  # the names of the result and its parts
+    outcome: Outcome
 
 
 def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
@@ -46,17 +41,11 @@ def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
     except OSError:
         return None
     try:
-        names, inputs, outcome = folders.unpickle(folder / f"{call.digest}.entry")
-        change = Inputs(*inputs).change(call)
-        if change is None and len(outcome.effects.repeatable_draws()) < len(outcome.effects.draws):
-            change = "the state of the random generator that it draws from"
-        for name in names if change is None else ():
-            scratch = layout.scratch_folder()
-            _link(folder / f"{call.digest}.{name}.result", path := scratch.folder / name)
-            if not _is_whole(path, name):
-                change = "the kept file"
-                break
-            files.append(layout.publish(path, name))
+        entry: Entry = folders.unpickle(folder / f"{call.key}.entry")
+        now = {**entry.given, **_given(call, effects.generator_states())}  # the builder may have imported more modules
+        change = first_difference(entry.given, now) or stamps.first_change(entry.read)
+        if not change and not all(_bring(folder / f"{call.key}.{name}.result", name, files) for name in entry.files):
+            change = "the kept file"
     except Exception:  # none, another release's, or a damaged one
         if any(folder.glob("*.entry")):
             log.warn(f"building {call.name} again: no kept result has these arguments")
@@ -65,33 +54,88 @@ def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
         log.warn(f"building {call.name} again: {change} has changed")
         return None
     log.warn(
-        f"reusing {call.name} as built on {time.strftime('%Y-%m-%d at %H:%M:%S', time.localtime(inputs.built))}. Its "
-        f"code, its arguments and the files that it was seen to use are unchanged. To build it again, remove {folder}"
+        f"reusing {call.name} as built on {entry.built}. Its code, its arguments and the files that it was seen to use "
+        f"are unchanged. To build it again, remove {folder}"
     )
-    return outcome
+    return entry.outcome
 
 
-def keep(call: Call, outcome: Outcome, reads: Reads) -> None:
-    reason: object
+def keep(call: Call, outcome: Outcome, files: list[layout.MappedFile], watch: Watch) -> object:
+    """Gives the reason if it cannot."""
+    if unseen := watch.noted(UNSEEN):
+        return unseen[0]
+    given, names = _given(call, watch.effects.drawn_from()), [each.name for each in files]
+    entry = Entry(time.strftime("%Y-%m-%d at %H:%M:%S"), given, _read(watch), names, outcome)
+    sources = {f"{call.key}.{each.name}.result": each.path for each in files}
     try:
-        inputs = reads.inputs(call)  # first, so that the next line finds out if the notes have gone meanwhile
-        if not (reason := reads.why_incomplete()):
-            _write(call, outcome, inputs)
+        folder, scratch = _folder_of(call), layout.scratch_folder()
+        for name, source in sources.items():
+            _link(source, scratch.folder / name)
+        (scratch.folder / f"{call.key}.entry").write_bytes(pickle.dumps(entry))
+        for name in [*sources, f"{call.key}.entry"]:  # a file that a crash has cut short is found out by its digest
+            (scratch.folder / name).replace(folder / name)
+        for path in folder.glob(f"{call.key}.*.result"):
+            if path.name not in sources:
+                path.unlink(missing_ok=True)
     except OSError as error:
-        reason = error
-    if reason:
-        log.warn(f"the result of {call.name} is not kept for later jobs: {reason}")
+        return error
+    return None
 
 
-def _write(call: Call, outcome: Outcome, inputs: Inputs) -> None:
-    folder, scratch = _folder_of(call), layout.scratch_folder()
-    files = layout.open_with_parts(outcome.file)
-    names, targets = [each.name for each in files], {f"{call.digest}.{each.name}.result": each.path for each in files}
-    for target, source in targets.items():
-        _link(source, scratch.folder / target)
-    (scratch.folder / f"{call.digest}.entry").write_bytes(pickle.dumps((names, inputs, outcome)))
-    for name in [*targets, f"{call.digest}.entry"]:  # a file that a crash has cut short is found out by its digest
-        (scratch.folder / name).replace(folder / name)
-    for path in folder.glob(f"{call.digest}.*.result"):
-        if path.name not in targets:
-            path.unlink(missing_ok=True)
+def _given(call: Call, generators: Mapping[str, bytes | None]) -> dict[str, Any]:
+    """What ranks compare, and what they have in common but two jobs may not."""
+    return {
+        "lightcoco's version": __version__,
+        "Python's version": sys.version,
+        "depends_on": sorted(map(os.path.abspath, call.options.depends_on)),
+        **{f"the place of the module {name}": path for name, path in _module_files().items() if name != "__main__"},
+        **call.digests,
+        **{f"the state of the {name} random generator that it draws from": state for name, state in generators.items()},
+    }
+
+
+def _read(watch: Watch) -> stamps.Stamps:
+    """What the builder was seen to read, and the file of every module."""
+    outputs = {(stamps.PATH, path) for path in watch.noted(WRITTEN)}  # such as its log
+    read = {key: was for key, was in watch.notes.items() if key[0] != WRITTEN and key not in outputs}
+    started = _start_of(psutil.Process())
+    for path in _module_files().values():
+        read[stamps.MODULE, path] = stamps.stamp(stamps.MODULE, path)
+        with suppress(OSError):
+            if started < os.path.getmtime(path) <= time.time():  # it may hold other code than this rank has loaded
+                read[stamps.MODULE, path] = b"unknown"
+    return read
+
+
+def _module_files() -> dict[str, str]:
+    modules = [each for each in namespaces() if isinstance(each.get("__file__"), str)]
+    return {str(each.get("__name__")): each["__file__"] for each in modules}
+
+
+def _start_of(process: psutil.Process) -> float:
+    """psutil's own figure can be a second out, since it rounds the time of booting."""
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - (process.create_time() - psutil.boot_time())
+    return time.time() - age + 0.02  # the kernel counts in hundredths
+
+
+def _folder_of(call: Call) -> Path:
+    return folders.private_folder(folders.KEPT, xxhash.xxh3_64_hexdigest(call.name.encode()))
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # a file system without hard links
+        shutil.copyfile(source, target)
+
+
+def _bring(kept: Path, name: str, files: list[layout.MappedFile]) -> bool:
+    """False if the file is damaged: its name is the digest of its bytes."""
+    scratch, digest = layout.scratch_folder(), xxhash.xxh3_128()
+    _link(kept, path := scratch.folder / name)
+    with folders.open_own(path) as file:
+        while piece := file.read(1 << 18):
+            digest.update(piece)
+    if is_whole := digest.hexdigest() == name:
+        files.append(layout.publish(path, name))
+    return is_whole

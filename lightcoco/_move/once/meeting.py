@@ -13,7 +13,7 @@ from typing import Any, Callable, NamedTuple, TextIO
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
 from lightcoco._move import folders, peers, turns
-from lightcoco._move.once.effects import Effects
+from lightcoco._move.once.stamps import Stamps
 from lightcoco._move.result.layout import MappedFile
 
 _ANNOUNCE_SECONDS = 2.0
@@ -28,10 +28,9 @@ class Outcome(NamedTuple):
     file: str = ""  # the name of the result
     reason: str = ""  # why each rank must build for itself
     error: bytes = b""  # a pickled exception
-    traceback: str = ""
-    effects: Effects = Effects()
+    effects: bytes = b""  # for `effects.replay`
     is_random: bool = False  # whether the builder has drawn from any generator
-    stamps: dict[tuple[str, str], Any] = {}  # of what the builder read, as it left them  # noqa: RUF012
+    stamps: Stamps = {}  # of what the builder read, as it left them  # noqa: RUF012
 
 
 class Meeting:

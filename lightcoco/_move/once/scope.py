@@ -21,13 +21,13 @@ from numbers import Number
 from pathlib import PurePath
 from re import Pattern
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, Iterable, Iterator, NamedTuple
+from typing import Any, Iterable, Iterator
 
 import numpy as np
 
-from lightcoco._base.introspection import codes_in, is_importable
-from lightcoco._move.once.digests import NOT_BEHAVIOUR, ValueDigest, closure_of
-from lightcoco._move.once.metadata import CATALOGS
+from lightcoco._base.introspection import codes_in, is_importable, module_name
+from lightcoco._move.once.digests import NOT_BEHAVIOUR, Given, closure_of, digest_of
+from lightcoco._move.once.effects import CATALOGS
 from lightcoco._move.result.layout import Unshareable
 
 _DATA = (type(None), Number, Collection, slice, Pattern, PurePath, Enum, Namespace, SimpleNamespace, functools.partial)
@@ -46,11 +46,6 @@ _HOLDERS: dict[type, str] = {
 _LIBRARIES = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
 
 
-class Variable(NamedTuple):
-    name: str
-    contents: ValueDigest
-
-
 def _imported_by(function: FunctionType) -> Iterator[Any]:
     """The modules that its own `import` statements give. One that is not loaded yet is the same in all ranks."""
     for code in codes_in(function.__code__):
@@ -66,33 +61,37 @@ def _imported_by(function: FunctionType) -> Iterator[Any]:
 class Scope:
     def __init__(self, module: str, roots: Iterable[Any]) -> None:
         """`module` is the builder's. Raises if a variable does not pickle."""
-        self.variables: list[Variable] = []
+        self.variables: list[Given] = []
+        self.code: list[CodeType] = []
         self.caches: list[Any] = []  # the functions that have an `lru_cache`
         self._package = module.partition(".")[0]
-        self._namespaces: list[Any] = []  # the globals of modules, classes and functions
+        self._namespaces: dict[int, Any] = {}  # the globals of modules, classes and functions, by id
         self._searched: list[Any] = []  # those that any code may reach into, as in `config.SIZE` or `self.SIZE`
         self._names: set[str] = set()
-        self._code: list[CodeType] = []
         self._seen: set[Any] = set()
-        self._follow_all(roots)
-        done = None
+        self._follow(*roots)
+        done = 0
         while done != len(self._seen):
             done = len(self._seen)
             for namespace in self._searched[:]:
-                implicit = [
-                    name for name, each in _members(namespace).items() if _is_special_method(namespace, name, each)
-                ]
-                self._read(namespace, self._names.union(implicit))
+                self._read(namespace, self._names | _special_methods(namespace))
         if self._names & _READ_ARGV:
-            self._add("sys.argv", sys.argv)
-        self._bindings = [_bindings(namespace) for namespace in self._namespaces]
-        self.digests = [(f"the global {each.name}", each.contents.digest) for each in self.variables]
-        self.digests.append(
-            ("the code that it calls", ValueDigest([*map(_name_of, self._namespaces), *self._code]).digest)
-        )
+            self._take("sys.argv", sys.argv)
+        self._bindings = [(namespace, _bindings(namespace)) for namespace in self._namespaces.values()]
+        names = [*map(_name_of, self._namespaces.values()), *(each.name for each in self.variables)]
+        self.code_digest = digest_of([names, self.code])
+
+    def first_rebound(self) -> str | None:
+        """A global or a class attribute that has been bound or deleted since, whether the code names it or not."""
+        for namespace, before in self._bindings:
+            after = _bindings(namespace)
+            for name in sorted(before.keys() | after.keys()):
+                if name not in before or name not in after or before[name] is not after[name]:
+                    return f"the global {_name_of(namespace)}.{name}"
+        return None
 
     def _is_own(self, module: Any) -> bool:
-        package = str(module).replace("__mp_main__", "__main__").partition(".")[0]
+        package = module_name(module).partition(".")[0]
         if package == "lightcoco" or module == CATALOGS:
             return False
         file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
@@ -104,42 +103,38 @@ class Scope:
         self._seen.add(key)
         return is_new
 
-    def _follow_all(self, objects: Iterable[Any]) -> None:
-        for each in objects:
-            if issubclass(type(each), _CODE) and self._is_new(id(each)):
-                self._follow(each)
+    def _follow(self, *objects: Any) -> None:
+        """Those that are functions, classes or modules."""
+        for code in objects:
+            if not issubclass(type(code), _CODE) or not self._is_new(id(code)):
+                continue
+            if isinstance(code, FunctionType):
+                self._follow_function(code)
+            elif isinstance(code, type):
+                self._searched += [kind for kind in code.__mro__ if self._is_own(kind.__module__)]
+            elif self._is_own(code.__name__):
+                self._searched.append(vars(code))
 
-    def _follow(self, code: Any) -> None:
-        if isinstance(code, type):
-            self._search(*(kind for kind in code.__mro__ if self._is_own(kind.__module__)))
-        elif isinstance(code, ModuleType):
-            self._search(*([vars(code)] if self._is_own(code.__name__) else []))
-        else:
-            self._follow_all([vars(code).get("__wrapped__")])
-            if self._is_own(code.__globals__.get("__name__")):
-                # Constants too, for getattr(self, "name") and globals()["name"].
-                words = (word for each in codes_in(code.__code__) for word in (*each.co_names, *each.co_consts))
-                names = {word for word in words if type(word) is str and not word.startswith("__")}
-                self._names |= names
-                self._code.append(code.__code__)
-                self._read(code.__globals__, names)
-                self._follow_all(_imported_by(code))
-                self._search(code)
-                self._read_bound(code)
-
-    def _read_bound(self, function: FunctionType) -> None:
-        """What was fixed when it was defined, as in `def load(limit=args.limit)`."""
+    def _follow_function(self, function: FunctionType) -> None:
+        self._follow(vars(function).get("__wrapped__"))
+        if not self._is_own(function.__globals__.get("__name__")):
+            return
+        # Constants too, for getattr(self, "name") and globals()["name"].
+        words = (word for each in codes_in(function.__code__) for word in (*each.co_names, *each.co_consts))
+        names = {word for word in words if type(word) is str and not word.startswith("__")}
+        self._names |= names
+        self.code.append(function.__code__)
+        self._read(function.__globals__, names)
+        self._follow(*_imported_by(function))
+        self._searched.append(function)
+        # What was fixed when it was defined, as in `def load(limit=args.limit)`.
         defaults, named, *cells = closure_of(function)
-        cells = cells if is_importable(function) else []  # or they are part of its fingerprint
+        cells = cells if is_importable(function) else []  # or they are a part of its digest
         for value in (*(defaults or ()), *(named or {}).values(), *cells):
             self._take(f"{_name_of(function)}'s default or closure", value)
 
-    def _search(self, *namespaces: Any) -> None:
-        self._searched += [namespace for namespace in namespaces if self._is_new(("searched", id(namespace)))]
-
     def _read(self, namespace: Any, names: set[str]) -> None:
-        if self._is_new(("namespace", id(namespace))):
-            self._namespaces.append(namespace)
+        self._namespaces[id(namespace)] = namespace
         members = _members(namespace)
         for name in sorted(names.intersection(members)):
             if not self._is_new((id(namespace), name)):
@@ -147,15 +142,22 @@ class Scope:
             value = members[name]
             self.caches += [value] if type(value) is _CACHED else []
             if isinstance(namespace, type) and type(_function_in(value)) is FunctionType:
-                self._follow_all([_function_in(value)])
+                self._follow(_function_in(value))
             else:
                 self._take(f"{_name_of(namespace)}.{name}", value)
 
     def _take(self, name: str, value: Any) -> None:
-        if self._is_data(value):
-            self._add(name, value)
+        if not self._is_data(value):
+            self._follow(_function_in(value))
+            return
+        try:
+            variable = Given(f"the global {name}", lambda: value)
+        except Exception as error:
+            if self._must_pickle(value):
+                raise Unshareable(f"the global {name}: {error}") from None
         else:
-            self._follow_all([_function_in(value)])
+            self.variables.append(variable)
+            self._follow(*variable.objects)
 
     def _is_data(self, value: Any) -> bool:
         kind = type(value)
@@ -174,30 +176,6 @@ class Scope:
         is_state = issubclass(kind, (FunctionType, *_DATA, *_STATEFUL)) or is_dataclass(kind)
         return is_state or self._is_own(kind.__module__)
 
-    def _add(self, name: str, value: Any) -> None:
-        try:
-            contents = ValueDigest(value)
-        except Exception as error:
-            if self._must_pickle(value):
-                raise Unshareable(f"the global {name}: {error}") from None
-            return
-        self.variables.append(Variable(name, contents))
-        self._follow_all(contents.objects)
-
-    def values(self) -> list[Any]:
-        """Of the variables, and the constants of the code."""
-        constants = (each for code in self._code for inner in codes_in(code) for each in inner.co_consts)
-        return [*(each.contents.value for each in self.variables), *constants]
-
-    def first_change(self) -> str | None:
-        """A global or a class attribute that has been bound, deleted or edited since."""
-        for namespace, before in zip(self._namespaces, self._bindings):
-            after = _bindings(namespace)
-            for name in sorted(before.keys() | after.keys()):
-                if name not in before or name not in after or before[name] is not after[name]:
-                    return f"the global {_name_of(namespace)}.{name}"
-        return next((f"the global {name}" for name, contents in self.variables if not contents.still_holds()), None)
-
 
 def _function_in(value: Any) -> Any:
     return next((getattr(value, name) for kind, name in _HOLDERS.items() if issubclass(type(value), kind)), value)
@@ -208,21 +186,15 @@ def _members(namespace: Any) -> Any:
 
 
 def _name_of(namespace: Any) -> str:
-    name = (
-        str(namespace.get("__name__"))
-        if isinstance(namespace, dict)
-        else f"{namespace.__module__}.{namespace.__qualname__}"
-    )
-    return name.replace("__mp_main__", "__main__")
+    if isinstance(namespace, dict):
+        return module_name(namespace.get("__name__"))
+    return f"{module_name(namespace.__module__)}.{namespace.__qualname__}"
 
 
-def _is_special_method(namespace: Any, name: str, value: Any) -> bool:
-    return (
-        isinstance(namespace, type)
-        and name.startswith("__")
-        and name not in NOT_BEHAVIOUR
-        and type(value) is FunctionType
-    )
+def _special_methods(namespace: Any) -> set[str]:
+    """Python calls these, though no code names them."""
+    members = vars(namespace).items() if isinstance(namespace, type) else ()
+    return {name for name, each in members if name.startswith("__") and type(each) is FunctionType} - NOT_BEHAVIOUR
 
 
 def _bindings(namespace: Any) -> dict[str, Any]:

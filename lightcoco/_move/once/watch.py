@@ -1,4 +1,4 @@
-"""Noticing what casts doubt on one build serving every rank.
+"""Noting what a builder reads, and what casts doubt on one build serving every rank.
 
 Only what is direct and cheap to see is watched. The rest, such as a rank that the program has stored earlier, is
 covered by the user's word.
@@ -7,92 +7,177 @@ covered by the user's word.
 from __future__ import annotations
 
 import os
+import pickle
 import random
+import stat
 import sys
-from contextlib import ExitStack
-from typing import Any
+from contextlib import suppress
+from importlib.util import source_from_cache
+from typing import Any, BinaryIO
 
 from lightcoco._containers import references
-from lightcoco._move import watching
+from lightcoco._move import folders, watching
+from lightcoco._move.once import stamps
 from lightcoco._move.once.call import Call
-from lightcoco._move.once.effects import EffectsWatch
-from lightcoco._move.once.inputs import Reads
+from lightcoco._move.once.effects import CATALOGS, Effects
 from lightcoco._move.once.meeting import Meeting, Outcome
+from lightcoco._move.peers import JOB_VARIABLE
 from lightcoco._move.result.layout import Unshareable
+
+# The kinds of note, besides those of stamps.py. The last two are named by a reason: not to share, and not to keep.
+WRITTEN, DOUBT, UNSEEN = "written", "doubt", "unseen"
 
 _RANK_VARIABLES = {"RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID", "SLURM_LOCALID", "PMI_RANK"}
 _RANK_VARIABLES |= {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"}
+_NOT_DATA = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/tty")
 _ASKS_FOR_RANK = "it asks for its rank"
+_READS_A_PIPE = "it reads standard input or a pipe"
 _DRAWS = "it draws random numbers"
+_NO_SEED = "it draws from a random generator that has no seed"
+_NO_NOTES = "what it reads cannot be noted, since the cache directory is full or was emptied"
 
 
-class BuildWatch(ExitStack):
-    """A `with` block around the builder. A doubt is published at once, as the builder may wait for other ranks."""
+class Watch(watching.Watches):
+    """A `with` block around the builder. The notes go through a file, so that those of a forked pool count too."""
 
     def __init__(self, call: Call, meeting: Meeting) -> None:
         super().__init__()
+        self.notes: stamps.Stamps = {}  # once the block has ended. Each stamp is from when the thing was first read
         self._call, self._meeting = call, meeting
-        self.reads = Reads(meeting.folder, call, self._doubt)
-        self._effects = EffectsWatch()
-        self._borrowed = call.borrowed_records()
-        self._has_own_generator = False  # one with no seed
+        self._seen: set[tuple[str, str]] = set()
+        self._log: BinaryIO | None = None
         self._rank_variables = _RANK_VARIABLES & os.environ.keys()
+        self._borrowed = call.borrowed_records()
+        self.effects = Effects(self)
 
-    def __enter__(self) -> BuildWatch:
-        self._effects.start(self)
-        self.reads.start(self)
+    def __enter__(self) -> Watch:
+        with suppress(OSError):  # `note` and `_read_notes` find out
+            self._log = self.enter_context(open(self._meeting.folder / "notes", "ab", buffering=0))
+            self._log.truncate(0)
+        self.callback(self._read_notes)
+        for path in self._call.options.depends_on:
+            self.note_path(stamps.DEPENDENCY, path)
+        self.enter_context(watching.on_file_event(self._file_event))
         self.enter_context(watching.on_collective(lambda: self._doubt("it calls a collective")))
-        self.enter_context(watching.before_each_call(type(os.environ), "__getitem__", self._looked_up))
         if c10d := sys.modules.get("torch.distributed.distributed_c10d"):
-            self._doubt_on(c10d.ProcessGroup, "rank", _ASKS_FOR_RANK)
+            self.before(c10d.ProcessGroup, "rank", lambda *_: self._doubt(_ASKS_FOR_RANK))
+        for name in ("__getitem__", "__setitem__", "__delitem__"):
+            self.before(type(os.environ), name, self._variable_used)
+        if catalogs := sys.modules.get(CATALOGS):
+            self.before(catalogs.Metadata, "__getattribute__", self._metadata_used)
         for stream in {sys.stdin, sys.__stdin__}:
             raw = getattr(getattr(stream, "buffer", None), "raw", None)
             for name in ("readinto", "readall"):  # every way of reading a stream ends in one of these
-                self._doubt_on(raw, name, "it reads standard input or a pipe")
-        self.enter_context(watching.before_each_call(random, "_urandom", lambda size: self._seeding(None)))  # numpy's
-        self.enter_context(watching.before_each_call(random.Random, "seed", self._seeding))
+                self.before(raw, name, lambda *_: self._doubt(_READS_A_PIPE))
+        self.before(random, "_urandom", lambda size: self._seeding(None))  # numpy's way to a seed
+        self.before(random.Random, "seed", self._seeding)
         if self._call.options.unasked:
-            self.enter_context(watching.before_each_call(os, "urandom", self._drawing))
+            self.before(os, "urandom", self._drawing)
         return self
 
-    def _doubt_on(self, owner: Any, name: str, reason: str) -> None:
-        self.enter_context(watching.before_each_call(owner, name, lambda *_, **__: self._doubt(reason)))
+    def note(self, kind: str, name: str) -> None:
+        if (kind, name) in self._seen:
+            return
+        self._seen.add((kind, name))
+        entry = pickle.dumps(((kind, name), stamps.stamp(kind, name)))
+        with suppress(OSError, ValueError):
+            if self._log and self._log.write(entry) == len(entry):
+                return
+        self._meeting.publish(Outcome(reason=_NO_NOTES))
 
-    def _looked_up(self, environment: Any, key: Any) -> None:
-        if key in self._rank_variables:
+    def note_path(self, kind: str, path: Any) -> None:
+        path = os.path.join(os.getcwd(), os.fsdecode(path))
+        if not path.startswith(_NOT_DATA) and f"/{folders.top_name()}/" not in path:  # lightcoco's own files
+            self.note(kind, path)
+
+    def noted(self, kind: str) -> list[str]:
+        return [name for each, name in self.notes if each == kind]
+
+    def _read_notes(self) -> None:
+        try:
+            with suppress(EOFError), folders.open_own(self._meeting.folder / "notes") as log:
+                while True:
+                    self.notes.setdefault(*pickle.load(log))
+        except (OSError, pickle.UnpicklingError):
+            self._meeting.publish(Outcome(reason=_NO_NOTES))
+
+    def _doubt(self, reason: str) -> None:
+        self.note(DOUBT, reason)  # this may be a fork that the builder has made, which cannot publish
+        self._meeting.publish(Outcome(reason=reason))  # at once, since the builder may be about to wait for the others
+
+    def _file_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        path = "." if arguments[0] is None else arguments[0]
+        flags = arguments[2] if event == "open" else os.O_RDONLY
+        if (isinstance(path, int) and path != 0) or flags & os.O_DIRECTORY:  # other descriptors are the builder's own
+            return
+        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            if path != 0:
+                self.note_path(WRITTEN, path)
+        elif watching.caller("lightcoco.").startswith("importlib._bootstrap"):
+            if event == "open":
+                self.note_path(stamps.MODULE, _source_of(os.fsdecode(path)))
+        elif path == 0 or _is_pipe(path):
+            self._doubt(_READS_A_PIPE)
+        elif event.startswith("os."):
+            self.note_path(stamps.FOLDER, path)
+        elif event == "open" or not os.path.isdir(path):  # a source whose store is current is named, and never opened
+            self.note_path(stamps.FILE, path)
+
+    def _variable_used(self, environment: Any, name: Any, *_: Any) -> None:
+        if name in self._rank_variables:
             self._doubt(_ASKS_FOR_RANK)
+        elif type(name) is str and name != JOB_VARIABLE:
+            self.note(stamps.VARIABLE, name)
+
+    def _metadata_used(self, metadata: Any, key: str) -> None:
+        """A dataset's metadata counts as a whole. Setting a value reads it first."""
+        self.note(stamps.METADATA, object.__getattribute__(metadata, "name"))
 
     def _drawing(self, size: int) -> None:
-        if not watching.is_own_call("uuid"):  # as for the name of a scratch file
+        if not watching.caller("uuid").startswith("lightcoco."):  # as for the name of a scratch file
             self._doubt(_DRAWS)
 
     def _seeding(self, generator: Any, a: Any = None, *others: Any, **named: Any) -> None:
         if a is None and not watching.is_called_from("importlib", "tempfile"):
-            self._has_own_generator = True
-            self.reads.note_unseen("it draws from a random generator that has no seed")
+            self.note(UNSEEN, _NO_SEED)
             if self._call.options.unasked:
                 self._doubt(_DRAWS)
 
-    def _doubt(self, reason: str) -> None:
-        self.reads.note_doubt(reason)  # this may be a fork that the builder has made, which cannot publish
-        self._meeting.publish(Outcome(reason=reason))
+    def stamps_for_ranks(self) -> stamps.Stamps:
+        """Another rank finds files as the builder has left them, and its own variables as the builder found them.
+
+        A path that was only asked about is left out, since a log that the ranks write may be among those.
+        """
+        found = {key: was for key, was in self.notes.items() if key[0] in (stamps.VARIABLE, stamps.METADATA)}
+        return {**found, **{key: stamps.stamp(*key) for key in self.notes if key[0] in stamps.ON_DISK}}
 
     def outcome(self, box: list[Any]) -> Outcome:
         """After the build, with its result in `box`. Raises the first doubt, if there is any."""
-        call = self._call
-        if reason := self.reads.first_doubt():
-            raise Unshareable(reason)
+        call, published = self._call, self._meeting.outcome
+        if doubts := [published.reason] if published else self.noted(DOUBT):
+            raise Unshareable(doubts[0])
         if thread := watching.thread_at_work({id(box)}):
             raise Unshareable(f"it leaves the thread {thread!r} at work")
-        if name := call.scope.first_change() or call.changed_input():
+        if name := call.first_change():
             raise Unshareable(f"it changes {name}")
         if call.borrowed_records() > self._borrowed:
             raise Unshareable("its result holds records of an argument that is mapped already")
-        effects = self._effects.effects()
-        if call.options.unasked and effects.draws:
+        effects = self.effects.pickled()
+        is_random = self.effects.has_moved_a_generator() or _NO_SEED in self.noted(UNSEEN)
+        if call.options.unasked and is_random:
             raise Unshareable(_DRAWS)
         if call.options.unasked and type(box[0]) is list and references.private_parts(box, 0) is None:
             raise Unshareable("the script holds these records elsewhere too")
-        return Outcome(
-            effects=effects, is_random=self._has_own_generator or bool(effects.draws), stamps=self.reads.stamps_now()
-        )
+        return Outcome(effects=effects, is_random=is_random, stamps=self.stamps_for_ranks())
+
+
+def _source_of(path: str) -> str:
+    with suppress(ValueError):
+        return source_from_cache(path)
+    return path
+
+
+def _is_pipe(path: Any) -> bool:
+    with suppress(OSError, ValueError):
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    return False

@@ -30,10 +30,6 @@ _HASHED_AS_TEXT = (str, bytes, Enum, PurePath)
 _HAS_HASH_SEED = os.environ.get("PYTHONHASHSEED", "").isdigit()
 
 
-class Attributes(list):
-    """Those of a method's `self`. Not a plain list, so that it is never mapped itself."""
-
-
 def write(root: Any, links: dict[int, Any], least: float) -> MappedFile:
     """Containers of `least` bytes or more are mapped. Raises Unshareable if a copy would not be the same."""
     try:
