@@ -10,7 +10,6 @@ import lightcoco
 from lightcoco import LightCocoError, SourceError
 from lightcoco._convert.job import ConvertOptions
 from lightcoco._convert.limits import Sizes
-from lightcoco._convert.sources import numbering
 from lightcoco._convert.sources.combine import Collection
 from lightcoco._places.lookup import ensure_store
 
@@ -143,7 +142,7 @@ def test_two_encodings_of_text_are_refused(tmp_path):
 
 @pytest.mark.parametrize(("chunk", "compression"), [(300, "packed"), (300, "none"), (10**6, "packed")])
 def test_combined_files_that_each_count_from_one(tmp_path, monkeypatch, chunk, compression):
-    monkeypatch.setattr(numbering, "_IDS_AT_ONCE", 4)
+    monkeypatch.setattr("lightcoco._store.ids._KEYS_AT_ONCE", 4)
     parts = [
         document([image(2 * n), image(2 * n + 1)], [annotation(k + 1, 2 * n + (k + 1) % 2, area=k) for k in range(6)])
         for n in range(3)
