@@ -43,9 +43,6 @@ class Outputs(ExitStack):
         self.access = access
         self._renames: list[tuple[Path, Path]] = []
 
-    def __enter__(self) -> Outputs:
-        return self
-
     @contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
         """A link keeps pointing at the file, and a file that is replaced keeps its permissions, within `access`."""

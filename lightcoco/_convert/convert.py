@@ -11,7 +11,7 @@ from lightcoco._base.errors import SourceError, StoreError
 from lightcoco._base.memory import is_out_of_memory, memory_advice
 from lightcoco._base.outputs import Outputs
 from lightcoco._base.scratch import scratch_in
-from lightcoco._convert.group.shards import write_shards
+from lightcoco._convert.group import write_shards
 from lightcoco._convert.job import ConvertOptions, start_job, usable_compression
 from lightcoco._convert.sources.file import Source
 from lightcoco._store import publish

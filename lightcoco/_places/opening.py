@@ -117,8 +117,8 @@ def verify(path: PathLike) -> None:
     """Check every file of a store against its checksum. Raises StoreError, naming each damaged one."""
     if remote := copies.remote_store(path):
         copies.local_copy(remote, force=True)  # which verifies what it downloads
-    else:
-        verify_store(existing_store(path))
+    elif arrays := ", ".join(map(str, verify_store(store := existing_store(path)))):
+        raise StoreError(f"{store}: damaged cache: {arrays}. It is computed again when it is next needed.")
 
 
 def existing_store(name: PathLike) -> Path:

@@ -18,7 +18,6 @@ import xxhash
 
 from lightcoco._base import files
 from lightcoco._base.access import PRIVATE, Access
-from lightcoco._base.errors import StoreError
 from lightcoco._base.locks import exclusive
 from lightcoco._base.paths import DERIVED, is_unasked, is_writable, make_cache, usable_entry, user_cache
 from lightcoco._base.processes import boot_id
@@ -141,8 +140,8 @@ def damaged_arrays(generation: Path) -> Iterator[Path]:
         yield from (path for path in folder.glob(ARRAYS) if not _is_whole(files.Mapped(path)))
 
 
-def verify_store(store: Path) -> None:
-    """Check every byte anew, and raise an error that names each damaged file."""
+def verify_store(store: Path) -> list[Path]:
+    """Check every byte anew, and raise an error that names each damaged file. Returns the damaged arrays."""
     manifest = read_manifest(store)
     folder = store / manifest.generation
     expected = {CONTENTS: manifest.contents_checksum}
@@ -152,7 +151,7 @@ def verify_store(store: Path) -> None:
         for name, checksum in expected.items()
         if not (folder / name).exists() or files.checksum(folder / name) != checksum
     ]
-    arrays = ", ".join(map(str, damaged_arrays(folder)))
+    arrays = list(damaged_arrays(folder))
     if faults or arrays:
         for marks in cache_folders(folder):  # a failing disk changes a file that has passed, and leaves its times
             with suppress(OSError):
@@ -160,8 +159,7 @@ def verify_store(store: Path) -> None:
                     mark.unlink()
     if faults:
         raise damaged(store, "; ".join(faults))
-    if arrays:
-        raise StoreError(f"{store}: damaged cache: {arrays}. It is computed again when it is next needed.")
+    return arrays
 
 
 def _is_whole(array: files.Mapped) -> bool:

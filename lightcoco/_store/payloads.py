@@ -55,6 +55,8 @@ _EVERYTHING = Choice(None, (), None)
 
 
 def _reporting_damage(method: Method) -> Method:
+    """It costs 0.3 microseconds, so the methods that read one packed record do without it."""
+
     @wraps(method)
     def call(payload: _Payload, *arguments: Any) -> Any:
         try:
@@ -88,7 +90,7 @@ class _Payload:
 class PackedPayload(_Payload):
     def read(self, row: int, choice: Choice | None = None) -> tuple[Record, list[Record], bool]:
         _, _, by_number, compresses_rle = choice or _EVERYTHING
-        try:  # not by the decorator, since training calls this for every record
+        try:
             image, annotations, union = _kernel.backend.unpack_row(
                 self._views, row, self._contents.keys, by_number, compresses_rle
             )
@@ -98,15 +100,19 @@ class PackedPayload(_Payload):
             annotations = choice.apply(annotations)
         return image, annotations, union & flags.NOT_PLAIN_POLYGONS != 0
 
-    @_reporting_damage
     def image(self, row: int) -> Record:
         offsets, packed, _, _, _, _ = self._views
-        return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)[0]
+        try:
+            return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)[0]
+        except DAMAGE as error:
+            raise self._damaged(error) from None
 
-    @_reporting_damage
     def annotations_of(self, row: int) -> list[Record]:
         _, _, offsets, packed, _, _ = self._views
-        return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)
+        try:
+            return _kernel.backend.unpack(packed, offsets[row], offsets[row + 1], self._contents.keys, None)
+        except DAMAGE as error:
+            raise self._damaged(error) from None
 
     @_reporting_damage
     def some_of(self, row: int, annotation_rows: list[int]) -> list[Record]:

@@ -154,7 +154,7 @@ class Store:
     @cached_property
     def manifest(self) -> Manifest:
         """The one that named this generation, if `open` gave the store. Otherwise the present one."""
-        return read_manifest(self.path)
+        return read_manifest(self.folder.parent)
 
     @property
     def tables(self) -> list[str]:
@@ -231,8 +231,9 @@ class Store:
                 block.release()
         return values
 
-    @property
+    @cached_property
     def path(self) -> Path:
+        """A tool may set it, so that messages call a temporary store by the user's name for the dataset."""
         return self.folder.parent
 
     @property

@@ -4,25 +4,39 @@ import os
 import pty
 from contextlib import suppress
 
+import pytest
 from helpers import annotation, cli, document, image, load, many, python, start, write
 
 import lightcoco
+from lightcoco._cli import main
 
 
-def test_convert_then_again_then_export(tmp_path):
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """A command in this process and in the test's folder."""
+
+    def run(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        return capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_convert_then_again_then_export(tmp_path, run):
     write(tmp_path / "train_96voc.json", many(9))
-    lines = cli("convert", "train_96voc.json", cwd=tmp_path).stdout.splitlines()
+    lines = run("convert", "train_96voc.json").out.splitlines()
     assert lines[0].startswith("Wrote train_96voc.lightcoco in ") and "9 images, 27 annotations" in lines[1]
     scope = {"lightcoco": lightcoco}
-    exec(lines[-1][len("Next: ") :].replace("train_96voc", str(tmp_path / "train_96voc")), scope)
+    exec(lines[-1][len("Next: ") :], scope)
     assert len(scope["dataset"]) == 9
-    assert "is up to date; nothing to do" in cli("convert", "train_96voc.json", cwd=tmp_path).stdout
-    assert "Wrote" in cli("convert", "train_96voc.json", "--force", cwd=tmp_path).stdout
-    cli("export", "train_96voc.lightcoco", "-o", "out.json", cwd=tmp_path)
+    assert "is up to date; nothing to do" in run("convert", "train_96voc.json").out
+    assert "Wrote" in run("convert", "train_96voc.json", "--force").out
+    run("export", "train_96voc.lightcoco", "-o", "out.json")
     assert load(tmp_path / "out.json") == many(9)
 
 
-def test_export_writes_through_pipes_and_links(tmp_path):
+def test_export_writes_through_pipes_and_links(tmp_path, run):
     store = lightcoco.convert(write(tmp_path / "a.json", many(2)))
     os.mkfifo(tmp_path / "pipe")
     with start("-m", "lightcoco", "export", store, "-o", tmp_path / "pipe"):
@@ -31,16 +45,16 @@ def test_export_writes_through_pipes_and_links(tmp_path):
     lightcoco.export(store, tmp_path / "link")
     assert load(tmp_path / "target.json") == many(2)
     for output in (".", "absent/out.json"):
-        assert f"{output}: name a file" in cli("export", store, "-o", output, cwd=tmp_path, status=1).stderr
+        assert f"{output}: name a file" in run("export", store, "-o", output, status=1).err
 
 
-def test_one_bad_file_among_several(tmp_path):
+def test_one_bad_file_among_several(tmp_path, run):
     (tmp_path / "bad.json").write_text('{"images": [')
     write(tmp_path / "good.json", many(2))
-    result = cli("convert", "bad.json", "good.json", cwd=tmp_path, status=1)
-    assert result.stderr.startswith("lightcoco: error: bad.json: byte 12") and "Wrote good.lightcoco" in result.stdout
+    result = run("convert", "bad.json", "good.json", status=1)
+    assert result.err.startswith("lightcoco: error: bad.json: byte 12") and "Wrote good.lightcoco" in result.out
     assert sorted(os.listdir(tmp_path)) == ["bad.json", "good.json", "good.lightcoco"]
-    assert "-o names one store" in cli("convert", "bad.json", "good.json", "-o", "x", cwd=tmp_path, status=1).stderr
+    assert "-o names one store" in run("convert", "bad.json", "good.json", "-o", "x", status=1).err
 
 
 def test_text_from_a_file_stays_text_under_any_locale(tmp_path):

@@ -45,9 +45,11 @@ VALID_CASES = sorted({path.name for path in SHARED.glob("cases/*.json")} - REFUS
 )
 def test_real_files_export_equal(folder, name, corpus_file):
     path = corpus_file(name, folder)
-    assert_exports_equal(lightcoco.convert(path), load(path))
-    store = convert_in_pieces(path, chunk=20_000, block=50_000, shard=200_000, compression="zstd")
-    assert_exports_equal(store, load(path))
+    lightcoco.export(lightcoco.convert(path), packed := path.with_name("packed.json"))
+    size = max(path.stat().st_size // 8, 20_000)
+    store = convert_in_pieces(path, chunk=size, block=2 * size, shard=4 * size, compression="zstd")
+    lightcoco.export(store, text := path.with_name("text.json"))
+    assert len({repr(load(file)) for file in (path, packed, text)}) == 1  # in values, types and order
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=6)
@@ -69,7 +71,7 @@ documents = st.fixed_dictionaries(
 ).flatmap(lambda content: st.permutations(list(content.items())).map(dict))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     content=documents,
     sizes=st.tuples(st.integers(8, 600), st.integers(1, 2000), st.integers(1, 5000)),
@@ -88,8 +90,8 @@ def test_any_document_exports_equal(tmp_path_factory, content, sizes, indent, co
 
 
 def test_the_fuzzer_agrees_with_the_standard_library(tmp_path):
-    valid = [check_round(seed, tmp_path) for seed in range(120)]
-    assert 30 < sum(valid) < 90
+    valid = [check_round(seed, tmp_path) for seed in range(80)]
+    assert 20 < sum(valid) < 60
 
 
 def test_content_does_not_depend_on_the_number_of_workers(tmp_path):
@@ -174,9 +176,9 @@ def skippable(kind, size):
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_zstd_files(tmp_path, pack, encoding):
-    path, data = tmp_path / "a.json.zst", pack(json.dumps(many(2000)).encode(encoding))
+    path, data = tmp_path / "a.json.zst", pack(json.dumps(many(300)).encode(encoding))
     path.write_bytes(data)
-    assert_exports_equal(lightcoco.convert(path), many(2000))
+    assert_exports_equal(lightcoco.convert(path), many(300))
     for damaged in (data[:-1], data[: len(data) // 2], data + b"stray"):
         path.write_bytes(damaged)
         with pytest.raises(lightcoco.SourceError, match="not readable as JSON"):

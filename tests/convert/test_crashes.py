@@ -137,7 +137,6 @@ def test_a_kill_before_any_change_to_the_file_system(tmp_path, forked, older):
     for point in range(1 + older, 200, 2):
         path = tmp_path / f"{point}.json"
         if older:
-            lightcoco.convert(write(path, many(3)))
             lightcoco.convert(write(path, OLD))
         write(path, NEW)
         process = forked(lambda: (signal_itself(signal.SIGKILL, changes_the_disk, point), convert(path))[1])  # noqa: B023

@@ -8,7 +8,7 @@ import time
 
 import pyarrow as pa
 import pytest
-from helpers import cli, document, image, joined, load, many, start, write
+from helpers import document, image, joined, load, many, start, write
 
 import lightcoco
 from lightcoco import LightCocoError, SourceError
@@ -75,7 +75,7 @@ def test_pipes(tmp_path, private_cache, run, monkeypatch):
     piped(zstd(text), "convert", "-", "-o", "a.lightcoco")
     assert read_manifest(tmp_path / "a.lightcoco").source.path == "standard input"
     assert not [path for path in private_cache.rglob("*") if path.is_file()]
-    assert json.loads(cli("export", "a.lightcoco", "-o", "-").stdout) == many(5)
+    assert json.loads(run("export", "a.lightcoco", "-o", "-")) == many(5)
     assert json.loads(piped(text, "subset", "-", "--id", "3", "-o", "-"))["images"] == [image(3)]
     assert json.loads(piped(b"1\n", "subset", "a.lightcoco", "--ids-from", "-", "-o", "-"))["images"] == [image(1)]
     assert "with -o" in run("convert", "-", status=1)

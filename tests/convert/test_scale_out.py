@@ -3,23 +3,22 @@
 import gzip
 import itertools
 import json
+import os
 import subprocess
+from functools import partial
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from helpers import (
-    ROOT,
     annotation,
     assert_exports_equal,
     cli,
     convert_in_pieces,
     document,
-    free_port,
     image,
     joined,
-    load,
     many,
+    on_ranks,
     start,
     wait_until,
     write,
@@ -133,25 +132,14 @@ def test_a_dask_cluster_without_workers(monkeypatch):
 
 
 def test_two_nodes_with_their_own_caches_see_every_record_once(tmp_path):
-    pytest.importorskip("torch")
+    def read(rank):
+        os.environ["LIGHTCOCO_CACHE"] = str(tmp_path / f"node{rank // 2}")
+        dataset = LightCocoDataset(path, format="coco")
+        return dataset.path, list(dataset[rank::4])
+
     (data := tmp_path / "data").mkdir()
     path = write(data / "a.json", many(101))
     data.chmod(0o555)
-    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
-    script = [f"--master_port={free_port()}", ROOT / "tests/scripts/read_on_ranks.py", path, tmp_path]
-    agents = [
-        start(*torchrun, f"--node_rank={node}", *script, env={"LIGHTCOCO_CACHE": str(tmp_path / f"node{node}")})
-        for node in range(2)
-    ]
-    try:
-        for agent in agents:
-            assert agent.communicate(timeout=200) and agent.returncode == 0
-    finally:
-        for agent in agents:
-            for process in [] if agent.poll() is not None else psutil.Process(agent.pid).children(recursive=True):
-                process.kill()
-            agent.kill()
-    reports = [load(tmp_path / f"rank{rank}.json") for rank in range(4)]
-    assert [f"/node{rank // 2}/" in report["store"] for rank, report in enumerate(reports)] == [True] * 4
-    seen = sorted((record for report in reports for record in report["records"]), key=lambda record: record["id"])
-    assert seen == joined(many(101))
+    results, _ = on_ranks(*(partial(read, rank) for rank in range(4)), together=True)
+    for rank, (store, records) in enumerate(results):
+        assert tmp_path / f"node{rank // 2}" in store.parents and records == joined(many(101))[rank::4]

@@ -16,7 +16,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import cli, document, image, joined, load, many, python, start, write
+from helpers import document, image, joined, load, many, on_ranks, python, start, write
 from servers import http_server, s3_server, settle
 
 import lightcoco
@@ -88,9 +88,9 @@ def test_a_change_that_the_headers_do_not_show(web, gives_dates):
 def test_one_of_many_processes_downloads(web, tmp_path):
     source = settle(write(web.folder / "a.json", many(50)))
     lightcoco.convert(source)
-    code = "import sys, lightcoco._places.opening as o; print([o.open_store(u).record_count for u in sys.argv[1:]])"
-    ranks = [start("-c", code, f"{web.url}/a.json", f"{web.url}/a.lightcoco") for _ in range(3)]
-    assert [rank.communicate()[0] for rank in ranks] == ["[50, 50]\n"] * 3
+    urls = f"{web.url}/a.json", f"{web.url}/a.lightcoco"
+    counts, _ = on_ranks(*[lambda: [len(records(url)) for url in urls]] * 3, together=True)
+    assert counts == [[50, 50]] * 3
     assert gets(web, "a.json") == gets(web, "contents.json") == 1
 
 
@@ -299,9 +299,9 @@ print(open_store(sys.argv[1]).record_count)
     assert (result.stdout, result.stderr) == ("5 True\n5\n5\n", "")
 
 
-def test_a_store_on_s3(s3, prefix, tmp_path, monkeypatch):
+def test_a_store_on_s3(s3, prefix, tmp_path, monkeypatch, capsys):
     url, source = f"{prefix}/a.lightcoco", write(tmp_path / "a.json", many(5))
-    assert f"Wrote {url} in" in cli("convert", source, "-o", url).stdout
+    assert main(["convert", str(source), "-o", url]) == 0 and f"Wrote {url} in" in capsys.readouterr().out
     assert not (tmp_path / "a.lightcoco").exists()
     with monkeypatch.context() as patch:
         patch.setattr(Remote, "put", None)

@@ -8,11 +8,12 @@ import stat
 import time
 
 import pytest
-from helpers import cli, convert_in_pieces, load, many, write
+from helpers import convert_in_pieces, load, many, write
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError
 from lightcoco._base import files
+from lightcoco._cli import main
 from lightcoco._convert.sources.file import Source
 from lightcoco._places import lookup
 
@@ -175,11 +176,11 @@ def test_a_newer_format_is_neither_read_nor_overwritten(store):
 @pytest.mark.parametrize(
     "spoil", [lambda data: data.replace(b"\x06\x01a", b"\x1f\x01a"), lambda data: bytes(len(data))]
 )
-def test_verify_names_a_damaged_file_and_reading_it_is_an_error(store, spoil):
-    assert "every file matches" in cli("verify", store).stdout
+def test_verify_names_a_damaged_file_and_reading_it_is_an_error(store, spoil, capsys):
+    assert main(["verify", str(store)]) == 0 and "every file matches" in capsys.readouterr().out
     shard = generation(store) / "records-00001.arrow"
     shard.write_bytes(spoil(shard.read_bytes()))
-    assert f"{shard} does not match its checksum" in cli("verify", store, status=1).stderr
+    assert main(["verify", str(store)]) == 1 and f"{shard} does not match its checksum" in capsys.readouterr().err
     with pytest.raises(StoreError, match=r"records-00001\.arrow"):
         list(LightCocoDataset(store))
 
@@ -192,3 +193,13 @@ def test_a_damaged_cache(store):
     view.write_bytes(b"\1" + view.read_bytes()[1:])
     with pytest.raises(StoreError, match=view.name):
         lightcoco.verify(store)
+
+
+def test_a_damaged_index_does_not_keep_a_store_from_being_copied(store, private_cache, monkeypatch):
+    generation(store).chmod(0o555)  # so that its indexes lie in the cache directory
+    LightCocoDataset(store, filter_empty=True)
+    (view,) = private_cache.glob("derived/*/view-*")
+    os.truncate(view, 24)
+    monkeypatch.setenv("LIGHTCOCO_STORES", "cache")
+    dataset = LightCocoDataset(store, filter_empty=True)
+    assert len(dataset) == 30 and private_cache in dataset.path.parents

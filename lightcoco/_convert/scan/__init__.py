@@ -1,7 +1,7 @@
 """The first pass: checking the JSON, and spilling its records as sorted runs.
 
-walk.py, cursor.py      go through the file's top level. Start with walk.py
-splitter.py, chunk.py   cut an array into chunks, which the kernel scans in parallel
+walk.py                 goes through the file's top level. Start here
+cursor.py, chunk.py     cut an array into chunks, which the kernel scans in parallel
 facts.py, fields.py     what the index notes about each record, for those that the kernel leaves to Python
 runs.py                 the spilled records
 """

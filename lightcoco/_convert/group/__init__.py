@@ -1,1 +1,0 @@
-"""The second pass: joining annotations to their images, and writing shards."""
