@@ -62,22 +62,12 @@ def mend(
             rewrite.write(writer, path, "subset")
         if store is not original:
             shutil.rmtree(store.folder.parent)
-        store = _Mended.open(path)
-        vars(store)["original"] = original
+        store = Store.open(path)
+        store.path = original.path  # for messages
         found = examine(store, ignore=ignore)
     raise LightCocoError(
         f"{original.path}: mending does not end. Leave out one of {', '.join(found.findings)} with --ignore."
     )
-
-
-class _Mended(Store):
-    """A temporary store, which messages call by the user's name for the dataset."""
-
-    original: Store
-
-    @property
-    def path(self) -> Path:
-        return self.original.path
 
 
 def _plan(
