@@ -8,8 +8,8 @@ from torchvision import datasets
 
 from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.paths import PathLike
+from lightcoco._containers import SharedDict
 from lightcoco._serve.coco.api import COCO
-from lightcoco._serve.coco.indexing import sorted_keys
 
 __all__ = ["CocoDetection"]
 
@@ -31,10 +31,11 @@ class CocoDetection(datasets.CocoDetection):
         # The parent's constructor would load the file.
         super(datasets.CocoDetection, self).__init__(root, transforms, transform, target_transform)
         self.coco = COCO(annFile)
+        images = self.coco.imgs
         try:
-            self.ids = sorted_keys(self.coco.imgs)
+            self.ids = images.sorted_keys() if type(images) is SharedDict else sorted(images)
         except TypeError:
-            kinds = shown(list({type(each): each for each in self.coco.imgs}.values()))
+            kinds = shown(list({type(each): each for each in images}.values()))
             raise RecordError(
                 f"{annFile}: image ids such as {kinds} cannot be sorted. "
                 'Use one type, or read the file with LightCocoDataset(format="coco").'

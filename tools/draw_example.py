@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 from pycocotools import mask
 
 import lightcoco
-from lightcoco._serve.records.curves import CurveSampler
+from lightcoco._serve.records.text import CurveSampler
 from lightcoco._tools.inspect.draw import font
 
 Record = Dict[str, Any]

@@ -1,4 +1,4 @@
-"""Print the fingerprint of a function, for lightcoco/_serve/detectron2/known.py. Run it where the project imports.
+"""Print the fingerprint of a function, for lightcoco/_serve/known.py. Run it where the project imports.
 
 python -m tools.fingerprint detectron2.data.datasets.coco:load_coco_json
 """
@@ -9,9 +9,9 @@ import sys
 from importlib import import_module
 from operator import attrgetter
 
-from lightcoco._serve.detectron2.known import fingerprint_of
+from lightcoco._serve.known import detectron2_fingerprint
 
 if __name__ == "__main__":
     for target in sys.argv[1:]:
         module, _, name = target.partition(":")
-        print(fingerprint_of(attrgetter(name)(import_module(module))), target)
+        print(detectron2_fingerprint(attrgetter(name)(import_module(module))), target)

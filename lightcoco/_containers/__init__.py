@@ -19,7 +19,7 @@ The contract
 The files
     stand_in.py                what all stand-ins have in common
     libraries.py               the libraries that must be handed the real container
-    serialized.py              mmengine's arrays of pickled records, made on demand
+    frameworks.py              detectron2's and mmengine's lists of pickles, which read from a stand-in instead
     sequences.py, mappings.py  the stand-ins themselves
     slots.py                   which record stands at each place of a sequence
     keeper.py                  reads records from a source, and keeps the edits to them

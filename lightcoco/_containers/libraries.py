@@ -13,7 +13,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, Callable, NoReturn
 
 from lightcoco._base.patching import after_import, rebind
-from lightcoco._containers import graph
+from lightcoco._containers import frameworks, graph
 from lightcoco._containers.keeper import KEEPERS
 from lightcoco._containers.stand_in import SavedByValue, StandIn, real
 
@@ -150,6 +150,7 @@ def tell_about(kind: type) -> None:
 @functools.lru_cache(maxsize=None)  # once a process
 def adapt_all() -> None:
     """The earlier the better: an encoder that exists already, or a function that a partial holds, is out of reach."""
+    frameworks.adapt()
     for module, paths, adapter in _ENTRY_POINTS:
         for path in paths.split():
             after_import(module, functools.partial(_adapt, path, adapter))

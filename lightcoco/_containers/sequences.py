@@ -25,8 +25,7 @@ SCAN_WATCHERS: list[Callable[[Any, int], None]] = []
 
 class SharedSequence(SavedByValue, StandIn, Sequence):
     # No `__dict__`, which scipy's `savemat` would write in place of the items.
-    __slots__ = ("__weakref__", "_joined_from", "_slots")
-    _joined_from: Any  # set only by the detectron2 adapter, as a hint for its sampler
+    __slots__ = ("__weakref__", "_slots")
     _kind: Any
 
     def __init__(self, items: Iterable[Any] = ()) -> None:
@@ -57,17 +56,19 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
         with LOCK:
             return self.of(self._slots.taken(indices))
 
-    def origin(self) -> tuple[Any, np.ndarray] | None:
-        """What `over` was given, and indices into it, as long as this holds only unedited items of that."""
-        keeper = self._slots.only_table()
-        if type(keeper) is not Keeper or type(keeper.source) is not Source:
-            return None
-        numbers = as_numpy(self._slots.codes) & MASK
-        try:
-            is_edited = np.isin(numbers, list(keeper.changes())).any()
-        except Exception:  # only an edit can put in what does not pickle
-            return None
-        return None if is_edited else (keeper.source.items, numbers)
+    def origins(self) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+        """Each thing that `over` was given, the places that hold unedited items of it, and their indices in it."""
+        codes = as_numpy(self._slots.codes)
+        for index, keeper in enumerate(self._slots.tables):
+            if type(keeper) is not Keeper or type(keeper.source) is not Source:
+                continue
+            try:
+                edited = [index << SHIFT | number for number in keeper.changes()]
+            except Exception:  # only an edit can put in what does not pickle
+                continue
+            places = np.flatnonzero((codes >> SHIFT == index) & ~np.isin(codes, edited))
+            if len(places):
+                yield keeper.source.items, places, codes[places] & MASK
 
     def _codes_for(self, items: Iterable[Any]) -> array[int]:
         if isinstance(items, SharedSequence):
@@ -136,10 +137,10 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
             return self.of(self._slots.copy())
 
     def _by_reference(self) -> tuple[Any, ...]:
-        return type(self), (), {"_slots": self._slots, "_joined_from": getattr(self, "_joined_from", ())}
+        return type(self), (), {"_slots": self._slots}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._slots, self._joined_from = state["_slots"], state.get("_joined_from", ())
+        self._slots = state["_slots"]
 
     def _real(self) -> Any:
         return self._kind(self)

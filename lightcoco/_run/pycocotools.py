@@ -17,17 +17,7 @@ SMALLEST = 32_000_000  # bytes. Smaller files load in about a second, and some e
 
 
 def install(library: ModuleType) -> None:
-    coco_classes.hook(_serve, library)
-
-
-def _serve(call: coco_classes.Call) -> bool:
-    store = store_for(call.library, call.file, call.is_for_registered_truth)
-    if store is None and not call.is_for_registered_truth:
-        return False
-    from lightcoco._serve.coco import serving
-
-    serving.initialise(call, store)
-    return True
+    coco_classes.hook(store_for, library)
 
 
 def store_for(library: ModuleType, file: str, is_registered: bool = False) -> Store | None:
@@ -55,7 +45,7 @@ def store_for(library: ModuleType, file: str, is_registered: bool = False) -> St
 def _open(file: str, is_registered: bool) -> Store:
     from lightcoco import _kernel
     from lightcoco._places.opening import open_store, open_unasked
-    from lightcoco._serve.coco.serving import require_plain
+    from lightcoco._serve.refusals import require_plain
 
     if is_registered:
         return open_store(file)

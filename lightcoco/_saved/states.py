@@ -5,22 +5,33 @@ Most classes take the state that was saved, and turn into today's class.
 
 from __future__ import annotations
 
+import os
 import pickle
 import warnings
 from collections import defaultdict
+from copy import deepcopy
+from functools import partial
 from typing import Any, Callable, NoReturn
 
 from lightcoco import _containers
 from lightcoco._base.errors import LightCocoError, StoreError
 from lightcoco._containers import SharedDefaultDict, SharedDict, SharedList, Slots, Source, codec, fresh
-from lightcoco._containers.mappings import index_of
-from lightcoco._containers.slots import as_codes
+from lightcoco._serve import mmdet
 from lightcoco._serve.coco import indexing
 from lightcoco._serve.coco.fields import Fields
-from lightcoco._serve.coco.index import Index
 from lightcoco._serve.coco.tables import list_of
+from lightcoco._serve.records import text
+from lightcoco._store.reader import Store
 
-_become = vars(object)["__class__"].__set__  # a stand-in's own `__class__` is a disguise
+
+def _turning_into(kind: type, restore: Callable[[Any, Any], Any]) -> Any:
+    """A class whose objects are given to `restore` with their saved state, and are of today's `kind` from then on."""
+
+    def __setstate__(self: Any, state: Any) -> None:
+        restore(self, state)
+        vars(object)["__class__"].__set__(self, kind)  # a stand-in's own `__class__` is a disguise
+
+    return type(kind.__name__, (kind,), {"__slots__": (), "__setstate__": __setstate__})
 
 
 def _lost(*_: Any) -> NoReturn:
@@ -57,60 +68,85 @@ def _lost_list() -> SharedList:
     return SharedList.of(Slots([ResultFile()], Span()))
 
 
-class Keeper(_containers.Keeper):
+def _restore_keeper(keeper: Any, state: Any) -> None:
     """It kept each edited record as a pickle."""
-
-    def __setstate__(self, state: Any) -> None:
-        self.outside, edits, held, _ = state
-        for number, pickled in edits.items():
-            self._put_edit(number, pickled)
-        for number, record in held.items():
-            self._adopt(number, record)
-        _become(self, _containers.Keeper)
+    keeper.outside, edits, held, _ = state
+    for number, pickled in edits.items():
+        keeper._put_edit(number, pickled)
+    for number, record in held.items():
+        keeper._adopt(number, record)
 
 
-class _Snapshot(fresh._Snapshot):
+def _restore_snapshot(snapshot: Any, state: dict[str, Any]) -> None:
+    snapshot._keeper, snapshot._pickled = _containers.Keeper(state["source"]), set()
+    _restore_keeper(snapshot._keeper, (state["outside"], state["edits"], {}, {}))
+
+
+Keeper = _turning_into(_containers.Keeper, _restore_keeper)
+_Snapshot = _turning_into(fresh._Snapshot, _restore_snapshot)
+FreshList = _turning_into(fresh.FreshList, lambda self, state: vars(self).update(state, _saved_as=list))
+TextFormat = _turning_into(text.TextFormat, lambda self, state: vars(self).update(state, is_named=True))
+
+
+# Up to 0.3, `lightcoco.COCO` and mmdet's list were read-only, and pickled each container as an Index.
+
+
+class Index:
+    def __getstate__(self) -> dict[str, Store]:
+        return {"store": self.store}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        keeper = Keeper(state["source"])
-        keeper.__setstate__((state["outside"], state["edits"], {}, {}))
-        self._keeper, self._pickled = keeper, set()
-        _become(self, fresh._Snapshot)
+        self.store: Store = state.get("store") or Store.open_later(state["_generation"])
+        self._tables: dict[str, Any] = {}
+
+    def table(self, name: str) -> Any:
+        """The same list for all containers of one pickle."""
+        return self._tables.get(name) or self._tables.setdefault(name, list_of(self.store, name))
+
+    def indexed(self, make: Callable[[Any], Any], table: str) -> Any:
+        return make(Fields.of(self.table(table), table))
 
 
-# `lightcoco.COCO` was read-only up to 0.3, and pickled each of its containers as an Index.
-
-
-def _table(index: Index, name: str) -> Any:
-    """The same list for all containers of one pickle."""
-    return vars(index).get(name) or vars(index).setdefault(name, list_of(index.store, name))
-
-
-def _list_view(make: Callable[[Index], Any]) -> type:
-    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+def _list_view(make: Callable[..., Any]) -> Any:
+    def restore(view: Any, state: dict[str, Any]) -> None:
         try:
-            self._slots = SharedList(make(state["_index"]))._slots
+            view._slots = SharedList(make(**state))._slots
         except StoreError:
-            self._slots = _lost_list()._slots
-        _become(self, SharedList)
+            view._slots = _lost_list()._slots
 
-    return type("View", (SharedList,), {"__slots__": (), "__setstate__": __setstate__})
+    return _turning_into(SharedList, restore)
 
 
-def _dict_view(kind: type, make: Callable[[Any], Any], table: str) -> type:
-    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+def _dict_view(kind: type, make: Callable[[Any], Any], table: str) -> Any:
+    def restore(view: Any, state: dict[str, Any]) -> None:
         try:
-            vars(self).update(vars(make(Fields.of(_table(state["_index"], table), table))))
+            made = state["_index"].indexed(make, table)
         except StoreError:
-            vars(self).update(vars(kind()))
-            self.fill(_lost_list(), _lost_list(), Slots((), Span()), Slots())
-        _become(self, kind)
+            made = kind().fill(_lost_list(), _lost_list(), Slots((), Span()), Slots())
+        vars(view).update(vars(made))
 
-    return type("View", (kind,), {"__setstate__": __setstate__})
+    return _turning_into(kind, restore)
 
 
-ImageList = _list_view(lambda index: _table(index, "images"))
-AnnotationList = _list_view(lambda index: _table(index, "annotations"))
-SortedImageIds = _list_view(lambda index: sorted({image["id"]: None for image in _table(index, "images")}))
+def _data_list(_index: Index, _dataset: Any, _wanted: Any, _places: Any) -> Any:
+    """`_dataset` may have no attributes yet. It made its `cat_img_map` on first use."""
+    vars(_dataset).setdefault("cat_img_map", _index.indexed(indexing.by_category, "annotations"))
+    records = SharedList.over(mmdet.DataList(partial(_parse_with_proposals, _dataset), _index.store, _wanted))
+    return records if _places is None else records.take(_places)
+
+
+def _parse_with_proposals(dataset: Any, raw: Any) -> Any:
+    record = dataset.parse_data_info(raw)
+    if proposals := vars(dataset).get("_proposals"):
+        folder, name = os.path.split(record["img_path"])
+        record["proposals"] = deepcopy(proposals[os.path.join(os.path.basename(folder), name)])
+    return record
+
+
+DataList = _DataList = _list_view(_data_list)
+ImageList = _list_view(lambda _index: _index.table("images"))
+AnnotationList = _list_view(lambda _index: _index.table("annotations"))
+SortedImageIds = _list_view(lambda _index: _index.indexed(indexing.by_id, "images").sorted_keys())
 Images = _dict_view(SharedDict, indexing.by_id, "images")
 Annotations = _dict_view(SharedDict, indexing.by_id, "annotations")
 AnnotationsByImage = _dict_view(SharedDefaultDict, indexing.by_image, "annotations")
@@ -147,7 +183,7 @@ class Records(Source):
 
     def __init__(self, index: Index, edits: dict[int, bytes]) -> None:
         self._index, self._edits = index, edits
-        self._records = fresh.FreshList(_table(index, "annotations") + _table(index, "images"))
+        self._records = fresh.FreshList(index.table("annotations") + index.table("images"))
         self._groups = list(_places_by(index, "image_id").values())
         self.first_linked = len(self._records)
 
@@ -165,7 +201,7 @@ class Records(Source):
 
 
 def _values(index: Index, field: str, table: str = "annotations") -> list[Any]:
-    return [record[field] for record in _table(index, table)]
+    return [record[field] for record in index.table(table)]
 
 
 def _places_by(index: Index, field: str) -> dict[Any, list[int]]:
@@ -199,13 +235,10 @@ def ImageIdsByCategory(index: Index) -> Any:
     return fresh._Pickles([[ids[place] for place in places] for places in _places_by(index, "category_id").values()])
 
 
-def _indexed(kind: type) -> type:
-    def __setstate__(self: Any, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.fill(self._keys, self._values, *(Slots((), as_codes(each)) for each in index_of(self._keys)))
-        _become(self, kind)
-
-    return type("Indexed", (kind,), {"__setstate__": __setstate__})
+def _restore_dict(mapping: Any, state: dict[str, Any]) -> None:
+    vars(mapping).update(state)
+    mapping.fill(mapping._keys, mapping._values)
 
 
-_Indexed, _IndexedDefault = _indexed(SharedDict), _indexed(SharedDefaultDict)
+_Indexed = _turning_into(SharedDict, _restore_dict)
+_IndexedDefault = _turning_into(SharedDefaultDict, _restore_dict)

@@ -37,7 +37,7 @@ def assert_registered_alike(function, *arguments, prefix="set", metadata=None, *
     getattr(original, function)(names[0], metadata or {}, *arguments)
     getattr(ours, function)(names[1], metadata or {}, *arguments, **keywords)
     expected, actual = map(DatasetCatalog.get, names)
-    assert isinstance(actual.origin()[0], LightCocoDataset) and len(expected)
+    assert isinstance(next(actual.origins())[0], LightCocoDataset) and len(expected)
     assert_same(list(actual), expected)
     theirs, mine = ({**MetadataCatalog.get(name).as_dict(), "name": ""} for name in names)
     assert_same(mine, theirs)

@@ -42,9 +42,8 @@ def scene(count, step=1):
     )
 
 
-@pytest.fixture(scope="module", params=[[], ["--cache"]], ids=["no option", "cache"])
-def idioms(request, tmp_path_factory):
-    """What each of two ranks prints alone and under torchrun, and what lightcoco logs."""
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
     pytest.importorskip("lvis")
     folder = tmp_path_factory.mktemp("idioms")
     (folder / "images").mkdir()
@@ -62,17 +61,29 @@ def idioms(request, tmp_path_factory):
     segments = [{"id": 9, "category_id": category} for category in (1, 200)]
     masks = [{"image_id": n, "file_name": f"{n}.png", "segments_info": segments} for n in (5, 2, 7)]
     write(folder / "panoptic.json", document(map(image, (2, 5, 7)), masks))
+    return folder
 
-    def printed(*command):
-        ranks = ["--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
-        script = [SCRIPTS / "catalog_idioms.py", folder, "0"]
-        log = python(*command, *ranks, *script, cwd=folder, env={"LIGHTCOCO_CACHE": str(folder / "cache")}).stderr
-        texts = [(folder / f"printed{rank}.txt").read_text() for rank in range(2)]
-        return [dict(line.split(": ", 1) for line in text.splitlines()) for text in texts], log
 
-    expected, _ = printed("-m", "torch.distributed.run")
+def printed(folder, cache, *command):
+    """What each of two ranks prints under torchrun, and the log."""
+    ranks = ["--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    script = [SCRIPTS / "catalog_idioms.py", folder, "0"]
+    log = python(*command, *ranks, *script, cwd=folder, env={"LIGHTCOCO_CACHE": str(cache)}).stderr
+    texts = [(folder / f"printed{rank}.txt").read_text() for rank in range(2)]
+    return [dict(line.split(": ", 1) for line in text.splitlines()) for text in texts], log
+
+
+@pytest.fixture(scope="module")
+def alone(folder):
+    return printed(folder, "", "-m", "torch.distributed.run")[0]
+
+
+@pytest.fixture(scope="module", params=[[], ["--cache"]], ids=["no option", "cache"])
+def idioms(request, tmp_path_factory, folder, alone):
+    """What the ranks print without lightcoco and with it, and what it logs."""
     leave = ["--leave", "by name", "--leave", "left.json", "--leave", "small, left"]
-    return (expected, *printed("-m", "lightcoco", "run", *request.param, *leave, "torchrun"))
+    command = ["-m", "lightcoco", "run", *request.param, *leave, "torchrun"]
+    return (alone, *printed(folder, tmp_path_factory.mktemp("cache"), *command))
 
 
 def test_every_idiom_prints_the_same_on_both_ranks(idioms):

@@ -1,5 +1,6 @@
 """detectron2's own loaders and evaluator, on lists and on lightcoco datasets."""
 
+import copy
 import logging
 import pickle
 import random
@@ -93,14 +94,12 @@ def batches(registrars, files, options):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-@pytest.mark.parametrize("kinds", ["lazy lazy", "class list", "list lazy", "class"])
-def test_the_first_50_batches_are_identical(files, kinds, option):
-    registrars = [
-        {"lazy": register_lazy, "list": register_list, "class": register_class}[kind] for kind in kinds.split()
-    ]
-    expected = batches([register_list] * len(registrars), files, OPTIONS[option])
-    assert len(expected) == 50
-    assert_same(batches(registrars, files, OPTIONS[option]), expected)
+def test_the_first_50_batches_are_identical(files, option):
+    one, two = (batches([register_list] * count, files, OPTIONS[option]) for count in (1, 2))
+    assert len(one) == len(two) == 50
+    assert_same(batches([register_class], files, OPTIONS[option]), one)
+    for pair in ([register_lazy, register_lazy], [register_class, register_list], [register_list, register_lazy]):
+        assert_same(batches(pair, files, OPTIONS[option]), two)
 
 
 @pytest.mark.parametrize("option", ["boxes", "proposals"])
@@ -129,6 +128,24 @@ def test_building_a_loader_reads_a_record_or_two_at_most(files, monkeypatch):
     assert len(reads) > 2
 
 
+def test_only_the_records_that_were_edited_repeated_or_put_in_are_read(files, monkeypatch):
+    names = []
+    for name in register([register_list, register_lazy], [files[0]] * 2):
+        records = DatasetCatalog.get(name)
+        records[5]["annotations"].clear()
+        records += [records[7], copy.deepcopy(records[9])]
+        random.Random(0).shuffle(records)
+        DatasetCatalog.register(f"{name} edited", lambda records=records: records)
+        names.append(f"{name} edited")
+    reads, read = set(), LightCocoDataset.__getitem__
+    monkeypatch.setattr(LightCocoDataset, "__getitem__", lambda self, at: reads.add(at) or read(self, at))
+    expected, actual = map(get_detection_dataset_dicts, names)
+    factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
+    assert_same(factors(actual, 0.9).numpy(), factors(expected, 0.9).numpy())
+    assert 7 in reads and len(reads) <= 4  # 5, 7, 9 and the first
+    assert_same(list(actual), expected)
+
+
 def test_filters_and_repeat_factors_see_a_transform(files):
     def drop_common(record):
         return {**record, "annotations": [each for each in record["annotations"] if each["category_id"]]}
@@ -142,9 +159,8 @@ def test_filters_and_repeat_factors_see_a_transform(files):
         register_class,
     ]
     listed, lazy, plain = (get_detection_dataset_dicts(register([each], files)) for each in registrars)
-    assert [record["image_id"] for record in lazy] == [record["image_id"] for record in listed] and len(lazy) < len(
-        plain
-    )
+    assert [record["image_id"] for record in lazy] == [record["image_id"] for record in listed]
+    assert len(lazy) < len(plain)
     factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
     assert_same(factors(lazy, 0.9).numpy(), factors(listed, 0.9).numpy())
     direct = LightCocoDataset(files[0], transform=drop_common)
@@ -179,7 +195,7 @@ def test_a_dataset_that_the_first_release_pickled_still_loads(files):
     def as_released(name, **state):
         module, kind = name.split(".")
         stream = pickle.dumps(state, 2)[2:-1]
-        return pickle.loads(f"clightcoco._serve.detectron2.{module}\n{kind}\n".encode() + b")\x81" + stream + b"b.")
+        return pickle.loads(f"clightcoco._detectron2.{module}\n{kind}\n".encode() + b")\x81" + stream + b"b.")
 
     dataset = LightCocoDataset(files[0])
     state = {key: value for key, value in dataset.__getstate__().items() if key != "_store"}

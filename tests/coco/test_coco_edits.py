@@ -12,7 +12,8 @@ from pycocotools.cocoeval import COCOeval
 
 from lightcoco import COCO
 from lightcoco._containers import SharedDict, SharedList
-from lightcoco._serve.coco import fields, speed_up
+from lightcoco._serve.coco import fields
+from lightcoco._serve.coco.serving import speed_up
 from tools.twin_records import as_a_worker_gets_it
 
 
@@ -107,7 +108,6 @@ def test_copies_hold_no_records_and_are_independent(path, duplicate):
 def test_queries_read_no_record_until_a_field_that_matters_is_edited(path, monkeypatch):
     class Quick(Reference):
         getAnnIds = getattr(Reference.getAnnIds, "__wrapped__", Reference.getAnnIds)
-        getImgIds = getattr(Reference.getImgIds, "__wrapped__", Reference.getImgIds)
 
     speed_up(Quick)
     coco, reference = Quick(), Reference(str(path))

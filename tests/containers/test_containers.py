@@ -364,10 +364,11 @@ def test_any_lazy_source_can_be_selected_joined_and_edited():
     source, Lazy.reads = Lazy(), 0
     ours = SharedList.over(source)
     part = (ours + ours).take([1003, 5])
-    assert (part.origin()[0], part.origin()[1].tolist(), Lazy.reads) == (source, [3, 5], 0)
+    assert [(each, *map(list, arrays)) for each, *arrays in part.origins()] == [(source, [0, 1], [3, 5])]
+    assert Lazy.reads == 0
     part[0]["tags"].append("x")
     assert [each["id"] for each in ours if each["tags"]] == [3]
-    assert part.origin() is None and ours.take([5]).origin() is not None
+    assert [list(map(list, arrays)) for _, *arrays in part.origins()] == [[[1], [5]]]
     assert list(pickle.loads(pickle.dumps(FreshList(part)))) == [{"id": 3, "tags": ["x"]}, {"id": 5, "tags": []}]
 
 

@@ -33,7 +33,7 @@ from lightcoco._convert.scan.chunk import Elements
 from lightcoco._convert.scan.runs import stable_order
 from lightcoco._kernel import plain
 from lightcoco._kernel.layout import INDEXED_KEYS, Role
-from lightcoco._serve.records.curves import CurveSampler
+from lightcoco._serve.records.text import CurveSampler
 from lightcoco._store import payloads
 from lightcoco._store.reader import Store
 from tools import fuzz_kernel

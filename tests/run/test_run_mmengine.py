@@ -19,31 +19,31 @@ def test_every_dataset_is_shared_and_the_same(tmp_path):
     pose = {"keypoints": [3, 4, 2] * 17, "num_keypoints": 17, "segmentation": [[1.5, 1, 9, 1, 9, 9] * 80]}
     annotations = [annotation(n, 1 + n % 1100, category_id=1 + n % 7 % 3, **pose) for n in range(1, 1400)]
     content = document(images, annotations, [{"id": n, "name": f"c{n}"} for n in (2, 1, 3)])
-    write(tmp_path / "a.json", content)
+    small = write(tmp_path / "small.json", content)
+    (tmp_path / "a.json").write_text(small.read_text().ljust(32_000_000))  # so that it is served
     write(tmp_path / "left.json", document(images[-9:], annotations[:8], content["categories"]))
     write(tmp_path / "labels.json", {"0": "thing"})
     found = {"instances": [{"bbox": [1, 2, 30, 40], "label": 0, "category": "thing"}]}
     lines = [{"filename": f"{n}.jpg", "height": 48, "width": 64, "detection": found} for n in range(9000)]
     (tmp_path / "a.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
 
-    def ran(*command, options=()):
-        result = python(*command, ROOT / "tests/scripts/mmengine_datasets.py", tmp_path, *options, cwd=tmp_path)
+    def ran(*command):
+        result = python(*command, ROOT / "tests/scripts/mmengine_datasets.py", tmp_path, cwd=tmp_path)
         return [(tmp_path / f"rank{rank}").read_text().splitlines() for rank in range(2)], result
 
-    expected, result = ran()
+    expected, plain = ran()
     assert expected[0][1].startswith("CocoDataset 1100 ") and expected[0][-1] != expected[1][-1]
-    assert re.search(r"'bbox_mAP', 0\.0*[1-9]", expected[0][0]) and result.stdout.count("owns its bytes: True") == 2
-    for options in ([], ["as if large"]):
-        actual, result = ran("-m", "lightcoco", "run", "--leave", "left.json", options=options)
-        assert_same(actual, expected)
-        assert result.stdout.count("has an array: False") == 2 * len(options)  # served, it parses on demand
-        assert all(re.search(f"{name}: .* file, shared by 2 processes", result.stderr) for name in SHARED)
-        # Each says so as it parses: mmdet's three datasets and the metric once, and mmpose's and the one that
-        # is left in each rank. If they are served, the two CocoDatasets do so in each rank.
-        assert result.stdout.count("loading annotations into memory") == 3 + 1 + 2 * 2 + 2 * len(options)
-        assert ("serving COCO('a.json')" in result.stderr) == bool(options)
-        assert sorted(line for line in result.stderr.splitlines() if "lightcoco: left" in line) == [
-            "lightcoco: left COCO('left.json') alone: --leave covers it",
-            "lightcoco: left CocoDataset alone: it reads 'left.json', which --leave names",
-        ]
-        assert result.stdout.count("owns its bytes: False") == 2
+    assert re.search(r"'bbox_mAP', 0\.0*[1-9]", expected[0][0])
+    actual, result = ran("-m", "lightcoco", "run", "--leave", "left.json")
+    assert_same(actual, expected)
+    for line in ("has an array: {}", "owns its bytes: {}"):  # the served one parses on demand, and the shared is mapped
+        assert plain.stdout.count(line.format(True)) == result.stdout.count(line.format(False)) == 2
+    assert all(re.search(f"{name}: .* file, shared by 2 processes", result.stderr) for name in SHARED)
+    assert "serving COCO('a.json')" in result.stderr and "COCO('small.json')" not in result.stderr
+    # Each says so as it opens its file: the metric and the two datasets that are built once; and in each rank the two
+    # that are served, mmpose's and the one that is left.
+    assert result.stdout.count("loading annotations into memory") == 3 + 2 * 4
+    assert sorted(line for line in result.stderr.splitlines() if "lightcoco: left" in line) == [
+        "lightcoco: left COCO('left.json') alone: --leave covers it",
+        "lightcoco: left CocoDataset alone: it reads 'left.json', which --leave names",
+    ]

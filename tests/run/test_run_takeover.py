@@ -13,7 +13,7 @@ from helpers import annotation, assert_same, document, image, write
 
 from lightcoco import LightCocoDataset, convert
 from lightcoco._base.fingerprint import fingerprint
-from lightcoco._serve.detectron2 import known
+from lightcoco._serve import known
 from lightcoco._serve.detectron2.takeover import NoCounterpart, from_store
 
 METADATA = text_project.MetadataCatalog.get
@@ -80,7 +80,7 @@ def loader(tmp_path, monkeypatch):
         for n in range(200)
     ]
     path = str(write(tmp_path / "text.json", document(map(image, range(60)), words)))
-    monkeypatch.setitem(known.VERSIONS, known.fingerprint_of(text_project.load_text_json), "deepsolo")
+    monkeypatch.setitem(known.COUNTERPARTS, known.detectron2_fingerprint(text_project.load_text_json), "deepsolo")
     return functools.partial(text_project.load_text_json, path, "root", voc_size_cfg=96)
 
 

@@ -29,9 +29,12 @@ def make():
     yield coco
     yield coco.get_subset([5, 1, 700])
     yield ClassBalancedDataset(coco, 0.9)
+    yield datasets.CocoDataset(ann_file="small.json", **named)
     yield datasets.Objects365V2Dataset(ann_file="a.json", indices=900, **named)
     yield datasets.LVISV1Dataset(ann_file="a.json", **named)
-    unpacked = datasets.CocoDataset(ann_file="a.json", serialize_data=False, lazy_init=True, **named)
+    unpacked = datasets.CocoDataset(
+        ann_file="a.json", indices=[7, 3, 3, -1, 9], serialize_data=False, lazy_init=True, **named
+    )
     unpacked.full_init()
     unpacked.data_list[3]["instances"].clear()
     yield copy.deepcopy(unpacked)
@@ -68,8 +71,6 @@ def rank(number, barrier):
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
-    if sys.argv[2:]:  # small files are to count as large
-        sys.modules["lightcoco._run.pycocotools"].SMALLEST = 0
     barrier = multiprocessing.Barrier(2, timeout=200)
     ranks = [multiprocessing.get_context("fork").Process(target=rank, args=(n, barrier)) for n in range(2)]
     for process in ranks:

@@ -26,7 +26,7 @@ from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.introspection import is_importable
 from lightcoco._base.paths import PathLike
-from lightcoco._containers import frameworks, references
+from lightcoco._containers import references
 from lightcoco._move import heap, moving, turns, watching
 from lightcoco._move.board import open_board
 from lightcoco._move.once import effects, kept, stamps, stream, unseen, whole
@@ -103,8 +103,6 @@ def _run(call: Call) -> Any:
     if is_building_for_all():
         value = call.run()
         return list(value) if call.is_listed(value) else value
-    frameworks.adapt_detectron2()
-    frameworks.adapt_mmengine()
     box: list[Any] = []  # for the result. A variable would count as one of its owners
     with turns.turn(call.label) as turn:
         meeting = _meet(call, turn)

@@ -15,13 +15,11 @@ from lightcoco._base.log import logger
 from lightcoco._base.paths import PathLike
 from lightcoco._base.urls import is_url
 from lightcoco._places.opening import open_store, plain_json
+from lightcoco._serve.coco.fields import annotation_ids
 from lightcoco._serve.coco.indexing import lazy_index
-from lightcoco._serve.coco.queries import annotation_ids, keys_of
-from lightcoco._serve.coco.refusals import require_ids, require_object
 from lightcoco._serve.coco.tables import document_of
-from lightcoco._store import traits
+from lightcoco._serve.refusals import require_ids, require_object, rewrites_ids
 from lightcoco._store.block import Record
-from lightcoco._store.reader import Store
 
 
 class _Alias:
@@ -71,13 +69,12 @@ class COCO(InMemoryCOCO, FasterNames):
         store = open_store(annotation_file)
         require_object(store)
         self.dataset = document_of(store)
-        if (
-            type(self).createIndex is not COCO.createIndex
-        ):  # its own may need other fields, as mmdet's panoptic one does
-            self.createIndex()
+        if type(self).createIndex is not COCO.createIndex:
+            self.createIndex()  # it may need other fields, as mmdet's panoptic one does
             return
         require_ids(store, self.dataset)
-        (_class_that_rewrites_ids(store) or COCO).createIndex(self)
+        current = getattr(sys.modules.get("pycocotools.coco"), "COCO", COCO)  # another library may have taken the name
+        (current if rewrites_ids(current.__module__, store) else COCO).createIndex(self)
 
     def createIndex(self) -> None:
         """Index `dataset` as it is now."""
@@ -98,8 +95,7 @@ class COCO(InMemoryCOCO, FasterNames):
 
     def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> list[Any]:
         """The ids of the images, among those given, that have all the categories given."""
-        imgIds, catIds = _several(imgIds), _several(catIds)
-        return super().getImgIds(imgIds, catIds) if len(imgIds) or len(catIds) else keys_of(self.imgs)
+        return super().getImgIds(_several(imgIds), _several(catIds))
 
     def getAnns(self, imgIds: Any = None, catIds: Any = None) -> list[Record]:
         """faster-coco-eval's: the annotations of those images and categories. None stands for all."""
@@ -140,14 +136,6 @@ class COCO(InMemoryCOCO, FasterNames):
         if type(results).__module__ == "pycocotools.coco":
             results.__class__ = COCO  # faster-coco-eval's evaluator calls getAnns on results too
         return results
-
-
-def _class_that_rewrites_ids(store: Store) -> Any:
-    """faster-coco-eval's COCO, if it stands in for pycocotools' and would turn this file's image ids into integers."""
-    current = getattr(sys.modules.get("pycocotools.coco"), "COCO", object)
-    if not current.__module__.startswith("faster_coco_eval."):
-        return None
-    return current if any(map(store.tally_of, (traits.IMAGE_WITH_ODD_ID, traits.ODD_IMAGE_ID))) else None
 
 
 def _several(ids: Any) -> Any:

@@ -53,12 +53,6 @@ def lazy_index(dataset: Any) -> CocoIndex | None:
         return None
 
 
-def sorted_keys(mapping: Any) -> Any:
-    """`sorted(mapping)`, for a dict that `lazy_index` has just given."""
-    is_sorted_already = type(mapping) is SharedDict and mapping._keys_are_hashes
-    return SharedList.of(mapping._hashes.copy()) if is_sorted_already else sorted(mapping)
-
-
 def by_id(fields: Fields) -> SharedDict:
     *index, rows = _arrays(fields, "id")
     return _filled(SharedDict(), fields, "id", index, Slots([fields.keeper], rows))
@@ -78,8 +72,7 @@ def by_category(fields: Fields) -> SharedDict:
 
 def _filled(mapping: SharedDict, fields: Fields, field: str, index: list[Any], values: Slots) -> SharedDict:
     keys, hashes, positions = index
-    mapping.fill(_column(fields, field, keys), SharedList.of(values), Slots([INTEGERS], hashes), Slots((), positions))
-    return mapping
+    return mapping.fill(_column(fields, field, keys), SharedList.of(values), Slots((), hashes), Slots((), positions))
 
 
 def _column(fields: Fields, field: str, codes: Any) -> SharedList:
@@ -94,7 +87,7 @@ def _codes_of(values: Any, places: np.ndarray) -> np.ndarray:
 
 
 def _arrays(fields: Fields, field: str, *others: str) -> list[Any]:
-    if fields.is_whole and all(map(fields.is_as_stored, (field, *others))):
+    if fields.is_whole and fields.edited.isdisjoint([field, *others]):
         return Derived(fields.table.store, _coco_index, fields.table.name, field).parts()
     return list(map(as_codes, _index_by(fields, field)))
 

@@ -1,13 +1,12 @@
 """Making another library's COCO class read from a store.
 
 The class's own `__init__` runs, and so sets and prints what it always does. Only two things are replaced: what its
-`json.load` gives, and the loops of its `createIndex`. `_serve/coco/classes.py` notices the calls.
+`json.load` gives, and the loops of its `createIndex`. classes.py notices the calls.
 """
 
 from __future__ import annotations
 
 import builtins
-import codecs
 import functools
 import io
 import json
@@ -18,56 +17,43 @@ from typing import Any, Callable
 
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
+from lightcoco._base.fingerprint import fingerprint
 from lightcoco._base.patching import after_import, replaced
 from lightcoco._base.stock_json import is_json_unpatched
 from lightcoco._places.opening import open_store, plain_json
-from lightcoco._serve.coco import classes as coco_classes
-from lightcoco._serve.coco.classes import CLASSES, Call
+from lightcoco._serve import known
+from lightcoco._serve.coco import classes
+from lightcoco._serve.coco.fields import annotation_ids
 from lightcoco._serve.coco.indexing import lazy_index
-from lightcoco._serve.coco.known import is_known
-from lightcoco._serve.coco.queries import speed_up
-from lightcoco._serve.coco.refusals import require_object
 from lightcoco._serve.coco.tables import document_of
-from lightcoco._store import traits
+from lightcoco._serve.refusals import FASTER, require_object, rewrites_ids
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
 
-_FASTER = "faster_coco_eval.core.coco"
 _LVIS_NAMES = {"imgToAnns": "img_ann_map", "catToImgs": "cat_img_map"}
-_PIECE = 1 << 20
 
 _being_loaded: dict[int, Store] = {}  # by the id of the object whose `__init__` is running
 
 
 def serve_to_evaluators(file: str) -> None:
     """Give detectron2's evaluators this ground truth from its store, with or without `lightcoco run`."""
-    coco_classes.registered.add(os.path.abspath(file))
-    _hook_for_evaluators()
+    if not classes.registered:  # under `lightcoco run` its own hook came first, and serves these files too
+        for name in classes.CLASSES:
+            after_import(name, functools.partial(classes.hook, _registered_store))
+    classes.registered.add(os.path.abspath(file))
 
 
-@functools.lru_cache(maxsize=None)  # once a process
-def _hook_for_evaluators() -> None:
-    """Under `lightcoco run` this has no effect: its own hook came first, and serves these files too."""
-
-    def serve(call: Call) -> bool:
-        if not call.is_for_registered_truth:
-            return False
-        store = None
-        try:
-            store = checked_store(call.library, call.file, open_store)
-        except (LightCocoError, OSError) as error:
-            label = coco_classes.label(call.library, call.file)
-            log.warn(f"left {label} alone: {error}")
-        initialise(call, store)
-        return True
-
-    for name in CLASSES:
-        after_import(name, functools.partial(coco_classes.hook, serve))
+def _registered_store(library: ModuleType, file: str, is_registered: bool) -> Store | None:
+    try:
+        return checked_store(library, file, open_store) if is_registered else None
+    except (LightCocoError, OSError) as error:
+        log.warn(f"left {classes.label(library, file)} alone: {error}")
+        return None
 
 
 def checked_store(library: ModuleType, file: str, opener: Callable[[str], Store]) -> Store:
     """Raises a LightCocoError with the reason why the class must load the file itself."""
-    if not is_known(library):
+    if known.coco_fingerprint(library) not in known.COCO_CLASSES:
         raise LightCocoError(f"{library.__name__} is patched, or is not a version that lightcoco knows")
     loader = library.json.original if type(library.json) is _Json else library.json
     if loader is not json or not is_json_unpatched() or builtins.open is not io.open:
@@ -77,37 +63,20 @@ def checked_store(library: ModuleType, file: str, opener: Callable[[str], Store]
     return store
 
 
-def require_plain(file: str) -> None:
-    """Raises unless `json.load(open(file))` sees the text that a conversion sees, which takes more encodings."""
-    with open(file) as text:
-        head: Any = text.buffer.read(_PIECE)
-        if not head.lstrip(b" \t\r\n").startswith(b"{") or b"\0" in head[:4]:
-            raise LightCocoError("it is not a JSON object in plain UTF-8")
-        while head and codecs.lookup(text.encoding).name != "utf-8":
-            if not head.isascii():
-                raise LightCocoError(f"it is not ASCII, and the locale would have it read as {text.encoding}")
-            head = text.buffer.read(_PIECE)
-
-
-def rewrites_ids(library: str, store: Store) -> bool:
-    """faster-coco-eval turns image ids into integers as it indexes."""
-    return library == _FASTER and any(map(store.tally_of, (traits.IMAGE_WITH_ODD_ID, traits.ODD_IMAGE_ID)))
-
-
-def initialise(call: Call, store: Store | None) -> None:
-    """Without a store the class loads as usual, and is given JSON even if the name is a store's."""
+def initialise(library: ModuleType, coco: Any, file: str, store: Store | None, run: Callable[[str], None]) -> None:
+    """`run` calls the class's `__init__` on a file. Without a store it loads as usual, from an export if need be."""
     if store is None:
-        with plain_json(call.file) as file:
-            return call.initialise(file)
-    _hook_indexing(call.library)
+        with plain_json(file) as plain:
+            return run(plain)
+    _hook_class(library)
     # The class opens the name before it loads, and a store's or a deleted file's cannot be opened.
-    instead = None if os.path.isfile(call.file) else os.devnull
-    _being_loaded[id(call.coco)] = store
+    file = file if os.path.isfile(file) else os.devnull
+    _being_loaded[id(coco)] = store
     try:
-        with replaced(call.library, "json", lambda original: _Json(original, instead or call.file, store)):
-            call.initialise(instead)
+        with replaced(library, "json", lambda original: _Json(original, file, store)):
+            run(file)
     finally:
-        del _being_loaded[id(call.coco)]
+        del _being_loaded[id(coco)]
 
 
 class _Json:
@@ -126,8 +95,8 @@ class _Json:
 
 
 @functools.lru_cache(maxsize=None)  # once for each class
-def _hook_indexing(library: ModuleType) -> None:
-    kind = getattr(library, CLASSES[library.__name__])
+def _hook_class(library: ModuleType) -> None:
+    kind = getattr(library, classes.CLASSES[library.__name__])
     method, names = ("_create_index", _LVIS_NAMES) if kind.__name__ == "LVIS" else ("createIndex", {})
     original = getattr(kind, method)
 
@@ -140,7 +109,7 @@ def _hook_indexing(library: ModuleType) -> None:
         # The original still runs, on a twin without the records, to print what it prints and to index the categories.
         twin = object.__new__(kind)
         emptied: dict[str, list[Any]] = {table: [] for table in TABLES if table in self.dataset}
-        if library.__name__ == _FASTER and 0 in index.anns:  # of which it warns
+        if library.__name__ == FASTER and 0 in index.anns:  # of which it warns
             emptied["annotations"] = [index.anns[0]]
         vars(twin).update(vars(self), dataset={**self.dataset, **emptied})
         original(twin)
@@ -152,11 +121,24 @@ def _hook_indexing(library: ModuleType) -> None:
     speed_up(kind)
 
 
+def speed_up(kind: Any) -> None:
+    """Have `getAnnIds` answer for all images from the store's columns, if it is pycocotools' own."""
+    original: Any = vars(kind).get("getAnnIds")
+
+    def getAnnIds(self: Any, imgIds: Any = (), catIds: Any = (), areaRng: Any = (), iscrowd: Any = None) -> Any:
+        is_for_all = type(imgIds) in (list, tuple) and not imgIds
+        ids = annotation_ids(self.dataset, catIds, areaRng, iscrowd) if is_for_all else None
+        return original(self, imgIds, catIds, areaRng, iscrowd) if ids is None else ids
+
+    if fingerprint(original) == known.GET_ANN_IDS:
+        kind.getAnnIds = functools.wraps(original)(getAnnIds)
+
+
 def _lazy_index(library: ModuleType, coco: Any, is_outermost: bool) -> Any:
-    if library.__name__ == _FASTER:
+    if library.__name__ == FASTER:
         # Its index is pycocotools' if image ids are integers and no annotation lacks its image. The store can tell
         # that only while no other code has had the records.
         store = _being_loaded.get(id(coco)) if is_outermost else None
-        if store is None or rewrites_ids(_FASTER, store) or store.record_count != store.images.count:
+        if store is None or rewrites_ids(FASTER, store) or store.record_count != store.images.count:
             return None
     return lazy_index(coco.dataset)

@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 
 from lightcoco import _kernel
+from lightcoco._base.lazy import cached_property
 from lightcoco._base.memory import share_heap_with_forks
 from lightcoco._containers import Keeper, SharedList, Slots, Source
 from lightcoco._kernel.layout import PLACE_BITS
@@ -65,9 +66,11 @@ class Table(Recipe, Source):
         return Block.annotation(*self.store.locate_annotation(row))
 
     def reader(self) -> Callable[[int], Any]:
+        return self._unpack if self.store.contents.compression == "packed" else self.__getitem__
+
+    @cached_property
+    def _unpack(self) -> Callable[[int], Any]:
         store = self.store
-        if store.contents.compression != "packed":
-            return self.__getitem__
         (places,) = Derived(store, _packed_places, self.name).arrays
         return partial(_kernel.backend.unpack_numbered, _PackedBlocks(store, self.name), places, store.contents.keys)
 

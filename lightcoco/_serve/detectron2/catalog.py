@@ -20,10 +20,18 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.introspection import codes_in
+from lightcoco._containers import SharedList
 from lightcoco._serve.detectron2 import lists
-from lightcoco._serve.detectron2.files import offer_to_evaluators
-from lightcoco._serve.detectron2.metadata import FILES, KEYS, registered_as
-from lightcoco._serve.detectron2.numbering import Numbering, numbering_of, require_agreement, way_back
+from lightcoco._serve.detectron2.metadata import (
+    FILES,
+    KEYS,
+    Numbering,
+    numbering_of,
+    offer_to_evaluators,
+    registered_as,
+    require_agreement,
+    way_back,
+)
 from lightcoco._serve.records.dataset import LightCocoDataset
 from lightcoco._serve.records.detection import THING_IDS
 
@@ -60,51 +68,63 @@ def install() -> None:
 
 def listed(name: str, load: Callable[[], Any]) -> Any:
     """What the catalog gives for this name, whose function `load` calls."""
+    result, used = _noting_uses(name, load)
+    parts = _parts_of(result)
+    datasets = [part for part in parts if _holds_dataset(part)]
+    if not used and not datasets:
+        return result
+    _forget(name)
+    metadata = vars(MetadataCatalog.get(name))
+    _require_same_numbers(name, metadata)  # the mapping may have been edited in place
+    described = {id(each): registered_as(name, each, metadata, is_alone=each is result) for each in datasets}
+    class_lists = {repr(found.get("thing_classes")) for dataset, found in described.values() if dataset._is_as_stored}
+    if len(class_lists) > 1 and THING_IDS not in metadata:
+        raise ValueError(
+            f"dataset {name!r} joins files with different categories, so a class would mean one thing in each. Join "
+            f"them with `lightcoco merge`, or set its {THING_IDS} to cover them all."
+        )
+    numberings = [numbering_of(dataset) for dataset, _ in described.values()]
+    if len(datasets) < len(parts):  # the function may have made the other parts from any dataset that it used
+        numberings += used
+    require_agreement(name, metadata, numberings, _OWN_CODE)
+    _fill(name, [found for _, found in described.values()])
+    _numberings[name] = numberings
+    _given.add(name)
+    return _as_list(result, lambda each: described[id(each)][0]) if datasets else result
+
+
+def _noting_uses(name: str, load: Callable[[], Any]) -> tuple[Any, list[Numbering]]:
+    """The function's result, and the numbering of each LightCocoDataset that it made or read."""
     _called.add(name)
     token = _getting.set((name, {}))
     try:
         result = load()
     finally:
         _getting.reset(token)
-        used = vars(MetadataCatalog.data[name]).pop(_USED, ()) if name in MetadataCatalog.data else ()
-    if not used and not _holds_dataset(result):
-        return result
-    _forget(name)
-    metadata, described, class_lists = vars(MetadataCatalog.get(name)), [], set()
-    _require_same_numbers(name, metadata)  # the mapping may have been edited in place
-    numberings: list[Numbering] = []
+        used = vars(MetadataCatalog.data[name]).pop(_USED, []) if name in MetadataCatalog.data else []
+    return result, used
 
-    def as_list(part: Any) -> Any:
-        if not _holds_dataset(part):
-            numberings.extend(used)
-            if part is result:
-                return part
-            return lists.over(part, is_repeatable=False) if isinstance(part, Dataset) else list(part)
-        if type(part) is ConcatDataset:
-            return lists.joined([piece for each in part.datasets for piece in lists.parts_of(as_list(each))])
-        if type(part) is Subset:
-            return as_list(part.dataset).take(part.indices)
-        dataset, found = registered_as(name, part, metadata, is_alone=part is result)
-        described.append(found)
-        numberings.append(numbering_of(dataset))
-        if not dataset._is_as_stored:
-            return lists.over(dataset, is_repeatable=False)  # a transform may be random
-        class_lists.add(repr(found.get("thing_classes")))
-        return lists.over(copy(dataset), is_repeatable=True)  # a copy has no `_source`: see `_note_use`
 
-    records = as_list(result)
-    if len(class_lists) > 1 and THING_IDS not in metadata:
-        raise ValueError(
-            f"dataset {name!r} joins files with different categories, so a class would mean one thing in each. Join "
-            f"them with `lightcoco merge`, or set its {THING_IDS} to cover them all."
-        )
-    require_agreement(name, metadata, numberings, _OWN_CODE)
-    for key, value in described[0].items() if described else ():
-        if all(each.get(key) == value for each in described):
-            _fill(name, key, value)
-    _numberings[name] = numberings
-    _given.add(name)
-    return records
+def _parts_of(value: Any) -> list[Any]:
+    """What a sum or a Subset is made of. By types alone: `isinstance` would count as a use of trial.py's stand-in."""
+    if type(value) is ConcatDataset:
+        return [part for each in value.datasets for part in _parts_of(each)]
+    return _parts_of(value.dataset) if type(value) is Subset else [value]
+
+
+def _holds_dataset(value: Any) -> bool:
+    return any(issubclass(type(part), LightCocoDataset) for part in _parts_of(value))
+
+
+def _as_list(value: Any, registered: Callable[[LightCocoDataset], LightCocoDataset]) -> Any:
+    if not _holds_dataset(value):
+        return lists.over(value) if isinstance(value, Dataset) else list(value)
+    if type(value) is ConcatDataset:
+        return SharedList.joined(_as_list(each, registered) for each in value.datasets)
+    if type(value) is Subset:
+        return _as_list(value.dataset, registered).take(value.indices)
+    dataset = registered(value)
+    return lists.over(copy(dataset) if dataset._is_as_stored else dataset)  # a copy has no `_source`: see `_note_use`
 
 
 def _require_same_numbers(name: str, metadata: dict[str, Any]) -> None:
@@ -112,20 +132,15 @@ def _require_same_numbers(name: str, metadata: dict[str, Any]) -> None:
         require_agreement(name, metadata, _numberings[name], _TOO_LATE)
 
 
-def _holds_dataset(value: Any) -> bool:
-    """By types alone: `isinstance` would count as a use of the stand-in of trial.py."""
-    if type(value) is ConcatDataset:
-        return any(map(_holds_dataset, value.datasets))
-    return _holds_dataset(value.dataset) if type(value) is Subset else issubclass(type(value), LightCocoDataset)
-
-
-def _fill(name: str, key: str, value: Any) -> None:
+def _fill(name: str, described: list[dict[str, Any]]) -> None:
+    """Set what all the datasets say alike, unless the user has."""
     metadata = vars(MetadataCatalog.get(name))
-    if key not in metadata:
-        metadata[key] = value
-        _filled[name, key] = copy(value)
-        if key in FILES and value:
-            offer_to_evaluators(value)
+    for key, value in described[0].items() if described else ():
+        if key not in metadata and all(each.get(key) == value for each in described):
+            metadata[key] = value
+            _filled[name, key] = copy(value)
+            if key in FILES and value:
+                offer_to_evaluators(value)
 
 
 def _forget(name: str) -> None:

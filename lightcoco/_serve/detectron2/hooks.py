@@ -16,23 +16,22 @@ from __future__ import annotations
 
 import functools
 import inspect
-from contextlib import contextmanager
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 from detectron2.data import DatasetCatalog, build
 from detectron2.data.samplers import RepeatFactorTrainingSampler
+from torch.utils.data import Dataset
 
 from lightcoco._base import log
-from lightcoco._base.patching import can_divert, divert, rebind
-from lightcoco._containers import SharedList, frameworks
-from lightcoco._serve.detectron2 import catalog, sampling, training
-from lightcoco._serve.detectron2.known import counterpart_of
-from lightcoco._serve.detectron2.lists import parts_of, readable
+from lightcoco._base.patching import can_divert, divert, rebind, replaced
+from lightcoco._containers import SharedList
+from lightcoco._serve.detectron2 import catalog, lists, training
+from lightcoco._serve.known import counterpart_of
+from lightcoco._serve.records.dataset import LightCocoDataset
 
 
 def install() -> None:
     catalog.install()
-    frameworks.adapt_detectron2()
     join = build.get_detection_dataset_dicts
     if can_divert(join):
         divert(join, _joining_lazily)
@@ -48,15 +47,16 @@ def install() -> None:
 def _joining_lazily(original: Callable[..., Any]) -> Callable[..., Any]:
     def get_detection_dataset_dicts(*arguments: Any, **keywords: Any) -> Any:
         if counterpart_of(original) != "join":
-            with _catalog_giving(functools.partial(_warning_of_stand_ins, DatasetCatalog.get)):
+            with replaced(DatasetCatalog, "get", lambda get: functools.partial(_warning_of_stand_ins, get)):
                 return original(*arguments, **keywords)
         options = dict(inspect.signature(original).bind(*arguments, **keywords).arguments)
         names = options.pop("names")
         names = [names] if isinstance(names, str) else names
         datasets = [DatasetCatalog.get(name) for name in names]
-        if training.should_join(datasets):
+        # detectron2 does not filter a torch Dataset, nor the lists that follow one.
+        if any(isinstance(each, SharedList) for each in datasets) and not isinstance(datasets[0], Dataset):
             return training.join(names, datasets, **options)
-        with _catalog_giving(lambda name: datasets.pop(0)):
+        with replaced(DatasetCatalog, "get", lambda _: lambda name: datasets.pop(0)):  # so that none loads twice
             return original(*arguments, **keywords)
 
     return get_detection_dataset_dicts
@@ -72,28 +72,16 @@ def _warning_of_stand_ins(get: Callable[[str], Any], name: str) -> Any:
     return dataset
 
 
-@contextmanager
-def _catalog_giving(get: Callable[[str], Any]) -> Iterator[None]:
-    attributes = vars(DatasetCatalog)
-    before = attributes.get("get")
-    attributes["get"] = get
-    try:
-        yield
-    finally:
-        del attributes["get"]
-        if before:
-            attributes["get"] = before
-
-
 def _from_the_index(original: Callable[..., Any]) -> Callable[..., Any]:
     def repeat_factors(*arguments: Any, **keywords: Any) -> Any:
-        bound = inspect.signature(original).bind(*arguments, **keywords)
         if counterpart_of(original) != "repeat factors":
             return original(*arguments, **keywords)
-        records, *options = bound.args
-        parts = parts_of(records)
-        if any(part.twin is not None for part in parts):
-            return sampling.repeat_factors(parts, *options)
-        return original(readable(records), *options)
+        records, *options = inspect.signature(original).bind(*arguments, **keywords).args
+        if isinstance(records, LightCocoDataset):
+            records = lists.over(records)
+        if not isinstance(records, SharedList):
+            return original(records, *options)
+        origins = lists.Origins(records)
+        return training.repeat_factors(origins, *options) if origins.stored else original(origins.others, *options)
 
     return repeat_factors

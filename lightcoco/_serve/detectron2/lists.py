@@ -12,8 +12,6 @@ from lightcoco._serve.records.dataset import LightCocoDataset
 from lightcoco._serve.records.detection import FrameworkFormat
 from lightcoco._store.orders import as_array
 
-InPlaceOfList = LightCocoDataset  # its name in pickles from lightcoco 0.1
-
 
 class StoreList(SharedList):
     """Keeps edits, as a list does. It also has the `path`, `class_names` and `arrays` of the dataset below it."""
@@ -29,17 +27,12 @@ class StoreList(SharedList):
         return self._dataset().class_names
 
     def arrays(self, index: int) -> dict[str, np.ndarray]:
-        dataset, place = self._below(index)
-        return dataset.arrays(place)
+        for dataset, _, (place,) in self.take([index]).origins():
+            return dataset.arrays(place)
+        raise ValueError(f"record {index} has been edited or put in, so no store describes it")
 
     def _dataset(self) -> LightCocoDataset:
         return self._slots.tables[0].source.items
-
-    def _below(self, index: int) -> tuple[LightCocoDataset, int]:
-        origin = self.take([index]).origin()
-        if origin is None:
-            raise ValueError(f"record {index} has been edited or put in, so no store describes it")
-        return origin[0], int(origin[1][0])
 
 
 class _Holding(SharedList):
@@ -52,52 +45,37 @@ class _Holding(SharedList):
         return record
 
 
-def over(dataset: Any, is_repeatable: bool) -> SharedList:
+def over(dataset: Any) -> SharedList:
     """A list that keeps edits. It can let go of a record only if reading that again gives the same one."""
-    if is_repeatable:
+    if isinstance(dataset, LightCocoDataset) and dataset._is_as_stored:
         return StoreList.over(dataset)
     # The inner list has each record at one fixed place, however the outer one is shuffled, sliced or copied.
     places = range(len(dataset))
     return SharedList.of(Slots([_Holding.of(Slots([dataset], places))], places))
 
 
-class Part(NamedTuple):
-    records: Any  # a list, or a SharedList
-    twin: LightCocoDataset | None  # one with the same annotations, whose index can answer
+class Stored(NamedTuple):
+    """Records of one list that are as `dataset` builds them, so that its store's index describes them."""
+
+    dataset: Any
+    places: np.ndarray  # in the list
+    rows: np.ndarray  # in the store, each once
 
 
-def joined(parts: list[Part]) -> SharedList:
-    records = SharedList.joined(part.records for part in parts)
-    records._joined_from = [(len(part.records), part.twin) for part in parts]
-    return records
+class Origins:
+    """A list's records, as those that an index describes and the others, which have to be read."""
 
-
-def parts_of(records: Any) -> list[Part]:
-    """The same records, in the pieces that they were joined from."""
-    if isinstance(records, LightCocoDataset):
-        records = over(records, records._is_as_stored)
-    if not isinstance(records, SharedList):
-        return [Part(records, None)]
-    # The script may have changed the list since it was joined, so these are only guesses.
-    guesses = getattr(records, "_joined_from", ())
-    if not guesses or sum(length for length, _ in guesses) != len(records):
-        return [Part(records, _twin(records, None))]
-    parts, start = [], 0
-    for length, guess in guesses:
-        piece = records.take(range(start, start + length))
-        parts.append(Part(piece, _twin(piece, guess)))
-        start += length
-    return parts
-
-
-def _twin(records: SharedList, guess: LightCocoDataset | None) -> LightCocoDataset | None:
-    """A dataset with just these records, whose index so describes them: the one that they come from, or `guess`."""
-    source, numbers = records.origin() or (None, None)
-    if not isinstance(source, LightCocoDataset):
-        return None
-    guess = source if guess is None else guess
-    is_same = guess._format is source._format and np.array_equal(as_array(source._rows)[numbers], as_array(guess._rows))
-    return guess if is_same and isinstance(source._format, FrameworkFormat) else None
+    def __init__(self, records: Any) -> None:
+        self.count = len(records)
+        self.stored: list[Stored] = []
+        is_other = np.ones(len(records), bool)
+        for source, places, indices in records.origins() if isinstance(records, SharedList) else ():
+            if isinstance(source, LightCocoDataset) and isinstance(source._format, FrameworkFormat):
+                indices, firsts = np.unique(indices, return_index=True)
+                self.stored.append(Stored(source, places[firsts], as_array(source._rows)[indices]))
+                is_other[places[firsts]] = False
+        self.other_places = np.flatnonzero(is_other)
+        self.others = readable(records.take(self.other_places) if self.stored else records)
 
 
 def readable(records: Any) -> Any:

@@ -6,13 +6,13 @@ import os
 from typing import Any, Callable, Mapping
 
 from lightcoco._base.errors import RecordError
-from lightcoco._serve.coco.index import Index
 from lightcoco._serve.records.dataset import LightCocoDataset
 from lightcoco._serve.records.detection import THING_IDS, Detectron2Format
 from lightcoco._serve.records.formats import Format
 from lightcoco._serve.records.lvis import LvisFormat
 from lightcoco._serve.records.panoptic import PanopticFormat
 from lightcoco._serve.records.text import TextFormat
+from lightcoco._serve.refusals import repeats_ids
 from lightcoco._store.reader import Store
 
 
@@ -37,7 +37,7 @@ def counterpart(
         format = TextFormat(kind, root, (), given.get("voc_size_cfg") or 0, given.get("num_pts_cfg") or 0, name)
     dataset = LightCocoDataset._in_format(format, store)
     # The loaders excuse "minival", since COCO 2014's files of that name repeat a few ids.
-    if (kind == "lvis" or "minival" not in path) and repeats_ids(store):
+    if (kind == "lvis" or "minival" not in path) and has_unusable_ids(store):
         raise RecordError(
             f"{store.path}: annotation ids are not unique, so an evaluator would take some annotations for others. "
             "`lightcoco validate` names them. Give each annotation its own id."
@@ -45,8 +45,9 @@ def counterpart(
     return dataset, metadata if kind == "lvis" else format.class_metadata(store)
 
 
-def repeats_ids(store: Store) -> bool:
-    return "id" in store.annotations.fields and not Index(store).ids_are_unique
+def has_unusable_ids(store: Store) -> bool:
+    """Whether annotations have ids, but not each its own."""
+    return 0 < store.annotations.fields.get("id", 0) < store.annotations.count or repeats_ids(store)
 
 
 def _with_first_image(dataset: LightCocoDataset, exists: Callable[[str], bool]) -> LightCocoDataset:

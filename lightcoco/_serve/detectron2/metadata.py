@@ -1,15 +1,22 @@
-"""What a registered LightCocoDataset takes from its name and its metadata, and what it adds to that metadata."""
+"""A LightCocoDataset and its metadata: what each takes from the other, and how evaluators then read its file."""
 
 from __future__ import annotations
 
+import hashlib
+import os
 from contextlib import suppress
 from copy import copy
-from typing import Any, Mapping
+from importlib.util import find_spec
+from typing import Any, Iterable, Mapping, NamedTuple
 
 from detectron2.data.datasets.lvis import get_lvis_instances_meta
+from detectron2.utils.file_io import PathHandler, PathManager
 
 from lightcoco._base.errors import shown
-from lightcoco._serve.detectron2.loaders import repeats_ids
+from lightcoco._base.paths import PathLike
+from lightcoco._places.opening import local_name
+from lightcoco._serve.coco.serving import serve_to_evaluators
+from lightcoco._serve.detectron2.loaders import has_unusable_ids
 from lightcoco._serve.records.dataset import LightCocoDataset
 from lightcoco._serve.records.detection import THING_IDS, FrameworkFormat, OneClassFormat, contiguous_ids
 from lightcoco._serve.records.lvis import LvisFormat
@@ -43,7 +50,8 @@ def registered_as(
             with suppress(ValueError):  # unless the name is of a version of LVIS, the file names the classes
                 found = {"image_root": format.image_root, **get_lvis_instances_meta(name)}
                 format.class_ids = found.get(THING_IDS)
-        if isinstance(format, TextFormat) and not format.is_named and is_alone and not _is_sliced(dataset):
+        is_sliced = range in map(type, dataset._steps)
+        if isinstance(format, TextFormat) and not format.is_named and is_alone and not is_sliced:
             format.use_name(name)
         if THING_IDS in wanted:
             if missing := [each for each in contiguous_ids(store) if each not in wanted[THING_IDS]]:
@@ -62,12 +70,82 @@ def registered_as(
     return dataset._with_format(format), found
 
 
-def _is_sliced(dataset: LightCocoDataset) -> bool:
-    return not all(isinstance(step, Filter) for step in dataset._steps)
-
-
 def _is_ground_truth(dataset: LightCocoDataset) -> bool:
     """Whether its file has just the objects of its records. If not, COCOEvaluator writes one from the records."""
     is_whole = all(isinstance(step, Filter) and not step.min_keypoints for step in dataset._steps)
     has_classes = not isinstance(dataset._format, OneClassFormat)
-    return is_whole and has_classes and dataset._is_as_stored and not repeats_ids(dataset._store)
+    return is_whole and has_classes and dataset._is_as_stored and not has_unusable_ids(dataset._store)
+
+
+class Numbering(NamedTuple):
+    """The class numbers in records that can no longer be renumbered, which the metadata must therefore agree with."""
+
+    file: bytes  # its `_key`
+    mappings: dict[str, dict[Any, int]]  # by their keys in the metadata
+
+
+def numbering_of(dataset: LightCocoDataset) -> Numbering:
+    format, mappings = dataset._format, {}
+    if isinstance(format, PanopticFormat):
+        mappings = {THING_IDS: dict(format.things), STUFF_IDS: dict(format.stuff)}
+    elif isinstance(format, FrameworkFormat):
+        mappings = {THING_IDS: dict(format.numbers(dataset._store))}
+    return Numbering(_key(dataset._source or dataset.path), mappings)
+
+
+def require_agreement(name: str, metadata: Mapping[str, Any], numberings: Iterable[Numbering], advice: str) -> None:
+    for numbering in numberings:
+        for key, numbers in numbering.mappings.items():
+            for category, wanted in (metadata.get(key) or {}).items():
+                if numbers.get(category, wanted) != wanted:
+                    raise ValueError(
+                        f"the {key} of dataset {name!r} makes category {category!r} class {wanted}, but it is class "
+                        f"{numbers[category]} in {advice}"
+                    )
+
+
+def way_back(name: str, json_file: Any, numberings: Iterable[Numbering]) -> dict[Any, int] | None:
+    """The mapping that an evaluator of `json_file` needs. Without one it takes classes for category ids."""
+    renumbered = [each for each in numberings if any(a != b for a, b in each.mappings.get(THING_IDS, {}).items())]
+    for numbering in renumbered:
+        if numbering.file == _key(json_file):
+            return numbering.mappings[THING_IDS]
+    if renumbered:
+        raise ValueError(
+            f"the records of dataset {name!r} come from another file than its json_file, so lightcoco cannot tell "
+            f"which category each class is. Set its {THING_IDS}."
+        )
+    return None
+
+
+def _key(file: Any) -> bytes:
+    """The same for a file and the store beside it. It is a digest, since it may be cached and a URL hold a password."""
+    return hashlib.sha256(os.fsencode(os.path.splitext(os.path.abspath(file))[0])).digest()
+
+
+def offer_to_evaluators(file: PathLike) -> None:
+    name = os.fspath(file)
+    serve_to_evaluators(name)
+    if name.startswith(("http://", "https://")) and find_spec("fsspec") and find_spec("aiohttp"):
+        PathManager.register_handler(_Handler(name), allow_override=True)
+
+
+class _Handler(PathHandler):
+    """detectron2's own handler keeps a download for ever, logs its signature, and knows no stores.
+
+    Loaders and evaluators all ask PathManager for the file, so they see one copy.
+    """
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._url = url
+
+    def _get_supported_prefixes(self) -> list[str]:
+        return [self._url]
+
+    def _get_local_path(self, path: str, **options: Any) -> str:
+        serve_to_evaluators(local := local_name(path))
+        return local
+
+    def _open(self, path: str, mode: str = "r", **options: Any) -> Any:
+        return open(self._get_local_path(path), mode)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import os
 import sys
 from importlib import import_module
-from types import ModuleType
 from typing import Any, Callable, Mapping
 
 from lightcoco._base.errors import LightCocoError
@@ -14,17 +12,12 @@ from lightcoco._base.fingerprint import is_unpatched
 from lightcoco._base.patching import can_divert, diverted, namespaces
 from lightcoco._base.stock_json import is_json_unpatched
 from lightcoco._places.opening import open_unasked
-from lightcoco._serve.coco.refusals import require_ids, require_object
-from lightcoco._serve.coco.serving import require_plain
-from lightcoco._serve.detectron2.known import LOADER_NAMES, counterpart_of
 from lightcoco._serve.detectron2.loaders import counterpart
 from lightcoco._serve.detectron2.trial import only_call
+from lightcoco._serve.known import LOADER_NAMES, counterpart_of
 from lightcoco._serve.records.dataset import LightCocoDataset
+from lightcoco._serve.refusals import require_ids, require_object, require_plain
 from lightcoco._store.reader import Store
-
-# What a loader imports, from where, and where that is defined.
-_COCO = ("COCO", "pycocotools.coco", "pycocotools.coco")
-_LVIS = ("LVIS", "lvis", "lvis.lvis")
 
 
 class NoCounterpart(Exception):
@@ -91,25 +84,26 @@ def _counterpart(
     keys = bound["extra_annotation_keys"] or []
     if type(keys) is not list or (keys and kind != "coco"):
         raise NoCounterpart("its loader is given extra_annotation_keys")
-    _require_stock(*(_LVIS if kind == "lvis" else _COCO))
+    if kind == "lvis":
+        _require_stock("LVIS", "lvis", "lvis.lvis")
+    else:
+        _require_stock("COCO", "pycocotools.coco", "pycocotools.coco")
     dataset, metadata = counterpart(kind, project, bound, _open_plain)
     _require_loadable(dataset._store)
     return dataset, metadata
 
 
 def _open_plain(path: str) -> Store:
-    if not os.path.isfile(path):  # a loader cannot read a store, and a pipe must be left unread for it
-        raise NoCounterpart("its file is missing, or is not a regular file")
     require_plain(path)
     return open_unasked(path)
 
 
-def _require_stock(name: str, imported: str, defined_in: str) -> None:
-    """The fingerprint covers the loader's `from imported import name`, but not what that finds."""
-    cls = getattr(import_module(imported), name)
-    module: ModuleType | None = sys.modules.get(defined_in)
-    if module is None or module.__name__ != defined_in or not is_unpatched(cls, module):
-        raise NoCounterpart(f"{imported}.{name} has been replaced or patched")
+def _require_stock(name: str, imported_from: str, defined_in: str) -> None:
+    """The fingerprint covers the loader's import of this class, but not what that finds."""
+    kind = getattr(import_module(imported_from), name)
+    module = sys.modules.get(defined_in)
+    if module is None or module.__name__ != defined_in or not is_unpatched(kind, module):
+        raise NoCounterpart(f"{imported_from}.{name} has been replaced or patched")
 
 
 def _require_loadable(store: Store) -> None:

@@ -6,8 +6,9 @@ import operator
 import os
 import re
 from collections import abc
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence, overload
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence, overload
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from lightcoco._base.lazy import cached_property
 from lightcoco._base.memory import share_heap_with_forks
 from lightcoco._base.paths import PathLike
 from lightcoco._places.opening import open_store
-from lightcoco._serve.records.base import Dataset
 from lightcoco._serve.records.detection import (
     Detectron2Format,
     FrameworkFormat,
@@ -27,14 +27,19 @@ from lightcoco._serve.records.detection import (
 )
 from lightcoco._serve.records.formats import Builder, CocoFormat, Format, ItemFormat, Locator, has_items
 from lightcoco._serve.records.lvis import LvisFormat
-from lightcoco._serve.records.padding import voc_size_of
 from lightcoco._serve.records.panoptic import PanopticFormat
-from lightcoco._serve.records.selection import Filter, Step, select, then
-from lightcoco._serve.records.text import TEXT_FORMATS, TextFormat
+from lightcoco._serve.records.selection import Filter, Step, select, sliced
+from lightcoco._serve.records.text import TEXT_FORMATS, TextFormat, voc_size_of
 from lightcoco._store.manifest import damaged
 from lightcoco._store.reader import Store
 
+if TYPE_CHECKING or find_spec("torch") is None:
+    Dataset = object
+else:
+    from torch.utils.data import Dataset
+
 _FORMATS = ("detectron2", "coco", "lvis", "panoptic", *TEXT_FORMATS)
+_USUAL_IMAGE_KEYS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
 _MAPPED = ("_rows", "_locate", "_build")
 _ARRAYS = {"boxes": "bbox", "category_ids": "category_id", "areas": "area", "iscrowd": "iscrowd"}
 
@@ -79,10 +84,8 @@ class LightCocoDataset(Dataset):
         dataset_name: str | None = None,
         panoptic_root: PathLike | None = None,
     ) -> None:
-        keys, image_keys = (
-            _keys("extra_annotation_keys", extra_annotation_keys),
-            _keys("extra_image_keys", extra_image_keys),
-        )
+        keys = _keys("extra_annotation_keys", extra_annotation_keys)
+        image_keys = _keys("extra_image_keys", extra_image_keys)
         if format not in (None, *_FORMATS):
             raise ValueError(f"format is one of {', '.join(_FORMATS)}; not {format!r}")
         if format == "coco" and (keys, image_keys) != (None, None):
@@ -108,22 +111,16 @@ class LightCocoDataset(Dataset):
         elif format == "panoptic" or (format is None and PanopticFormat.suits(store)):
             if keys or image_keys or wanted != Filter():
                 raise ValueError("the panoptic format keeps no extra keys, and has no filters")
-            masks = (
-                re.sub(r"\.(json(\.gz|\.zst)?|lightcoco)$", "", self._source)
-                if panoptic_root is None
-                else os.fspath(panoptic_root)
-            )
-            chosen = PanopticFormat(root, masks, PanopticFormat.class_metadata(store))
+            if panoptic_root is None:
+                panoptic_root = re.sub(r"\.(json(\.gz|\.zst)?|lightcoco)$", "", self._source)
+            chosen = PanopticFormat(root, os.fspath(panoptic_root), PanopticFormat.class_metadata(store))
         else:
             chosen = (OneClassFormat if OneClassFormat.suits(store) else Detectron2Format)(root, keys)
         if isinstance(chosen, FrameworkFormat):
             chosen.image_keys = image_keys or ()
         self._open(store, chosen, wanted, transform)
-        if (
-            isinstance(chosen, Detectron2Format)
-            and image_keys is None
-            and (dropped := chosen.dropped_image_keys(store))
-        ):
+        dropped = [key for key in store.images.fields if key not in _USUAL_IMAGE_KEYS]
+        if dropped and image_keys is None and isinstance(chosen, Detectron2Format):
             log.warn(
                 f"{store.path}: records lack the image keys {shown(dropped)}. Name those to keep in extra_image_keys, "
                 "or pass []."
@@ -141,13 +138,13 @@ class LightCocoDataset(Dataset):
         format.check(store)
         self._store, self._build = store, format.builder(store)
         self._format, self._transform = format, transform
-        self._steps = then((), wanted._replace(any_annotation=format.drops_empty_images))
+        self._steps = _first_steps(format, wanted)
         if not len(self) and store.images.count:
             log.warn(f"{store.path}: none of its {store.images.count} images has a usable annotation")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_generation" in state:  # pickled by lightcoco 0.1
+        if "_generation" in state:  # as lightcoco 0.1 pickled it. A subclass's pickle names nothing that _saved has
             self._store = Store.open_later(vars(self).pop("_generation"))
 
     @cached_property
@@ -174,7 +171,7 @@ class LightCocoDataset(Dataset):
     def __getitem__(self, index: int | np.integer[Any]) -> Any: ...
     def __getitem__(self, index: Any) -> Any:
         if type(index) is slice:
-            return self._then(range(len(self))[index])
+            return self._with(_steps=sliced(self._steps, range(len(self))[index]), _build=self._build)
         row = self._row(index)
         try:
             record = self._build(*self._locate(row))
@@ -220,10 +217,8 @@ class LightCocoDataset(Dataset):
     @property
     def _is_as_stored(self) -> bool:
         """Whether records are as the format builds them."""
-        inherited = (
-            getattr(type(self), name) is getattr(LightCocoDataset, name) for name in ("__getitem__", "__len__")
-        )
-        return self._transform is None and all(inherited)
+        kind, base = type(self), LightCocoDataset
+        return self._transform is None and kind.__getitem__ is base.__getitem__ and kind.__len__ is base.__len__
 
     def _row(self, index: Any) -> int:
         try:
@@ -231,24 +226,26 @@ class LightCocoDataset(Dataset):
         except IndexError:
             raise IndexError(f"index {index} is outside a dataset of {len(self):,} images") from None
 
-    def _then(self, step: Step) -> LightCocoDataset:
-        """A lazy slice or filter of this dataset, on the same mappings."""
-        narrowed = object.__new__(type(self))
-        vars(narrowed).update(vars(self), _steps=then(self._steps, step))
-        vars(narrowed).pop("_rows", None)
-        return narrowed
+    def _with(self, **changes: Any) -> LightCocoDataset:
+        """A copy on the same store, with other steps or another format."""
+        made = object.__new__(type(self))
+        vars(made).update({name: value for name, value in vars(self).items() if name not in _MAPPED}, **changes)
+        return made
 
     def _with_format(self, format: Format) -> LightCocoDataset:
         """The same dataset, with other options of its format. Only an unsliced one may change `drops_empty_images`."""
         if vars(format) == vars(self._format):
             return self
         format.check(self._store)
-        changed = object.__new__(type(self))
-        vars(changed).update({name: value for name, value in vars(self).items() if name not in _MAPPED}, _format=format)
-        if format.drops_empty_images != self._format.drops_empty_images:
-            wanted = next((step for step in self._steps if isinstance(step, Filter)), Filter())
-            changed._steps = then((), wanted._replace(any_annotation=format.drops_empty_images))
-        return changed
+        if format.drops_empty_images == self._format.drops_empty_images:
+            return self._with(_format=format)
+        wanted = next((step for step in self._steps if isinstance(step, Filter)), Filter())
+        return self._with(_format=format, _steps=_first_steps(format, wanted))
+
+
+def _first_steps(format: Format, wanted: Filter) -> tuple[Step, ...]:
+    wanted = wanted._replace(any_annotation=format.drops_empty_images)
+    return () if wanted == Filter() else (wanted,)
 
 
 def _keys(argument: str, keys: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -25,7 +25,6 @@ _FIX_POLYGONS = (
 _FIX_CATEGORY = (
     f'Add the category to the "categories" list, run `lightcoco subset --repair` if ids differ only by quotes{_ELSE}'
 )
-_COCO_IMAGE_KEYS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
 _STANDARD_KEYS = ("iscrowd", "bbox", "keypoints", "category_id")
 
 IMAGE_REFUSALS = (
@@ -52,7 +51,7 @@ def xywh_mode() -> Any:
 
 def sorted_categories(store: Store) -> list[Record]:
     """The category of each contiguous class. As in detectron2, a repeated id counts each time, with its last name."""
-    ids = [store.categories[index]["id"] for index in usable_categories(store.categories)]
+    ids = [category["id"] for category in usable_categories(store.categories).values()]
     try:
         return [store.categories_by_id[value] for value in sorted(ids)]
     except TypeError:
@@ -92,11 +91,16 @@ class FrameworkFormat(Format):
     def served(self, block: Block) -> np.ndarray:
         return ~traits.NO_USABLE_POLYGON(block)
 
+    def numbers(self, store: Store) -> Mapping[Any, int]:
+        """The class of each category id."""
+        return self.class_ids or contiguous_ids(store)
+
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
-        contiguous = self.class_ids or contiguous_ids(store)
+        """A function from a block to the `category_id` that each of its annotations has in a record."""
+        contiguous = self.numbers(store)
         table = np.full(len(store.categories) + 1, -1)
-        for index in usable_categories(store.categories):
-            table[index] = contiguous[store.categories[index]["id"]]
+        for index, category in usable_categories(store.categories).items():
+            table[index] = contiguous[category["id"]]
         return lambda block: table[block.annotations["category_index"]]
 
     def frame(self) -> Callable[[Record, list[Record]], Record]:
@@ -120,9 +124,6 @@ class FrameworkFormat(Format):
 
         return frame_with_keys if self.image_keys else frame
 
-    def dropped_image_keys(self, store: Store) -> list[str]:
-        return [key for key in store.images.fields if key not in (*_COCO_IMAGE_KEYS, *self.image_keys)]
-
 
 class Detectron2Format(FrameworkFormat):
     """`extra_keys=None` passes every custom key through."""
@@ -136,7 +137,7 @@ class Detectron2Format(FrameworkFormat):
     )
 
     def builder(self, store: Store) -> Builder:
-        classes, mode, frame = self.class_ids or contiguous_ids(store), xywh_mode(), self.frame()
+        classes, mode, frame = self.numbers(store), xywh_mode(), self.frame()
         keys = None if self.extra_keys is None else (*_STANDARD_KEYS, *self.extra_keys)
         keeps_blank_segmentation = keys is not None and "segmentation" in keys
 

@@ -56,10 +56,6 @@ class Format:
     def keypoints(self, block: Block) -> np.ndarray:
         return block.annotations["visible_keypoints"]
 
-    def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
-        """A function from a block to the `category_id` that each of its annotations has in a record."""
-        return lambda block: block.annotations["category_id"]
-
     def class_metadata(self, store: Store) -> dict[str, Any]:
         """The file's classes, as detectron2's metadata has them."""
         return {}

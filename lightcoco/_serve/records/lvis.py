@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import Callable, Mapping
+from typing import Any, Callable, Mapping
 
 import numpy as np
 
 from lightcoco._base.errors import RecordError
-from lightcoco._serve.records.detection import IMAGE_REFUSALS, FrameworkFormat, xywh_mode
+from lightcoco._serve.records.detection import IMAGE_REFUSALS, FrameworkFormat, contiguous_ids, xywh_mode
 from lightcoco._serve.records.formats import Builder, Refusal
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
@@ -24,9 +24,7 @@ class LvisFormat(FrameworkFormat):
         Refusal(traits.IMAGE_WITHOUT_COCO_URL, "LVIS takes file names from coco_url: add it"),
         Refusal(traits.WITHOUT_BOX, "Give each annotation a box"),
         Refusal(traits.WITHOUT_INTEGER_CATEGORY, "Use integer category ids"),
-        Refusal(
-            traits.NOT_PLAIN_POLYGONS, "LVIS needs polygons of at least three points. Correct or remove the annotation"
-        ),
+        Refusal(traits.NOT_PLAIN_POLYGONS, "LVIS needs polygons of at least three points. Correct or remove it"),
     )
 
     def __init__(self, image_root: str, class_ids: Mapping[int, int] | None) -> None:
@@ -52,6 +50,9 @@ class LvisFormat(FrameworkFormat):
             classes = self.classes(store)
             if tally := store.tally("annotations", "category_id", lambda block: classes(block) < 0):
                 raise RecordError(f"{store.path}: {tally} is not among the categories.")
+
+    def numbers(self, store: Store) -> Mapping[Any, int]:
+        return {each: each - 1 for each in contiguous_ids(store)} if self.class_ids is None else self.class_ids
 
     def classes(self, store: Store) -> Callable[[Block], np.ndarray]:
         def classes(block: Block) -> np.ndarray:

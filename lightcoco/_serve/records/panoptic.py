@@ -32,7 +32,7 @@ class PanopticFormat(Format):
     @staticmethod
     def class_metadata(store: Store) -> dict[str, Any]:
         """As for detectron2's own COCO, things and stuff are numbered together, in file order."""
-        categories = [store.categories[index] for index in usable_categories(store.categories)]
+        categories = usable_categories(store.categories).values()
         names = [category.get("name", str(category["id"])) for category in categories]
         found: dict[str, Any] = {"thing_classes": names, "stuff_classes": list(names), THING_IDS: {}, STUFF_IDS: {}}
         for index, category in enumerate(categories):

@@ -22,14 +22,11 @@ class Filter(NamedTuple):
 Step = Union[Filter, range]
 
 
-def then(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
-    """Append a step, merged with the last if it is of the same kind, so that a pickle stays small."""
-    last = steps[-1] if steps else None
-    if isinstance(step, range) and isinstance(last, range):
-        return (*steps[:-1], last[_as_slice(step)])
-    if isinstance(step, Filter) and isinstance(last, Filter):
-        return (*steps[:-1], Filter(*map(max, last, step)))  # type: ignore[arg-type]
-    return steps if step == Filter() else (*steps, step)
+def sliced(steps: tuple[Step, ...], places: range) -> tuple[Step, ...]:
+    """A slice of a slice is one step, so that a pickle stays small."""
+    if steps and isinstance(steps[-1], range):
+        return (*steps[:-1], steps[-1][_as_slice(places)])
+    return (*steps, places)
 
 
 def select(store: Store, format: Format, steps: tuple[Step, ...]) -> Sequence[int]:

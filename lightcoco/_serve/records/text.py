@@ -1,17 +1,19 @@
-"""The records of `load_text_json` in DeepSolo, DeepSolo++ and AdelaiDet."""
+"""Scene text: the records of `load_text_json` in DeepSolo, DeepSolo++ and AdelaiDet, their curves and their padding."""
 
 from __future__ import annotations
 
+from collections import Counter
+from itertools import islice
 from typing import Any, Sequence
 
 import numpy as np
 
-from lightcoco._serve.records.curves import CurveSampler
+from lightcoco import _kernel
+from lightcoco._base.errors import RecordError
 from lightcoco._serve.records.detection import (
     COMMON_REFUSALS,
     FLAT_POLYGONS,
     FrameworkFormat,
-    contiguous_ids,
     usable_polygons,
     xywh_mode,
 )
@@ -22,6 +24,7 @@ from lightcoco._store.reader import Store
 
 TEXT_FORMATS = ("deepsolo", "deepsolo++", "adelaidet")
 
+_WORDS_READ = 2000  # to find the padding
 _REFUSALS = (
     *COMMON_REFUSALS,
     FLAT_POLYGONS._replace(trait=traits.BAD_POLYGON_LIST),  # RLE is passed on as it is
@@ -32,7 +35,6 @@ _LANGUAGE = Refusal(traits.BAD_LANGUAGE, f"Use one of {', '.join(traits.LANGUAGE
 
 class TextFormat(FrameworkFormat):
     evaluator_type = "text"
-    is_named = True  # if not, the catalog names it
 
     def __init__(
         self,
@@ -46,7 +48,7 @@ class TextFormat(FrameworkFormat):
         super().__init__(image_root, extra_keys)
         self.name, self.num_points = name, num_points
         self.blank = {"deepsolo": voc_size, "deepsolo++": 0}.get(name)  # a `rec` of only this has no text
-        self.is_named = dataset_name is not None
+        self.is_named = dataset_name is not None  # if not, the catalog names it
         self.use_name(dataset_name or "")
 
     def use_name(self, name: str) -> None:
@@ -67,7 +69,7 @@ class TextFormat(FrameworkFormat):
         return super().keypoints(block) * ("keypoints" in (self.extra_keys or ()))
 
     def builder(self, store: Store) -> Builder:
-        classes, mode, frame = self.class_ids or contiguous_ids(store), xywh_mode(), self.frame()
+        classes, mode, frame = self.numbers(store), xywh_mode(), self.frame()
         is_adelaidet, has_language, blank = self.name == "adelaidet", self.name == "deepsolo++", self.blank
         keys = ("iscrowd", *(("bbox", "rec") if is_adelaidet else ()), "category_id", *(self.extra_keys or ()))
         sampler = CurveSampler(self.num_points)
@@ -106,3 +108,48 @@ class TextFormat(FrameworkFormat):
             return frame(image, instances)
 
         return build
+
+
+class CurveSampler:
+    """Points on the two cubic Bézier curves that outline a word.
+
+    Each weight, product and sum is formed in DeepSolo's order, so the points agree with its own to the last bit.
+    """
+
+    def __init__(self, points: int) -> None:
+        u = np.linspace(0, 1, points)
+        self._weights = np.stack([(1 - u) ** 3, 3 * u * (1 - u) ** 2, 3 * u**2 * (1 - u), u**3], axis=1)
+        self._midline = 4 + 2 * points
+
+    def sample(self, curves: list[list[Any]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From 16 numbers a word: centre controls (words, 4, 2), boundary (words, 2N, 2), midline (words, N, 2)."""
+        points = np.empty((len(curves), self._midline + len(self._weights), 2))
+        _kernel.backend.sample_curves(curves, self._weights, points)
+        return points[:, :4], points[:, 4 : self._midline], points[:, self._midline :]
+
+
+def padding_of(store: Store) -> int | None:
+    """The code that most of the first words end in twice, if there is one. DeepSolo++ pads with 0."""
+    if "rec" not in store.annotations.fields:
+        return None
+    annotations = (block.annotation(row) for block in store.scan() for row in range(block.annotations.count))
+    recs = (each.get("rec") for each in annotations)
+    words = list(islice((rec for rec in recs if type(rec) is list and rec), _WORDS_READ))
+    endings = Counter(word[-1] for word in words if type(word[-1]) is int and word[-2:] == [word[-1]] * 2)
+    return next((code for code, count in endings.items() if 2 * count > len(words)), None)
+
+
+def voc_size_of(store: Store) -> int:
+    """For DeepSolo, which drops the words that are all padding."""
+    # Only a word of one repeated code can be blank. Any other has -1 here.
+    fills = store.cache.array("rec-fills", lambda: (np.unique(block.annotations["rec_fill"]) for block in store.scan()))
+    greatest = int(fills.max(initial=-1))
+    if greatest < 0:
+        return 0  # every size gives the same records
+    padding = padding_of(store)
+    if padding is None or 0 < padding < greatest:
+        raise RecordError(
+            f"{store.path}: a word is only the code {greatest}, and the file's padding does not say whether that is "
+            "blank. Pass the config's VOC_SIZE as voc_size."
+        )
+    return padding

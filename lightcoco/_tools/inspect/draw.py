@@ -14,7 +14,7 @@ from typing import Any, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from lightcoco._serve.records.curves import CurveSampler
+from lightcoco._serve.records.text import CurveSampler
 from lightcoco._store.block import Record
 from lightcoco._tools.figures import one_line
 from lightcoco._tools.values import (

@@ -13,7 +13,7 @@ from lightcoco._base.extras import require
 from lightcoco._base.outputs import checked_output, replacing
 from lightcoco._base.paths import PathLike
 from lightcoco._places.uploads import uploads
-from lightcoco._serve.records.padding import padding_of
+from lightcoco._serve.records.text import padding_of
 from lightcoco._store.reader import Store
 from lightcoco._tools.choice import candidates, containing, ids_of, rows_of, sampled
 from lightcoco._tools.figures import one_line

@@ -18,7 +18,7 @@ from lightcoco._base.urls import without_secrets
 from lightcoco._convert.sources.members import TRACKS, VIDEOS
 from lightcoco._kernel import dumps
 from lightcoco._places.uploads import uploads
-from lightcoco._serve.records.padding import padding_of
+from lightcoco._serve.records.text import padding_of
 from lightcoco._store import traits
 from lightcoco._store.block import Record
 from lightcoco._store.document import write_array

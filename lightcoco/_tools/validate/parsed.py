@@ -10,7 +10,7 @@ import numpy as np
 
 from lightcoco._base.errors import shown
 from lightcoco._convert.sources.conflicts import VOC_SIZES, word_padding
-from lightcoco._serve.records.padding import padding_of
+from lightcoco._serve.records.text import padding_of
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.ids import respelled

@@ -1,14 +1,47 @@
-"""The files that pycocotools cannot index, refused with the record and the fix."""
+"""The files that a library would fail on, or read otherwise than a store has them."""
 
 from __future__ import annotations
 
+import codecs
+import os
 from typing import Any
 
-from lightcoco._base.errors import RecordError, shown
+import numpy as np
+
+from lightcoco._base.errors import LightCocoError, RecordError, shown
 from lightcoco._store import traits
+from lightcoco._store.hazards import repeated_annotation_keys
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._store.traits import Trait
+
+FASTER = "faster_coco_eval.core.coco"
+_PIECE = 1 << 20
+
+
+def require_plain(file: str) -> None:
+    """Raises unless `json.load(open(file))` sees the text that a conversion sees, which takes more encodings."""
+    if not os.path.isfile(file):  # no library can read a store, and a pipe must be left unread for it
+        raise LightCocoError("its file is missing, or is not a regular file")
+    with open(file) as text:
+        head: Any = text.buffer.read(_PIECE)
+        if not head.lstrip(b" \t\r\n").startswith(b"{") or b"\0" in head[:4]:
+            raise LightCocoError("it is not a JSON object in plain UTF-8")
+        while head and codecs.lookup(text.encoding).name != "utf-8":
+            if not head.isascii():
+                raise LightCocoError(f"it is not ASCII, and the locale would have it read as {text.encoding}")
+            head = text.buffer.read(_PIECE)
+
+
+def rewrites_ids(library: str, store: Store) -> bool:
+    """faster-coco-eval turns image ids into integers as it indexes."""
+    return library == FASTER and any(map(store.tally_of, (traits.IMAGE_WITH_ODD_ID, traits.ODD_IMAGE_ID)))
+
+
+def repeats_ids(store: Store) -> bool:
+    """Whether two annotations have the same id."""
+    counts = store.cache.array("repeated-ids", lambda: (np.array([len(k)]) for k in repeated_annotation_keys(store)))
+    return bool(counts.any())
 
 
 def require_object(store: Store) -> None:

@@ -1,1 +1,0 @@
-"""mmdet's CocoDataset on a store. Nothing here imports mmdet."""
