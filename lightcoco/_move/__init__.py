@@ -5,7 +5,8 @@ There are two ways in. `builders.building` lets each process build in its turn, 
 
     builders.py             what happens around a builder, and at a DataLoader
     job.py, summary.py      the options of `lightcoco run`, and its log
-    moving.py, holders.py   moving containers in place, and finding what refers to them
+    moving.py               moving containers in place
+    plain_data.py, holders.py    which containers may be moved, and what refers to them
     result/                 the file: surveying containers, writing them, and reading them back as stand-ins
     once/                   `share`: who builds, what is watched meanwhile, and results that are kept for later jobs
     turns.py, board.py      how many processes build at once, and what they tell one another

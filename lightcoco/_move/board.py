@@ -77,16 +77,15 @@ def open_board() -> Iterator[Board]:
         if is_first or not _leases[key].folder.exists():
             _leases[key] = folders.Lease(_folder())
         with _locked(_leases[key].folder / "board.json") as file:
-            file.seek(0)
-            contents = _parsed(file.read())
+            contents = _parsed(text := file.read())
             board = Board(_leases[key].folder, contents.get("builds", {}), contents.get("jobs", {}))
             if is_first:
                 for builder, cost in _take_remembered().items():
                     board.record(builder)["remembered"] = cost
                 folders.at_exit(_remember)
             yield board
-            file.truncate(0)
-            file.write(json.dumps({"builds": board.builds, "jobs": board.jobs}))
+            file.seek(0)  # it is not emptied first, since ext4 would then write it to the disk each time
+            file.write(json.dumps({"builds": board.builds, "jobs": board.jobs}).ljust(len(text)))
 
 
 def _folder() -> Path:
@@ -102,7 +101,7 @@ def _folder() -> Path:
 def _locked(path: Path) -> Iterator[TextIO]:
     """A holder that has been stopped is left with a file that nobody reads any more. The others go on with a copy."""
     while True:
-        with open(path, "a+") as file:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
             deadline = time.monotonic() + _LOCK_SECONDS
             while not (is_locked := folders.try_lock(file)) and time.monotonic() < deadline:
                 time.sleep(0.002)

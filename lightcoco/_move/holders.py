@@ -1,4 +1,4 @@
-"""Finding every place that refers to a container, so that it can be replaced in all of them or in none."""
+"""Finding what refers to a container: to replace it in every place or in none, and to name its holder in the log."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from typing import Any, Callable, Container, Iterable, Iterator
 from lightcoco._base.introspection import callers
 from lightcoco._base.patching import namespaces
 from lightcoco._containers import graph, references
+from lightcoco._kernel import backend
+from lightcoco._move.result.survey import SHORT, weight
 
 Place = Callable[[Any], None]  # puts a value there
 
@@ -78,7 +80,18 @@ def slots_of(kind: type) -> dict[str, Any]:
     return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
 
 
-def name_of(box: list[Any], depth: int = 3) -> str:
+def largest_on_the_heap(least: float) -> tuple[float, str] | None:
+    """The size of the largest list or dict in this process and what holds it, if it takes `least` bytes."""
+    with suppress(Exception):  # these are any library's objects, and another thread may change them meanwhile
+        found = backend.long_containers(gc.get_objects, SHORT)
+        sizes = [weight(each, only_own=True) if weight(each) >= least else 0 for each in found]
+        if max(sizes, default=0) >= least:
+            found[:] = [found[sizes.index(max(sizes))]]
+            return max(sizes), f"a {type(found[0]).__name__} that {_name_of(found)} holds"
+    return None
+
+
+def _name_of(box: list[Any], depth: int = 3) -> str:
     """What a user would call the object in `box`: by the attribute, the global or the variable that leads to it."""
     referrers = [each for each in gc.get_referrers(box[0]) if each is not box and type(each) is not types.FrameType]
     modules = {id(each): each.get("__name__") for each in namespaces()}
@@ -92,7 +105,7 @@ def name_of(box: list[Any], depth: int = 3) -> str:
                 return f"the attribute `{name}` of a {kinds[0].__name__}"
     outer = [each for each in referrers if type(each) in graph.BUILTIN][:1] if depth else []
     referrers.clear()
-    return describe_holder(id(box[0]), "") or (name_of(outer, depth - 1) if outer else "a closure or an iterator")
+    return describe_holder(id(box[0]), "") or (_name_of(outer, depth - 1) if outer else "a closure or an iterator")
 
 
 def describe_holder(key: int, otherwise: str = "a tuple, a closure, an iterator or an argument") -> str:

@@ -11,9 +11,7 @@ A group is swapped only once its file is complete, so a failure leaves every con
 
 from __future__ import annotations
 
-import enum
 import gc
-import pathlib
 import time
 from collections import Counter, deque
 from contextlib import suppress
@@ -24,22 +22,18 @@ import numpy as np
 from lightcoco._base.log import MIB
 from lightcoco._containers import Keeper, SharedList, Slots, codec, graph
 from lightcoco._containers.keeper import KEEPERS
-from lightcoco._containers.mappings import index_of
 from lightcoco._containers.references import LOCK
-from lightcoco._containers.slots import as_codes
 from lightcoco._kernel import backend
 from lightcoco._move import heap, holders, job, watching
+from lightcoco._move.plain_data import MANY, PlainSurvey, is_cache, odd_one_in
 from lightcoco._move.result import reader, survey
 from lightcoco._move.result.layout import MappedFile, Output
 from lightcoco._move.result.survey import DICTS, FEW, Survey, sample_of, values_of
-from lightcoco._move.result.writer import Writer, links_to
+from lightcoco._move.result.writer import Writer
 
 LEAST_MOVED_BYTES = 16 * MIB  # of heap. The docs give this figure too
 _LEAST_PICKLED_BYTES = MIB  # for records that are pickled already, since moving those changes nothing for the program
-_IMAGE = 16 << 10  # an array of this size is taken for one
 _MOST_SEARCHES = 6  # of the whole heap, for the other containers that have the same records
-_MANY = 1000  # the search does not look into a container with more items
-_PLAIN_VALUES = (enum.Enum, pathlib.PurePath, np.number, np.bool_, np.character, np.datetime64)
 _COLLECTIONS = (list, tuple, dict, set, frozenset, deque)
 # By the module of a class, the attributes in which it holds its serialised records.
 _SERIALISED = {
@@ -51,11 +45,16 @@ _spared: set[int] = set()  # ids of objects never to move. If Python reuses one,
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(self, files: Iterable[Any] = ()) -> None:
         self.heap = 0  # that went back to the system
         self.seconds = 0.0
         self.files: dict[str, int] = {}  # their sizes, by name
         self.left: dict[int, str] = {}  # why each large container stays, by id
+        self.add(files)
+
+    def add(self, sources: Iterable[Any]) -> None:
+        """A store among them does not count."""
+        self.files.update((each.name, each.size) for each in sources if isinstance(each, MappedFile))
 
 
 def move(root: Any, least: float = LEAST_MOVED_BYTES) -> Report:
@@ -98,7 +97,7 @@ def compact(root: Any) -> None:
 
 def pickled(records: list[Any], report: Report) -> Any:
     """A stand-in whose reads are copies of these records as they are now, if that is worth a file. Else the list."""
-    if len(records) < FEW or survey.weight(records) < LEAST_MOVED_BYTES or _odd_one_below(sample_of(records)):
+    if len(records) < FEW or survey.weight(records) < LEAST_MOVED_BYTES or odd_one_in(sample_of(records)):
         return records
     if not _spared.isdisjoint(map(id, records)):
         return records
@@ -107,21 +106,10 @@ def pickled(records: list[Any], report: Report) -> Any:
     with suppress(Exception), Output() as output:  # whoever pickles the list then meets the same error, if any
         for chunk in survey.chunks_of(records):
             output.add_records(codec.dump_each(chunk))
-        file = output.close(b"")
-        report.files, report.seconds = _sizes([file]), time.monotonic() - started
+        report.add([file := output.close(b"")])
+        report.seconds = time.monotonic() - started
         return SharedList.of(Slots([file], range(len(records))))
     return records
-
-
-def largest_on_the_heap(least: float) -> tuple[float, str] | None:
-    """The size of the largest list or dict in this process and what holds it, if it takes `least` bytes."""
-    with suppress(Exception):  # these are any library's objects, and another thread may change them meanwhile
-        found = backend.long_containers(gc.get_objects, survey.SHORT) if hasattr(backend, "long_containers") else []
-        sizes = [survey.weight(each, only_own=True) if survey.weight(each) >= least else 0 for each in found]
-        if max(sizes, default=0) >= least:
-            found[:] = [found[sizes.index(max(sizes))]]
-            return max(sizes), f"a {type(found[0]).__name__} that {holders.name_of(found)} holds"
-    return None
 
 
 def spare(root: Any) -> None:
@@ -130,92 +118,7 @@ def spare(root: Any) -> None:
     _spared.update(search.containers)
     for container in search.containers.values():
         if type(container) in (list, *DICTS):
-            _spared.update(map(id, graph.mutable_among(sample_of(container, _MANY))))
-
-
-def _odd_one(objects: list[Any]) -> str | None:
-    """What among these is not plain data."""
-    for kind in set(map(type, objects)) - graph.BUILTIN - {complex}:
-        if kind is np.ndarray:
-            if not all(_owns_its_memory(each) for each in objects if type(each) is kind):
-                return "arrays on the memory of another object"
-        elif not issubclass(kind, _PLAIN_VALUES):
-            return f"{kind.__name__} objects"
-    return None
-
-
-def _owns_its_memory(array: np.ndarray) -> bool:
-    """A tensor or a mapped file may change an array in ways that no reference count shows."""
-    base = array.base.obj if type(array.base) is memoryview else array.base
-    return base is None or type(base) in (np.ndarray, bytes, bytearray)
-
-
-def _is_cache(sample: list[Any]) -> bool:
-    """Whether most items are images, or places that are kept for them."""
-
-    def is_image(item: Any) -> bool:
-        parts = [item, *graph.parts_of([item])] if type(item) in graph.BUILTIN else [item]
-        return item is None or any(type(each) is np.ndarray and each.nbytes >= _IMAGE for each in parts)
-
-    return 2 * sum(map(is_image, sample)) > len(sample)
-
-
-def _odd_one_below(sample: list[Any]) -> str | None:
-    level = [each for each in sample if type(each) not in graph.SIMPLE]
-    for _ in range(graph.ANY_DEPTH):
-        if odd := _odd_one(level):
-            return odd
-        level = graph.parts_of(list({id(each): each for each in graph.mutable_among(level[:_MANY])}.values()))
-    return None
-
-
-class _PlainSurvey(Survey):
-    def __init__(self) -> None:
-        # Records that lie in a store or a file already are linked to, and not written again.
-        self._keeper_of = {id(each): keeper for keeper in list(KEEPERS) for each in keeper.held.values()}
-        super().__init__(self._keeper_of)
-        self.odd: dict[int, str] = {}  # what is not plain in a container, by its id
-
-    def look_at(self, container: int, objects: list[Any]) -> None:
-        if odd := _odd_one(objects):
-            self.odd[container] = odd
-        if container in self.odd:
-            objects.clear()  # ends the walk, which might lead anywhere
-
-    def groups(self) -> dict[int, list[int]]:
-        """For each container, those that have to be in one file with it, since they have an object in common."""
-        is_part, is_container = self.is_part(), self.among(self.containers)
-        groups = {key: {key} for key in self.containers}
-        for key in self.containers:
-            numbers = self.references_in(key)
-            inside = (id(self.numbering.objects[each]) for each in numbers[is_container[numbers]])
-            for other in (*self.containers_of(numbers[is_part[numbers]]), *inside):
-                smaller, larger = sorted([groups[key], groups[other]], key=len)
-                if smaller is not larger:
-                    larger |= smaller
-                    groups.update(dict.fromkeys(smaller, larger))
-        ordered: dict[int, list[int]] = {}
-        for key, group in groups.items():
-            ordered.setdefault(id(group), []).append(key)
-        return {key: ordered[id(group)] for key, group in groups.items()}
-
-    def staying(self, held: list[Any]) -> np.ndarray:
-        """By number, what must remain the same object: all that is held elsewhere, and its parts that records have."""
-        inside = graph.reachable(tuple(held), lambda each: id(each) not in self.stops)
-        return self.among(set(map(id, inside))) & self.is_part()
-
-    def objects_in(self, group: list[int], wanted: np.ndarray) -> list[Any]:
-        numbers = np.concatenate(list(map(self.references_in, group)))
-        return [self.numbering.objects[each] for each in np.unique(numbers[wanted[numbers]])]
-
-    def link_mapped_records(self, group: list[int], existing: list[Any]) -> dict[int, Any]:
-        """Adds their keepers to `existing`, and gives the links to all."""
-        records = self.objects_in(group, self.among(self._keeper_of))
-        keepers = [self._keeper_of[id(each)] for each in records]
-        existing += dict.fromkeys(keepers)
-        links = links_to(existing)
-        links.update({id(each): (*links[id(keeper)], keeper.number_of(each)) for each, keeper in zip(records, keepers)})
-        return links
+            _spared.update(map(id, graph.mutable_among(sample_of(container, MANY))))
 
 
 class _Search:
@@ -246,19 +149,19 @@ class _Search:
             return False
         if type(value) is set and len(value) >= FEW:
             self._sets.append(value)
-        if issubclass(type(value), _COLLECTIONS) and len(value) > _MANY:
+        if issubclass(type(value), _COLLECTIONS) and len(value) > MANY:
             return False
         self.nearby.append(value)
         return True
 
     def _add(self, value: Any) -> bool:
-        if type(value) is tuple or not survey.can_be_mapped(value) or _is_cache(sample := sample_of(value)):
+        if type(value) is tuple or not survey.can_be_mapped(value) or is_cache(sample := sample_of(value)):
             return False
         if _spared and not _spared.isdisjoint(map(id, values_of(value))):
             return False
         is_large = survey.weight(value) >= self._least
-        if odd := _odd_one_below(sample) or (None if survey.has_stable_keys(value) else "keys that are not plain"):
-            if is_large and len(value) > _MANY:
+        if odd := odd_one_in(sample) or (None if survey.has_stable_keys(value) else "keys that are not plain"):
+            if is_large and len(value) > MANY:
                 self._report.left[id(value)] = f"a {type(value).__name__} holds {odd}, and only plain data is moved"
             return False
         self.containers[id(value)] = value
@@ -315,7 +218,7 @@ class _Search:
         for key in filter(self.large.__contains__, keepers):
             if keepers[key]:
                 self._swap(key, _stand_in_over(keepers[key], self.containers[key]))
-                self._report.files.update(_sizes(keeper.source for keeper in keepers[key]))
+                self._report.add(keeper.source for keeper in keepers[key])
         self.containers.clear()
         self._places.clear()
         return True
@@ -348,15 +251,15 @@ class _Search:
                 file = writer.write([self.containers[each] for each in members], group)
             for each, stand_in in zip(members, reader.load(file, existing)):
                 self._swap(each, stand_in)
-            self._report.files.update(_sizes([file]))
+            self._report.add([file])
 
-    def _survey(self) -> _PlainSurvey:
+    def _survey(self) -> PlainSurvey:
         """Of the large containers, and of those that share records with them. It starts again if that set changes."""
         searches = _MOST_SEARCHES
         while True:
-            found = _PlainSurvey()
+            found = PlainSurvey()
             found.add(self.containers[key] for key in self._large_containers())
-            found.add([each for each in self.containers.values() if _shares_records(each, found)])
+            found.add([each for each in self.containers.values() if found.shares_records_with(each)])
             if found.odd:
                 for key, odd in found.odd.items():
                     for each in [key] if key in self.containers else found.groups()[key]:
@@ -379,7 +282,7 @@ class _Search:
         for _ in range(2):  # a record may be in a small list, and that in a large one
             found = tuple(each for each in gc.get_referrers(*records) if type(each) in (list, *DICTS))
             found = tuple(each for each in found if id(each) not in ours)
-            records = tuple(each for each in found if not self._add(each) and len(each) <= _MANY)[:FEW]
+            records = tuple(each for each in found if not self._add(each) and len(each) <= MANY)[:FEW]
 
     def move_arrays(self) -> None:
         for key in list(self.large):
@@ -390,7 +293,7 @@ class _Search:
     def _mapped(self, array: Any) -> Any:
         with Output() as output:
             file = Writer(output, Survey(), {}).write(array, ())
-        self._report.files.update(_sizes([file]))
+        self._report.add([file])
         return reader.load(file, ())
 
     def renew_small_containers(self) -> None:
@@ -407,18 +310,6 @@ class _Search:
             backend.renew([*small, *self._sets], np.ndarray)
 
 
-def _sizes(sources: Iterable[Any]) -> dict[str, int]:
-    return {each.name: each.size for each in sources if isinstance(each, MappedFile)}
-
-
-def _shares_records(container: Any, found: Survey) -> bool:
-    """One that is itself a part of a record has to stay a real list or dict."""
-    if type(container) not in (list, *DICTS) or id(container) in found.containers or found.has_met(container):
-        return False
-    items = graph.mutable_among(sample_of(container))
-    return any(found.has_met(each) and id(each) not in found.stops for each in (*items, *graph.below(items)))
-
-
 def _keepers_of(container: Any) -> list[Keeper]:
     """Those from which the container's items come, if most do."""
     sample = sample_of(container, survey.SHORT)
@@ -431,8 +322,7 @@ def _stand_in_over(keepers: list[Keeper], container: Any) -> Any:
     values.extend(values_of(container))
     if type(container) is list:
         return values
-    made, keys = reader.STAND_INS[type(container)](), list(container)
-    made.fill(keys, values, *(Slots((), as_codes(each)) for each in index_of(keys)))
+    made = reader.STAND_INS[type(container)]().fill(list(container), values)
     if hasattr(container, "default_factory"):
         made.default_factory = container.default_factory
     return made

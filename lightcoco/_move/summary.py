@@ -84,7 +84,7 @@ def has_new_moves() -> bool:
 
 def note_batch() -> None:
     """A DataLoader is about to run."""
-    _say_what_was_moved(_PATIENCE_SECONDS)
+    _say_what_was_moved()
     _measure("at its first batch")
 
 
@@ -111,10 +111,10 @@ def _note_heap(when: str) -> None:
 
 
 def _say_what_stays(cure: str = "") -> bool:
-    from lightcoco._move import moving  # it imports numpy, before which the script may have settings to make
+    from lightcoco._move import holders  # it imports numpy, before which the script may have settings to make
 
     with timing_a_move():
-        found = moving.largest_on_the_heap(heap.MUCH)
+        found = holders.largest_on_the_heap(heap.MUCH)
         heap.trim()  # what the search itself took
     if found:
         job.met(job.SERVED)
@@ -139,16 +139,20 @@ def _finish_note(board: Board, key: str, awaited: Iterable[object] = ()) -> list
     return [each for each in board.record(key).pop("notes").values() if each["is_final"]]  # else it was killed
 
 
-def _say_what_was_moved(patience: float) -> None:
+def _say_what_was_moved() -> None:
     for key, since in list(_unsaid.items()):
         _unsaid[key] = since = since or time.monotonic()
-        is_patient = time.monotonic() - since < patience
+        is_patient = time.monotonic() - since < _PATIENCE_SECONDS
         with suppress(OSError, LightCocoError), open_board() as board:
-            at_work = [pid for pid, each in board.builds.items() if (each["job"], each["key"]) == (board.job_name, key)]
-            if notes := _finish_note(board, key, board.running_pids() if is_patient else at_work):
-                _say_dataset(board, notes)
-            if notes or not is_patient:
+            if _finish_dataset(board, key, is_patient) or not is_patient:
                 del _unsaid[key]
+
+
+def _finish_dataset(board: Board, key: str, is_patient: bool) -> bool:
+    at_work = [pid for pid, each in board.builds.items() if (each["job"], each["key"]) == (board.job_name, key)]
+    if notes := _finish_note(board, key, board.running_pids() if is_patient else at_work):
+        _say_dataset(board, notes)
+    return bool(notes)
 
 
 def _say_dataset(board: Board, notes: list[Record]) -> None:
@@ -165,22 +169,24 @@ def _say_dataset(board: Board, notes: list[Record]) -> None:
     log.say(f"{label}: {what}, {who if len(notes) > 1 else 'used by 1 process'}")
     if target and is_shared and (waited > _LONG_WAIT_SECONDS or size >= heap.MUCH):
         advice = f"If that is always so, --share {target} would build it once"
-        _figures.setdefault("advice", []).append(f"All ranks built the same {label}. {advice}")
+        board.job.setdefault("advice", []).append(f"All ranks built the same {label}. {advice}")
         if waited > _LONG_WAIT_SECONDS:
             log.once(f"all ranks built the same {label}, and took turns for {waited:.0f} s. {advice}.")
 
 
 def _say_the_rest() -> None:
-    _say_what_was_moved(patience=0)
+    _say_what_was_moved()
     _measure("at its end")
     note_peak()
     with open_board() as board:
         _own_note(board, _NODE).update(_figures, **_seconds)
         if notes := _finish_note(board, _NODE):
-            log.say(_line_of_node(board.job.get("peak", _figures["peak"]), notes))
+            for key in list(board.job["builders"]):  # the datasets that some process never had
+                _finish_dataset(board, key, is_patient=False)
+            log.say(_line_of_node(board.job.get("peak", _figures["peak"]), notes, board.job.pop("advice", [])))
 
 
-def _line_of_node(peak: int, notes: list[Record]) -> str:
+def _line_of_node(peak: int, notes: list[Record], advice: list[str]) -> str:
     largest = max(notes, key=lambda each: each["heap"])
     who, which = ("1 process", "It") if len(notes) == 1 else (f"{len(notes)} processes together", "The largest")
     kept = f"{size_text(largest['heap'])} on its heap {largest['when']}"
@@ -191,6 +197,6 @@ def _line_of_node(peak: int, notes: list[Record]) -> str:
         f"on {os.uname().nodename}, {who} peaked at about {size_text(peak)}",
         f"{which} had {kept}",
         f"Moving took {moving:.1f} s, and waiting for turns {turns:.1f} s",
-        *dict.fromkeys(sentence for each in notes for sentence in each.get("advice", ())),
+        *dict.fromkeys(advice),
     ]
     return ". ".join(sentences) + "."

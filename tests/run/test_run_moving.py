@@ -4,7 +4,7 @@ import re
 from importlib.util import find_spec
 
 import pytest
-from helpers import ROOT, cli, free_port, load, python, start, wait_until
+from helpers import ROOT, cli, free_port, load, python, start
 
 from lightcoco._move import folders
 
@@ -62,8 +62,12 @@ def test_no_file_outlives_the_job(runs):
 
 
 SCRIPT = """
-import json, os, sys, time
+import glob, json, os, sys, time
 from torch.utils.data import DataLoader, Dataset
+
+def is_real(dataset):
+    next(iter(DataLoader(dataset, collate_fn=len)))
+    return type(dataset.records) is list
 
 def heap():
     return int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0])
@@ -73,30 +77,29 @@ class Base(Dataset):
     def __getitem__(self, index): return self.records[index]
 
 class Lines(Base):
-    def __init__(self):
-        self.records = [{"points": [n + 1 for n in json.loads(line)["points"]]} for line in open("lines.jsonl")]
+    def __init__(self, file="lines.jsonl"):
+        self.records = [{"points": [n + 1 for n in json.loads(line)["points"]]} for line in open(file)]
         self.scattered = [each["points"][0] for each in self.records[::40]]
 
-def make():
-    return Lines()
-
 before = heap()
-made = make()
+made = Lines()
 next(iter(DataLoader(made, collate_fn=len)))
 print(type(made.records) is list, heap() - before, sum(made.scattered), flush=True)
 time.sleep(float(os.environ.get("SLEEP", 0)))
 """
+DEFINITIONS = SCRIPT[: SCRIPT.index("before =")]
+LINE = '{"points": [' + ", ".join(f"{n}.5" for n in range(100)) + "]}\n"
 
 
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
-    line = '{"points": [' + ", ".join(f"{n}.5" for n in range(100)) + "]}\n"
-    (tmp_path / "lines.jsonl").write_text(line * 25_000)
+    (tmp_path / "lines.jsonl").write_text(LINE * 6000)  # just enough to be moved
     return tmp_path
 
 
 def test_the_heap_really_goes_back_though_small_lists_lie_scattered_in_it(folder):
+    (folder / "lines.jsonl").write_text(LINE * 25_000)
     plain = python("train.py", cwd=folder).stdout.split()
     result = cli("run", "train.py", cwd=folder)
     ours, reported = result.stdout.split(), int(re.search(r"Lines: (\d+) MiB of heap", result.stderr)[1])
@@ -104,16 +107,33 @@ def test_the_heap_really_goes_back_though_small_lists_lie_scattered_in_it(folder
     assert abs(reported - int(plain[1]) / 1024) < 15
 
 
-@pytest.mark.parametrize("name", ["Lines", "__main__:Base", "make", "lines.jsonl"])
-def test_leave_takes_a_class_a_function_or_a_file(folder, name):
-    result = cli("run", "--leave", name, "train.py", cwd=folder)
-    assert result.stdout.startswith("True") and "left Lines alone" in result.stderr and "no effect" not in result.stderr
+LEFT = """
+import dataclasses
+
+class Named(Lines): pass
+class Parent(Lines): pass
+class Child(Parent): pass
+class InFunction(Lines): pass
+class OfFile(Lines): pass
+
+@dataclasses.dataclass
+class Declared(Base):
+    def __post_init__(self): self.records = list(map(json.loads, open("left.jsonl")))
+
+def make(): return InFunction()
+
+datasets = [Named(), Child(), make(), OfFile("left.jsonl"), Declared(), Lines()]
+print(list(map(is_real, datasets)))
+"""
 
 
-def test_a_dataclass_loads_in_its_post_init(folder):
-    script = SCRIPT.replace("class Lines", "import dataclasses\n@dataclasses.dataclass\nclass Lines")
-    (folder / "train.py").write_text(script.replace("__init__", "__post_init__"))
-    assert cli("run", "--leave", "lines.jsonl", "train.py", cwd=folder).stdout.startswith("True")
+def test_leave_takes_a_class_a_base_a_function_or_a_file(folder):
+    (folder / "train.py").write_text(DEFINITIONS + LEFT)
+    (folder / "left.jsonl").write_text(LINE * 6000)
+    names = ["Named", "__main__:Parent", "make", "left.jsonl"]
+    result = cli("run", *(f"--leave={name}" for name in names), "train.py", cwd=folder)
+    assert result.stdout == f"{[True] * 5 + [False]}\n" and "no effect" not in result.stderr
+    assert re.findall(r"left (\w+) alone", result.stderr) == ["Named", "Child", "InFunction", "OfFile", "Declared"]
 
 
 NOTHING_ELSE_CHANGES = """
@@ -146,17 +166,22 @@ def test_nans_the_order_of_a_set_and_json_loads_are_as_without(tmp_path):
     assert result.stdout == python("a.py", cwd=tmp_path).stdout and "of heap is now" in result.stderr
 
 
-@pytest.mark.parametrize("fault", ["full", "not a folder", "not private"])
-def test_a_cache_directory_that_cannot_be_used_leaves_the_data_alone(folder, fault, private_cache):
-    if fault == "full":
-        limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))"
-        (folder / "train.py").write_text(f"{limit}\n{SCRIPT}")
-    elif fault == "not private":
-        (private_cache / folders.top_name()).mkdir(mode=0o777)
-    cache = folder / "train.py" / "cache" if fault == "not a folder" else private_cache
-    result = cli("run", "train.py", cwd=folder, env={"LIGHTCOCO_CACHE": str(cache)})
-    assert result.stdout.startswith("True") and result.stderr.count("left Lines alone: it cannot be written") == 1
-    assert "LIGHTCOCO_CACHE" in result.stderr and not list(private_cache.rglob("result"))
+FAULTS = """
+import resource
+for fault, cache in zip(["NotAFolder", "NotPrivate", "Full"], sys.argv[1:]):
+    os.environ["LIGHTCOCO_CACHE"] = cache
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6 if fault == "Full" else -1, -1))
+    print(is_real(type(fault, (Lines,), {})()))
+"""
+
+
+def test_a_cache_directory_that_cannot_be_used_leaves_the_data_alone(folder):
+    (folder / "train.py").write_text(DEFINITIONS + FAULTS)
+    (folder / "open" / folders.top_name()).mkdir(mode=0o777, parents=True)
+    result = cli("run", "train.py", "train.py/cache", "open", "full", cwd=folder)
+    left = re.findall(r"left (\w+) alone: it cannot be written.*LIGHTCOCO_CACHE", result.stderr)
+    assert result.stdout.split() == ["True"] * 3 and left == ["NotAFolder", "NotPrivate", "Full"]
+    assert not list(folder.rglob("result"))
 
 
 def test_the_next_job_removes_what_a_killed_one_left_on_any_host(folder, private_cache):
@@ -174,19 +199,60 @@ def test_the_next_job_removes_what_a_killed_one_left_on_any_host(folder, private
     assert not other.exists()
 
 
-def test_no_file_outlives_a_job_whose_workers_last_until_its_exit(folder, private_cache):
-    workers = "num_workers=1, persistent_workers=True, multiprocessing_context='fork'"
-    ending = f"loader = DataLoader(made, collate_fn=len, {workers})\nnext(iter(loader))"
-    (folder / "train.py").write_text(SCRIPT + ending)
-    assert cli("run", "train.py", cwd=folder).stdout.startswith("False") and not list(private_cache.rglob("result"))
+LIFETIME = """
+import gc
+def files(): return len(glob.glob(os.environ["LIGHTCOCO_CACHE"] + "/**/result", recursive=True))
+
+made = Lines()
+print(is_real(made), files())
+del made
+gc.collect()
+print(files())
+loader = DataLoader(Lines(), collate_fn=len, num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+next(iter(loader))
+print(files())
+"""
 
 
-def test_a_file_goes_when_its_last_user_drops_it(folder, private_cache):
-    ending = "del made\nimport gc; gc.collect()\nprint('dropped', flush=True)\ntime.sleep(200)"
-    (folder / "train.py").write_text(SCRIPT + ending)
-    with start("-m", "lightcoco", "run", "train.py", cwd=folder) as job:
-        try:
-            assert job.stdout.readline().startswith("False") and job.stdout.readline() == "dropped\n"
-            wait_until(lambda: not list(private_cache.rglob("result")))
-        finally:
-            job.kill()
+def test_a_file_goes_when_its_last_user_drops_it_or_ends_though_workers_last_until_exit(folder, private_cache):
+    (folder / "train.py").write_text(DEFINITIONS + LIFETIME)
+    assert cli("run", "train.py", cwd=folder).stdout.split() == ["False", "1", "0", "1"]
+    assert not list(private_cache.rglob("result"))
+
+
+UNEVEN = """
+import multiprocessing
+
+class Late(Lines):
+    def __init__(self, number, holder):
+        super().__init__()
+        self.records[0]["dataset"] = number
+        if holder is not None:
+            holder.append((self.records,))  # a tuple keeps it from being moved
+
+def rank(number, barrier):
+    # Each rank moves each dataset at another point: after its builder, at its DataLoader, or at its first batch.
+    for dataset, points in enumerate([(0, 2), (1, 0), (2, 1)]):
+        holder = []
+        made = Late(dataset, holder if points[number] else None)
+        if points[number] == 1:
+            holder.clear()
+        loader = DataLoader(made, collate_fn=len)
+        holder.clear()
+        barrier.wait()
+        next(iter(loader))
+        assert type(made.records) is not list
+
+context = multiprocessing.get_context("fork")
+barrier = context.Barrier(2)
+for process in [context.Process(target=rank, args=(number, barrier)) for number in range(2)]:
+    process.start()
+for process in multiprocessing.active_children():
+    process.join()
+"""
+
+
+def test_a_dataset_has_one_line_though_the_ranks_move_it_at_different_points(folder):
+    (folder / "train.py").write_text(DEFINITIONS + UNEVEN)
+    log = cli("run", "train.py", cwd=folder).stderr
+    assert re.findall(r"Late: .*, (.*)", log) == ["shared by 2 processes"] * 3

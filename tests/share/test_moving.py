@@ -17,7 +17,7 @@ from helpers import assert_same
 
 from lightcoco._containers import FreshList, SharedDict, SharedList
 from lightcoco._kernel import backend
-from lightcoco._move import moving
+from lightcoco._move import holders, moving
 from lightcoco._move.result import survey
 from lightcoco._move.result.numbering import Numbering
 
@@ -130,7 +130,7 @@ def test_neither_a_thread_nor_a_signal_sees_a_small_container_emptied():
 def test_records_that_a_variable_holds_stay_without_a_walk_through_their_parts(monkeypatch):
     records = [{"id": n, "box": [n / 3] * 4} for n in range(3000)]
     data = SimpleNamespace(records=records[16:])
-    monkeypatch.delattr(moving._PlainSurvey, "staying")
+    monkeypatch.delattr(moving.PlainSurvey, "staying")
     (reason,) = set(moving.move(data, LEAST).left.values())
     assert "the variable `records`" in reason and type(data.records) is list
 
@@ -157,5 +157,5 @@ def test_the_search_for_what_stays_does_not_disturb_a_thread_that_fills_a_tuple(
     with ThreadPoolExecutor(1) as pool:
         filling = pool.submit(lambda: [len(tuple(n for n in range(10**5))) for _ in range(30)])
         while not filling.done():
-            moving.largest_on_the_heap(2**40)
+            holders.largest_on_the_heap(2**40)
     assert filling.result() == [10**5] * 30

@@ -121,7 +121,7 @@ def ranks(tmp_path, monkeypatch):
 
 
 def test_a_builder_that_sleeps_with_its_data_counts_against_the_limit(ranks):
-    together, log = ranks(memory=60, seconds=1.5)
+    together, log = ranks(memory=60, seconds=0.8)
     assert not together and "only 1 can run at once" in log
 
 
@@ -141,7 +141,7 @@ def test_the_limit_holds_when_the_cache_is_gone_and_cannot_be_made_again(ranks, 
             private_cache.touch()
         shutil.rmtree(board._folder())
 
-    together, log = ranks(memory=60, seconds=1.5, before_each=lose_the_folders)
+    together, log = ranks(memory=60, seconds=0.8, before_each=lose_the_folders)
     assert not together and "only 1 can run at once" in log
 
 

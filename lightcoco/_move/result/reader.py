@@ -60,9 +60,8 @@ def load(file: MappedFile, existing: Sequence[Any]) -> Any:
     def container(kind: type, values: Column, *index: Column) -> Any:
         if not index:
             return STAND_INS[kind].of(slots(values))
-        made = STAND_INS[kind]()
-        made.fill(SharedList.of(slots(index[0])), SharedList.of(slots(values)), slots(index[1]), slots(index[2]))
-        return made
+        keys, hashes, positions = map(slots, index)
+        return STAND_INS[kind]().fill(SharedList.of(keys), SharedList.of(slots(values)), hashes, positions)
 
     targets: dict[str, Any] = {
         "existing": existing,
