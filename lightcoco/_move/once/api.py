@@ -283,9 +283,7 @@ def _take(call: Call, meeting: Meeting, outcome: Outcome, box: list[Any]) -> mov
         set_attributes(call.owner, attributes)
     if outcome.effects:
         effects.replay(outcome.effects)
-    report = moving.Report()
-    report.files = {each.name: each.size for each in meeting.files}
-    return report
+    return moving.Report(meeting.files)
 
 
 def _failure(error: BaseException) -> Outcome:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import pickle
 import time
@@ -104,7 +103,7 @@ class Meeting:
         file = open(self.folder / "lock", "a+")  # noqa: SIM115
         try:
             for _ in turns.pauses():
-                is_locked = _try_lock(file)
+                is_locked = folders.try_lock(file)
                 if (self.folder / "outcome").exists():
                     self.outcome = folders.unpickle(self.folder / "outcome")
                     return
@@ -145,12 +144,3 @@ def _await_those_started_since() -> None:
         new = [each for each in ranks.others if each not in meeting.peers.others]
         if new and meeting._pid == os.getpid():
             meeting._await(ranks._replace(others=new))
-
-
-def _try_lock(file: TextIO) -> bool:
-    """The kernel frees this lock if its holder dies, and a fork does not inherit it."""
-    try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
