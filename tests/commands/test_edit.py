@@ -5,6 +5,7 @@ import pytest
 from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, joined, load, many, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from quick import assert_same_files
 
 import lightcoco
 from lightcoco import LightCocoError, RecordError
@@ -20,14 +21,14 @@ def edited(tmp_path, content, function):
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)
-def test_an_edit_that_changes_nothing_gives_an_equal_file(corpus_file, tmp_path, name):
-    source = corpus_file(name)
+def test_an_edit_that_changes_nothing_gives_an_equal_file(real_file, tmp_path):
+    source = real_file
     if isinstance(load(source), list):
         with pytest.raises(RecordError, match="results"):
             lightcoco.edit(source, tmp_path / "out.json", lambda record: record)
         return
     lightcoco.edit(source, tmp_path / "out.json", lambda record: record)
-    assert_same(load(tmp_path / "out.json"), load(source), key_order=True)
+    assert_same_files(tmp_path / "out.json", source)
 
 
 IDS = st.sampled_from([0, 1, 1.0, 2, "1", 2**70, None, [1]])

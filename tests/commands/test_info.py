@@ -4,8 +4,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import annotation, cli, convert_in_pieces, document, image, load, python, write
+from helpers import annotation, convert_in_pieces, document, image, load, python, write
 from PIL import Image
+from quick import command
 
 import lightcoco
 from tools.generate import generate
@@ -77,9 +78,9 @@ def test_plot_needs_a_picture_name(tmp_path):
 
 def test_command_line(tmp_path):
     source = write(tmp_path / "a.json", document([image(1)], [annotation(1, 1)], [{"id": 1, "name": HOSTILE}]))
-    text = cli("info", source).stdout
+    text = command("info", source).stdout
     assert "1 small" in text and "notacommand" in text and "\x1b" not in text
-    assert json.loads(cli("info", source, "--json").stdout) == lightcoco.info(source)
+    assert json.loads(command("info", source, "--json").stdout) == lightcoco.info(source)
 
 
 def test_a_missing_extra_gives_the_install_line(tmp_path):
@@ -88,9 +89,14 @@ def test_a_missing_extra_gives_the_install_line(tmp_path):
     assert 'pip install ".[plot]"' in result.stderr
 
 
-@pytest.mark.parametrize("command", ["info", "validate", "show", "subset", "split", "merge", "watch"])
-def test_help_has_an_example_and_imports_nothing_heavy(command):
-    result = python("-X", "importtime", "-m", "lightcoco", command, "--help")
-    assert f"example:\n  lightcoco {command} " in result.stdout
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert not imported & {"numpy", "pyarrow", "torch", "matplotlib", "PIL"}
+def test_help_has_an_example_and_imports_nothing_heavy():
+    names = ["info", "validate", "show", "subset", "split", "merge", "watch"]
+    script = (
+        "import contextlib, sys; from lightcoco._cli import main\n"
+        "for name in sys.argv[1:]:\n"
+        "    with contextlib.suppress(SystemExit): main([name, '--help'])\n"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    result = python("-c", script, *names)
+    assert [name for name in names if f"example:\n  lightcoco {name} " in result.stdout] == names
+    assert {"argparse", "numpy", "pyarrow", "torch", "matplotlib", "PIL"} & set(result.stderr.split()) == {"argparse"}

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from helpers import annotation, assert_same, cli, convert_in_pieces, document, image, load, write
+from helpers import annotation, assert_same, convert_in_pieces, document, image, load, write
+from quick import command
 
 import lightcoco
 from lightcoco import LightCocoError
@@ -173,8 +174,10 @@ def test_renumbering(tmp_path):
     assert len(set(ids)) == 3 and ids[2] == "a" and set(map(type, ids)) == {str}
     assert subset(tmp_path, content, drop_invalid=True, image_ids=1)["annotations"] == [annotation("a", 1)]
     assert subset(tmp_path, content, drop_invalid=True, ignore="repeated-annotation-id") == content
-    assert "subset --renumber" in cli("validate", "in.json", cwd=tmp_path, status=1).stdout
-    assert "new ids for 2 annotations" in cli("subset", "in.json", "--renumber", "-o", "b.json", cwd=tmp_path).stdout
+    assert "subset --renumber" in command("validate", "in.json", cwd=tmp_path, status=1).stdout
+    assert (
+        "new ids for 2 annotations" in command("subset", "in.json", "--renumber", "-o", "b.json", cwd=tmp_path).stdout
+    )
 
 
 CAPTIONS = [{"id": 8, "image_id": 1, "category_id": 0, "caption": "a"}, {"id": 9, "image_id": 1, "caption": "b"}]
@@ -204,10 +207,10 @@ def test_records_are_not_dropped_for_the_faults_of_others(tmp_path, caplog):
 def test_command_line(tmp_path):
     write(tmp_path / "in.json", pets((1, 2, 3, 9), [CAT, DOG, {"id": 3, "name": "fish"}]))
     options = ["--exclude-category", "fish", "--rename", "cat=dog", "--drop-invalid", "-o", "out.json"]
-    result = cli("subset", "in.json", *options, cwd=tmp_path)
+    result = command("subset", "in.json", *options, cwd=tmp_path)
     assert result.stdout == "Wrote out.json: 20 images, 10 annotations, 1 categories\n  dropped: unknown-category (5)\n"
-    parts = cli("split", "out.json", "--", "-=0.5", "half.json=0.5", cwd=tmp_path)
+    parts = command("split", "out.json", "--", "-=0.5", "half.json=0.5", cwd=tmp_path)
     assert len(json.loads(parts.stdout)["images"]) == 10 and "Wrote half.json" in parts.stderr
-    assert "renamed twice" in cli("subset", "in.json", *options, "--rename", "cat=x", cwd=tmp_path, status=1).stderr
-    record = json.loads(cli("info", "out.json", "--id", "20", cwd=tmp_path).stdout)
+    assert "renamed twice" in command("subset", "in.json", *options, "--rename", "cat=x", cwd=tmp_path, status=1).stderr
+    record = json.loads(command("info", "out.json", "--id", "20", cwd=tmp_path).stdout)
     assert record == {**image(20), "annotations": [annotation(1, 20, category_id=2)]}

@@ -7,12 +7,13 @@ import shlex
 
 import numpy as np
 import pytest
-from helpers import VALID_CORPUS, annotation, assert_same, cli, convert_in_pieces, document, image, load, write
+from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from quick import assert_same_files, command
 
 import lightcoco
 from lightcoco import LightCocoError
@@ -238,8 +239,8 @@ def test_the_command_in_a_finding_mends_it(corpus_file, tmp_path, name, kind, ph
     source, output = corpus_file(f"{name}.json", "reports"), tmp_path / "out.json"
     (finding,) = lightcoco.validate(source)["findings"]
     assert (finding["kind"], finding["count"]) == (kind, 6) and phrase in finding["message"]
-    command = shlex.split(re.search("`lightcoco (.*?)`", finding["message"])[1])
-    assert f"repaired: {kind} (6)" in cli(*command, source, "-o", output).stdout
+    words = shlex.split(re.search("`lightcoco (.*?)`", finding["message"])[1])
+    assert f"repaired: {kind} (6)" in command(*words, source, "-o", output).stdout
     assert counts(output) == {} and average_precision(output, load(output)) == 1
     if before is KeyError:
         with pytest.raises(KeyError, match="iscrowd"):
@@ -304,4 +305,4 @@ def test_real_files_raise_no_false_alarm_and_are_valid_afterwards(corpus_file, t
         assert lightcoco.validate(output)["errors"] == 0
         assert report["dropped"].keys() <= {"box-not-finite", "unknown-category", "repeated-category-id"}
     else:
-        assert_same(load(lightcoco.subset(source, output, drop_invalid=True)["path"]), load(source), key_order=True)
+        assert_same_files(lightcoco.subset(source, output, drop_invalid=True)["path"], source)

@@ -3,10 +3,11 @@ import os
 from functools import partial
 
 import pytest
-from helpers import VALID_CORPUS, annotation, assert_same, cli, convert_in_pieces, document, image, load, write
+from helpers import VALID_CORPUS, annotation, assert_same, convert_in_pieces, document, image, load, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
+from quick import command
 
 import lightcoco
 from lightcoco import LightCocoError
@@ -110,7 +111,7 @@ def test_split_keeps_groups_together(tmp_path, seed):
 
 def test_groups_that_cannot_be_split(pets, tmp_path):
     for key, message in [("camera", "2 parts need as many values"), ("video", "no image has the key 'video'")]:
-        result = cli("split", pets, "a.json=0.5", "b.json=0.5", "--group-by", key, cwd=tmp_path, status=1)
+        result = command("split", pets, "a.json=0.5", "b.json=0.5", "--group-by", key, cwd=tmp_path, status=1)
         assert message in result.stderr
 
 
@@ -134,13 +135,16 @@ def test_split_then_merge_on_real_files(corpus_file, tmp_path, name):
     source, parts = corpus_file(name), {tmp_path / "a.json": 0.6, tmp_path / "b.json": 0.4}
     lightcoco.split(source, parts, ungrouped=True)
     lightcoco.merge(parts, tmp_path / "out.json", same_folder=True, same_videos=True)
-    result, content = load(tmp_path / "out.json"), load(source)
-    assert unordered(result) == unordered(content)
-    try:
-        COCO(source)
-    except (AssertionError, KeyError, TypeError):
-        return  # results, and files without ids
-    assert sum(len(COCO(part).anns) for part in parts) == len(COCO(tmp_path / "out.json").anns)
+    assert unordered(load(tmp_path / "out.json")) == unordered(load(source))
+
+
+def test_pycocotools_finds_every_annotation_after_a_split_and_a_merge(corpus_file, tmp_path):
+    source, parts = corpus_file("fastercocoeval-val2014-100.json"), {tmp_path / "a.json": 0.6, tmp_path / "b.json": 0.4}
+    lightcoco.split(source, parts)
+    lightcoco.merge(parts, tmp_path / "out.json")
+    assert (
+        sum(len(COCO(part).anns) for part in parts) == len(COCO(tmp_path / "out.json").anns) == len(COCO(source).anns)
+    )
 
 
 def test_merge_renumbers_only_what_collides(tmp_path):
@@ -239,9 +243,9 @@ def test_refusals(pets, tmp_path):
 
 def test_command_line(pets, tmp_path):
     (tmp_path / "ids.txt").write_text("3\n\n4\n")
-    result = cli("subset", pets, "--id", "5", "--ids-from", "ids.txt", "-o", "few.json", cwd=tmp_path)
+    result = command("subset", pets, "--id", "5", "--ids-from", "ids.txt", "-o", "few.json", cwd=tmp_path)
     assert result.stdout == "Wrote few.json: 3 images, 6 annotations, 3 categories\n"
-    result = cli("split", pets, "a.json=0.75", "b.lightcoco=0.25", "--json", cwd=tmp_path)
+    result = command("split", pets, "a.json=0.75", "b.lightcoco=0.25", "--json", cwd=tmp_path)
     assert [part["images"] for part in json.loads(result.stdout)] == [15, 5]
-    result = cli("merge", "a.json", "b.lightcoco", "few.json", "--same-folder", "-o", "all.json", cwd=tmp_path)
+    result = command("merge", "a.json", "b.lightcoco", "few.json", "--same-folder", "-o", "all.json", cwd=tmp_path)
     assert "new ids for 3 images, 6 annotations, 0 categories: see all.mapping.json" in result.stdout

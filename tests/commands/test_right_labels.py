@@ -3,8 +3,9 @@
 import random
 
 import pytest
-from helpers import annotation, cli, convert_in_pieces, document, image, load, write
+from helpers import annotation, convert_in_pieces, document, image, load, write
 from pycocotools.coco import COCO
+from quick import command
 
 import lightcoco
 from lightcoco import LightCocoError, SourceError
@@ -64,7 +65,7 @@ def test_still_images_are_no_video(tmp_path):
 
 def test_split_of_the_reported_file(corpus_file, tmp_path):
     source = corpus_file("split-by-group.json", "reports")
-    assert "equal video_id stay together" in cli("split", source, "a.json=0.5", "b.json=0.5", cwd=tmp_path).stdout
+    assert "equal video_id stay together" in command("split", source, "a.json=0.5", "b.json=0.5", cwd=tmp_path).stdout
     for parts in ([load(tmp_path / "a.json"), load(tmp_path / "b.json")], halves(source, group_by="video_id")):
         train, val = ({each["video_id"] for each in part["images"]} for part in parts)
         assert train and val and not train & val
@@ -112,7 +113,7 @@ def test_pictures_of_different_sizes_are_never_joined(corpus_file, tmp_path):
         with pytest.raises(LightCocoError, match=r"different pictures.*--prefix"):
             lightcoco.merge(paths, output, **options)
     assert not output.exists()
-    cli("merge", *paths, "--prefix", "a", "--prefix", "b/", "-o", output)
+    command("merge", *paths, "--prefix", "a", "--prefix", "b/", "-o", output)
     pictures = [(each["file_name"], each["width"]) for each in load(output)["images"]]
     assert pictures[::3] == [("a/frame_1.jpg", 640), ("b/frame_1.jpg", 1920)]
 

@@ -2,9 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from helpers import ROOT, annotation, cli, document, image, write
+from helpers import ROOT, annotation, document, image, write
 from PIL import Image
 from pycocotools import mask
+from quick import command
 
 import lightcoco
 from lightcoco._tools.values import decoded
@@ -120,7 +121,7 @@ def test_refusals(tmp_path):
 
 def test_command_line(tmp_path):
     source = write(tmp_path / "a.json", document([image(7), image("007"), image(8)], []))
-    result = cli("show", source, "--id", "007", "--id", "7", "-o", tmp_path / "a.png", "--json")
+    result = command("show", source, "--id", "007", "--id", "7", "-o", tmp_path / "a.png", "--json")
     assert json.loads(result.stdout)["image_ids"] == ["007", 7]
 
 

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from helpers import assert_same, cli, document, load, write
+from helpers import assert_same, document, load, write
+from quick import command
 
 import lightcoco
 from lightcoco import LightCocoError
@@ -73,7 +74,7 @@ def test_what_needs_ids_or_categories_is_refused(corpus_file, tmp_path):
     with pytest.raises(LightCocoError, match="not JSON Lines"):
         lightcoco.subset(write(tmp_path / "coco.json", document([], [])), out, sample=1)
     assert not out.exists()
-    assert cli("info", source).stdout.splitlines()[-1].startswith("items        2: detection (in 1), filename")
+    assert command("info", source).stdout.splitlines()[-1].startswith("items        2: detection (in 1), filename")
 
 
 def test_items_merge_only_with_their_like(corpus_file, tmp_path):
@@ -83,8 +84,8 @@ def test_items_merge_only_with_their_like(corpus_file, tmp_path):
     for inputs, message in [([source, other], "metainfo"), ([source, lines], "shapes"), ([coco, lines], "shapes")]:
         with pytest.raises(LightCocoError, match=message):
             lightcoco.merge(inputs, tmp_path / "out.json")
-    assert cli("merge", lines, lines, "-o", "a.jsonl", cwd=tmp_path).stdout == "Wrote a.jsonl: 4 items\n"
-    assert cli("subset", lines, "--sample", "2", "-o", "a.jsonl", cwd=tmp_path).stdout == "Wrote a.jsonl: 2 items\n"
+    assert command("merge", lines, lines, "-o", "a.jsonl", cwd=tmp_path).stdout == "Wrote a.jsonl: 4 items\n"
+    assert command("subset", lines, "--sample", "2", "-o", "a.jsonl", cwd=tmp_path).stdout == "Wrote a.jsonl: 2 items\n"
 
 
 def test_too_few_lines_to_be_opened_again(corpus_file, tmp_path, caplog):

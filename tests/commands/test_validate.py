@@ -2,11 +2,12 @@ import json
 
 import numpy as np
 import pytest
-from helpers import ROOT, VALID_CORPUS, annotation, cli, convert_in_pieces, document, image, write
+from helpers import ROOT, VALID_CORPUS, annotation, convert_in_pieces, document, image, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask
+from quick import command
 
 import lightcoco
 from lightcoco._tools.validate.faults import ERRORS, WARNINGS
@@ -170,7 +171,7 @@ def test_kinds_can_be_ignored(corpus_file):
     source = corpus_file("camera-traps.json", "shapes")
     assert counts(source, "error") == {"bad-image-size": 1}
     assert counts(source, ignore=["bad-image-size", "missing-box", "missing-area", "missing-field"]) == {}
-    assert "0 errors" in cli("validate", source, "--ignore", "bad-image-size").stdout
+    assert "0 errors" in command("validate", source, "--ignore", "bad-image-size").stdout
     with pytest.raises(lightcoco.LightCocoError, match="no kind of finding is called 'size'"):
         lightcoco.validate(source, ignore="size")
 
@@ -199,12 +200,12 @@ def test_runs_are_read_as_pycocotools_writes_them(runs):
 
 def test_command_line(tmp_path):
     warned = write(tmp_path / "warned.json", document([image(1)], [annotation(0, 1)]))
-    assert "warning: annotation-id-zero (1)" in cli("validate", warned).stdout
+    assert "warning: annotation-id-zero (1)" in command("validate", warned).stdout
     broken = write(tmp_path / "broken.json", document([image(1)], [annotation(1, "\x1b[2J")]))
-    result = cli("validate", broken, status=1)
+    result = command("validate", broken, status=1)
     assert "error: orphan-annotation (1)" in result.stdout and "\x1b" not in result.stdout
     assert result.stderr == ""
-    assert json.loads(cli("validate", broken, "--json", status=1).stdout) == lightcoco.validate(broken)
+    assert json.loads(command("validate", broken, "--json", status=1).stdout) == lightcoco.validate(broken)
 
 
 def test_every_kind_is_documented_at_its_level():
@@ -231,11 +232,6 @@ CORPUS_ERRORS = {
 }
 
 
-@pytest.mark.parametrize("name", VALID_CORPUS)
-def test_real_files_have_only_their_known_errors(corpus_file, name):
-    assert set(findings(corpus_file(name), "error")) == CORPUS_ERRORS.get(name, set())
-
-
 TRAINING_WARNINGS = {
     "datumaro-instances.json": {"all-crowd"},
     "labelme-coco-export.json": {"unused-category"},
@@ -248,8 +244,10 @@ TRAINING_WARNINGS = {
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)
-def test_ordinary_files_train_as_meant(corpus_file, name):
-    kinds = findings(corpus_file(name)).keys() & {"missing-mask", "all-crowd", "unused-category", "rotated-box"}
+def test_real_files_have_only_their_known_faults(corpus_file, name):
+    levels = {each["kind"]: each["level"] for each in lightcoco.validate(corpus_file(name))["findings"]}
+    assert {kind for kind, level in levels.items() if level == "error"} == CORPUS_ERRORS.get(name, set())
+    kinds = levels.keys() & {"missing-mask", "all-crowd", "unused-category", "rotated-box"}
     assert kinds == TRAINING_WARNINGS.get(name, set())
 
 

@@ -44,23 +44,24 @@ def rows_of(tmp_path):
         return list(csv.DictReader(file))
 
 
-@pytest.mark.parametrize(
-    ("step", "kinds"),
-    [
-        ("kept.append(os.dup(1))", ["descriptors-climb"]),
-        ("kept.append(b'x' * (3 << 20))", ["memory-climbs"]),
-        ("kept = [open(os.devnull) for _ in range(n % 4 * 10)], b'x' * (n % 4 << 22)", []),
-        (
-            "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40)); "
-            "kept = kept or [os.dup(1) for _ in range(30)]",
-            ["descriptors-near-limit"],
-        ),
-    ],
-)
-def test_warnings(tmp_path, caplog, step, kinds):
-    report = watched(tmp_path, step, 150)  # several windows, as a pause of the job hides a climb from one
-    assert report["status"] == 0
-    assert [warning["kind"] for warning in report["warnings"]] == kinds
+STEPS = {
+    "descriptors-climb": "kept.append(os.dup(1))",
+    "memory-climbs": "kept.append(b'x' * (3 << 20))",
+    "descriptors-near-limit": "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40)); "
+    "kept = kept or [os.dup(1) for _ in range(30)]",
+    "sawtooth": "kept = [open(os.devnull) for _ in range(n % 4 * 10)], b'x' * (n % 4 << 22)",
+}
+
+
+def test_each_process_gets_its_own_warning_once(tmp_path, caplog):
+    for name, step in STEPS.items():
+        (tmp_path / f"{name}.py").write_text(JOB.format(step=step))
+    # Several windows, as a pause of a job hides a climb from one.
+    script = 'cd "$0"; for name in *.py; do "$1" "$PWD/$name" 150 & echo $! > "${name%.py}"; done; wait'
+    report = lightcoco.watch(["sh", "-c", script, tmp_path, sys.executable], interval=0.01, csv=tmp_path / "rows.csv")
+    pids = {name: int((tmp_path / name).read_text()) for name in STEPS}
+    assert [row["pid"] for row in rows_of(tmp_path)].count(str(pids.pop("sawtooth"))) >= 75
+    assert sorted((warning["kind"], warning["pid"]) for warning in report["warnings"]) == sorted(pids.items())
     assert all(warning["message"] in caplog.text for warning in report["warnings"])
 
 
