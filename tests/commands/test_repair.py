@@ -292,8 +292,8 @@ BEYOND_MENDING = {"supervisely-categories-not-list.json": "cannot mend", "icevis
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)
-def test_real_files_raise_no_false_alarm_and_are_valid_afterwards(corpus_file, tmp_path, name):
-    source, output = corpus_file(name), tmp_path / "out.json"
+def test_real_files_raise_no_false_alarm_and_are_valid_afterwards(real_file, tmp_path, name):
+    source, output = real_file, tmp_path / "out.json"
     found = lightcoco.validate(source)
     kinds = {each["kind"] for each in found["findings"]}
     assert kinds & {*INFERRED_KINDS.split(), "category-types-differ"} == TRUE_FINDINGS.get(name, set())

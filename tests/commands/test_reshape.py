@@ -131,8 +131,8 @@ def test_split_then_merge_loses_nothing(tmp_path_factory, image_ids, owners, see
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)
-def test_split_then_merge_on_real_files(corpus_file, tmp_path, name):
-    source, parts = corpus_file(name), {tmp_path / "a.json": 0.6, tmp_path / "b.json": 0.4}
+def test_split_then_merge_on_real_files(real_file, tmp_path):
+    source, parts = real_file, {tmp_path / "a.json": 0.6, tmp_path / "b.json": 0.4}
     lightcoco.split(source, parts, ungrouped=True)
     lightcoco.merge(parts, tmp_path / "out.json", same_folder=True, same_videos=True)
     assert unordered(load(tmp_path / "out.json")) == unordered(load(source))
@@ -142,9 +142,8 @@ def test_pycocotools_finds_every_annotation_after_a_split_and_a_merge(corpus_fil
     source, parts = corpus_file("fastercocoeval-val2014-100.json"), {tmp_path / "a.json": 0.6, tmp_path / "b.json": 0.4}
     lightcoco.split(source, parts)
     lightcoco.merge(parts, tmp_path / "out.json")
-    assert (
-        sum(len(COCO(part).anns) for part in parts) == len(COCO(tmp_path / "out.json").anns) == len(COCO(source).anns)
-    )
+    first, second, merged, original = (len(COCO(path).anns) for path in (*parts, tmp_path / "out.json", source))
+    assert first + second == merged == original
 
 
 def test_merge_renumbers_only_what_collides(tmp_path):

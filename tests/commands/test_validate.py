@@ -244,8 +244,8 @@ TRAINING_WARNINGS = {
 
 
 @pytest.mark.parametrize("name", VALID_CORPUS)
-def test_real_files_have_only_their_known_faults(corpus_file, name):
-    levels = {each["kind"]: each["level"] for each in lightcoco.validate(corpus_file(name))["findings"]}
+def test_real_files_have_only_their_known_faults(real_file, name):
+    levels = {each["kind"]: each["level"] for each in lightcoco.validate(real_file)["findings"]}
     assert {kind for kind, level in levels.items() if level == "error"} == CORPUS_ERRORS.get(name, set())
     kinds = levels.keys() & {"missing-mask", "all-crowd", "unused-category", "rotated-box"}
     assert kinds == TRAINING_WARNINGS.get(name, set())

@@ -54,9 +54,7 @@ class Rewrite:
     def keep_records(self, records: np.ndarray) -> None:
         """Leave out the records that are not marked: their images, and their annotations."""
         self.keep["images"] &= records
-        self.keep["annotations"] &= self.store.marks(
-            lambda block: block_slice(block, "images", records)[block.owners()]
-        )
+        self.keep["annotations"] &= self.store.marks(lambda each: block_slice(each, "images", records)[each.owners()])
 
     def change(self, table: str, change: Change, marks: np.ndarray | bool = True) -> None:
         """Have the marked rows parsed and passed to `change`. It also gets the rows that other changes marked."""
