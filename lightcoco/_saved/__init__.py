@@ -1,6 +1,7 @@
 """The names in users' pickles from earlier releases. states.py has the classes whose saved state has changed too.
 
-They also name `Store.open_later`, `_base/errors.py`, the public modules and the tools, which must stay where they are.
+They also name `Store.open_later` and `_base/errors.py`, which must stay where they are. If the module of a public name
+moves, add it to `_GONE`.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ _GONE = {
     "._share.containers": "codec fresh keeper mappings sequences slots source variants",
     "._share.once": "api",
     "._share.result": "reader",
+    "._tools.reshape": "select",
     "._watch": "watch",
 }
 # Where their names are today. pickle asks every module for names, so any other name must import nothing.

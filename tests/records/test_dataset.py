@@ -178,11 +178,16 @@ def test_every_start_method(store, method, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", [None, "text-deepsolo-ic15-train-96voc.json", "fastercocoeval-val2014-100.json", "lvis-val-100.json"]
+    "name", ["text-deepsolo-ic15-train-96voc.json", "fastercocoeval-val2014-100.json", "lvis-val-100.json"]
 )
-def test_four_ranks_with_two_workers_each_read_everything_once(tmp_path, name, request):
+def test_real_files_in_the_coco_format(corpus_file, name):
+    path = corpus_file(name)
+    assert_same(list(LightCocoDataset(path, format="coco")), joined(load(path)))
+
+
+def test_four_ranks_with_two_workers_each_read_everything_once(tmp_path):
     pytest.importorskip("torch")
-    path = request.getfixturevalue("corpus_file")(name) if name else write(tmp_path / "a.json", many(101))
+    path = write(tmp_path / "a.json", many(101))
     python(ROOT / "tests/scripts/read_on_ranks.py", path, tmp_path, 4)
     seen = [record for rank in range(4) for record in load(tmp_path / f"rank{rank}.json")["records"]]
     assert_same(*(sorted(records, key=lambda record: record["id"]) for records in (seen, joined(load(path)))))
