@@ -1,118 +1,139 @@
-"""`json.load` and an index under `lightcoco run`, against plain Python: the time and the peak, before any move.
+"""Scripts that load a file in one process, in plain Python and with lightcoco.
 
-    python benchmarks/load.py [--scale 0.2] [--repeats 3]
+    python benchmarks/load.py --yolox path/to/YOLOX
+    python benchmarks/load.py --only coco lvis syntext instructions lines --repeats 3
 
-Each load is in a fresh process. Its peak is counted from where the process stood before it.
+The scripts are in inside/scripts.py and inside/building.py. Rows whose library is not installed are left out.
 """
 
 from __future__ import annotations
 
-import argparse
-import json
-import random
 import subprocess
-import sys
-import tempfile
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
-from typing import Any, Iterator
+from typing import Any
 
-from common import LIGHTCOCO, MIB, Target, finish, generated, machine, print_table
+import harness
+from harness import Bench
+from processes import RUN, call
 
-TIME_LIMIT = 0.6
-PEAK_LIMITS = {"coco": 0.4, "LVIS": 0.4, "syntext": 0.6, "instruction lists": 0.75}
-LINES = "instructions as JSON Lines, in a builder"
+ROWS = {
+    "first": "torchvision's dataset to its first batch, first start",
+    "later": "The same, later starts",
+    "yolox": "YOLOX's own dataset, later starts",
+    "mmdet": "mmdet's `CocoDataset`: one plain rank's time and pycocotools' peak, and four ranks under `run`",
+    "holding": "A script that holds every record of a `COCO`",
+    "coco": "`json.load` and an index: COCO",
+    "lvis": "LVIS",
+    "syntext": "Scene text",
+    "instructions": "Lists of instructions",
+    "lines": "The same as JSON Lines, in a builder",
+    "moved": "Building `Words`, which `run` then moves",
+    "share-words": "Building `Words` with `share`",
+    "share-boxes": "Building `Boxes` with `share`",
+    "editing": "Changing a key of every served record",
+    "capped": "Training and evaluating in a quarter of the memory of pycocotools' load",
+    "small": "Building 1,000 small datasets",
+}
+COLUMNS = {
+    "megabytes": "File (MB)",
+    "plain_seconds": "Plain (s)",
+    "seconds": "lightcoco (s)",
+    "plain_peak": "Plain (MiB)",
+    "peak": "lightcoco (MiB)",
+}
+# The most time and the highest peak, as parts of plain Python's.
+LIMITS = {
+    "first": {"seconds": 0.25, "peak": 0.1},
+    "later": {"seconds": 0.05, "peak": 0.1},
+    "yolox": {"seconds": 1, "peak": 0.2},
+    "mmdet": {"seconds": 1, "peak": 0.5},
+    "holding": {"seconds": 1, "peak": 0.5, "query": 4},
+    "coco": {"seconds": 0.6, "peak": 0.4},
+    "lvis": {"seconds": 0.6, "peak": 0.4},
+    "syntext": {"seconds": 0.6, "peak": 0.6},
+    "instructions": {"seconds": 0.6, "peak": 0.75},
+    "moved": {"cpu_seconds": 1.4},
+    "share-words": {"cpu_seconds": 1.4},
+    "share-boxes": {"cpu_seconds": 1.4},
+}
+FRACTION = 0.2  # of the full size, for the rows that generate their own files
 
-SCRIPT = """
-import json, re, sys, time
-
-def resident(name):
-    return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read()).group(1)) / 1024
-
-def build(self=None):
-    with open(sys.argv[1], encoding="utf-8") as file:
-        content = [json.loads(line) for line in file] if self else json.load(file)
-    records, key = (content["annotations"], "image_id") if type(content) is dict else (content, "image")
-    index = {}
-    for record in records:
-        index.setdefault(record[key], []).append(record)
-    seconds = time.perf_counter() - started, time.process_time() - computed
-    print(json.dumps([*seconds, resident("VmHWM") - before]))
-
-if sys.argv[1].endswith(".jsonl"):
-    from torch.utils.data import Dataset
-    build = type("Lines", (Dataset,), {"__init__": build})
-before, started, computed = resident("VmRSS"), time.perf_counter(), time.process_time()
-build()
-"""
-
-
-def as_lvis(coco: Path) -> Path:
-    """LVIS has 1,203 categories, no crowds, areas to two places, and lists of categories for each image."""
-    content, rng = json.loads(coco.read_bytes()), random.Random(0)
-    content["annotations"] = [each for each in content["annotations"] if not each.pop("iscrowd")]
-    for each in content["annotations"]:
-        each.update(area=round(each["area"], 2), category_id=rng.randint(1, 1203))
-    for each in content["images"]:
-        each["coco_url"] = f"http://images.cocodataset.org/train2017/{each.pop('file_name')}"
-        each.update(neg_category_ids=rng.sample(range(1, 1204), 9), not_exhaustive_category_ids=[])
-    coco.with_name("lvis.json").write_text(json.dumps(content))
-    return coco.with_name("lvis.json")
-
-
-def instructions(count: int) -> Iterator[dict[str, Any]]:
-    """As LLaVA's: a few prompts recur, and the other questions and all answers are free text."""
-    rng = random.Random(0)
-    words = ["".join(rng.choices("etaoinshrdlu", k=rng.randint(2, 8))) for _ in range(5000)]
-
-    def text(least: int, most: int) -> str:
-        return " ".join(rng.choices(words, k=rng.randint(least, most)))
-
-    prompts = [f"<image>\n{text(5, 15)}" for _ in range(20)]
-    for number in range(count):
-        turns = []
-        for question in [rng.choice(prompts), *(text(5, 15) for _ in range(rng.randrange(6)))]:
-            turns += [{"from": "human", "value": question}, {"from": "gpt", "value": text(1, 60)}]
-        yield {"id": f"{number:012d}", "image": f"train2017/{rng.randrange(count):012d}.jpg", "conversations": turns}
+script, building = partial(call, "scripts.py"), partial(call, "building.py")
 
 
-def workloads(scale: float, folder: str) -> dict[str, Path]:
-    coco, listed, lines = generated("coco", scale, folder), Path(folder, "list.json"), Path(folder, "lines.jsonl")
-    records = list(instructions(round(scale * 400_000)))
-    listed.write_text(json.dumps(records, indent=2))
-    lines.write_text("".join(json.dumps(each) + "\n" for each in records))
-    syntext = generated("syntext", scale, folder)
-    return {"coco": coco, "LVIS": as_lvis(coco), "syntext": syntext, "instruction lists": listed, LINES: lines}
+def paired(file: Path, plain: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    if ours["result"] != plain["result"]:
+        raise SystemExit(f"A script saw other data of {file.name} with lightcoco: {plain}, {ours}")
+    return {"megabytes": file.stat().st_size / 1e6, **{f"plain_{key}": plain[key] for key in plain}, **ours}
 
 
-def measure(path: Path, repeats: int) -> list[list[float]]:
-    """For plain Python and for `run`: the medians of the seconds, the CPU seconds and the peak."""
-    commands = [[*prefix, sys.executable, "-c", SCRIPT, str(path)] for prefix in ([], [*LIGHTCOCO, "run"])]
-    runs = [
-        [json.loads(subprocess.run(each, capture_output=True, check=True).stdout) for each in commands]
-        for _ in range(repeats)
-    ]
-    return [list(map(median, zip(*side))) for side in zip(*runs)]
+def both(name: str, function: str, file: Path, *arguments: Any) -> dict[str, Any]:
+    """A function of a script, in plain Python and under `lightcoco run`."""
+    job = partial(call, name, function, file, *arguments)
+    return paired(file, job(), job(launcher=RUN))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--scale", type=float, default=0.2, help="of COCO train2017 and Curved SynText")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--output", type=Path, help="also write the results as JSON")
-    options = parser.parse_args()
-    rows, targets = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        for name, path in workloads(options.scale, folder).items():
-            plain, run = measure(path, options.repeats)
-            rows.append([name, path.stat().st_size / MIB, *(value for pair in zip(plain, run) for value in pair)])
-            if name in PEAK_LIMITS:
-                targets.append(Target(f"{name}: time / plain Python's", run[0] / plain[0], TIME_LIMIT))
-                targets.append(Target(f"{name}: peak / plain Python's", run[2] / plain[2], PEAK_LIMITS[name]))
-    header = ["", "File, MiB", *(f"{what}, {who}" for what in ("s", "CPU s", "Peak MiB") for who in ("plain", "run"))]
-    print_table(header, rows)
-    finish({"machine": machine(), "loads": [dict(zip(header, row)) for row in rows]}, targets, options.output)
+def capped(file: Path, mebibytes: float) -> dict[str, Any]:
+    try:
+        return script("capped", file, mebibytes, launcher=RUN)
+    except subprocess.CalledProcessError:
+        return {"AP": 0}
+
+
+def measure_serving(bench: Bench, file: Path) -> None:
+    if bench.wants("first", "later") and find_spec("torchvision"):
+        plain = script("torchvision", file)
+        bench.measure_starts("first", "later", lambda: paired(file, plain, script("torchvision", file, launcher=RUN)))
+    # The other rows are later starts, and this makes the store if no row has.
+    bench.record("editing", script("editing", file, launcher=RUN))
+    if bench.options.yolox:
+        bench.measure("yolox", both, "scripts.py", "yolox", file, bench.options.yolox)
+    if bench.wants("holding", "mmdet", "capped"):
+        bench.record("holding", both("scripts.py", "holding", file))
+    load = bench.figure("holding", "plain_peak")
+    if bench.wants("mmdet") and find_spec("mmdet"):
+        plain = {**script("mmdet", file, 1), "peak": load}
+        bench.record("mmdet", paired(file, plain, script("mmdet", file, 4, launcher=RUN)))
+    bench.forget()
+    bench.measure("capped", capped, file, load / 4)
+
+
+def measure(bench: Bench) -> None:
+    if bench.wants("first", "later", "yolox", "mmdet", "holding", "editing", "capped"):
+        measure_serving(bench, bench.file)
+    for kind in filter(bench.wants, ("coco", "lvis", "syntext", "instructions", "lines")):
+        bench.record(kind, both("building.py", "index", bench.generated(kind, FRACTION)))
+    bench.measure("moved", lambda: both("building.py", "build", bench.generated("syntext", FRACTION), "Words"))
+    for row, kind, dataset in (("share-words", "syntext", "Words"), ("share-boxes", "coco", "Boxes")):
+        if bench.wants(row):
+            file = bench.generated(kind, FRACTION)
+            bench.record(row, paired(file, building("build", file, dataset), building("build", file, dataset, "share")))
+    if bench.wants("small"):
+        plain, ours = building("small"), building("small", launcher=RUN)
+        bench.record("small", {key: ours[key] - plain[key] for key in plain})
+
+
+def report(bench: Bench) -> None:
+    figure = bench.figure
+    bench.show("", COLUMNS)
+    for row, limits in LIMITS.items():
+        for key, limit in limits.items():
+            bench.check(f"{row} / plain: {key}", figure(row, key) / figure(row, f"plain_{key}"), most=limit)
+    for row in ("moved", "share-words", "share-boxes"):
+        bench.check(f"{row}: the records are mapped", figure(row, "is_mapped"), least=1)
+    bench.check("holding: what 20 epochs of queries add (MiB)", figure("holding", "growth"), most=1)
+    bench.check(
+        "holding: popping a key (µs)", figure("holding", "pop"), most=max(5, 3 * figure("holding", "plain_pop"))
+    )
+    bench.check("editing: bytes kept for a changed key", figure("editing", "bytes"), most=64)
+    bench.check("capped: the AP of perfect boxes", figure("capped", "AP"), least=0.99)
+    for key in ("first", "next seven", "mean"):
+        bench.check(f"small: ms that `run` adds, {key}", figure("small", key), most=1)
 
 
 if __name__ == "__main__":
-    main()
+    parser = harness.parser(__doc__, ROWS, "coco")
+    parser.add_argument("--yolox", type=harness.absolute, metavar="CHECKOUT", help="for the row of that name")
+    harness.main(ROWS, parser.parse_args(), measure, report)

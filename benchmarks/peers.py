@@ -1,133 +1,164 @@
-"""Converting, opening and reading, beside every peer that is installed.
+"""Converting a file in several ways, beside loading it with every peer that is installed.
 
-    python benchmarks/peers.py train.json --json peers.json
-    python benchmarks/peers.py train.json --only hotcoco reads
+    python benchmarks/peers.py train.json --repeats 3 --slow-repeats 1
+    python benchmarks/peers.py --only convert unasked hotcoco
 
-Contenders take turns, each in a fresh process with a warm page cache, and must agree on a sample of records. Their
-times leave out imports; those of `lightcoco convert` are of the whole command. The file's images must be in id order.
+The file's images must be in the order of their ids.
 """
 
 from __future__ import annotations
 
-import argparse
-import sys
-import tempfile
-from collections import defaultdict
-from functools import partial
+import os
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from common import Target, finish, in_fresh_process, machine, print_table, run_convert, spread, warm
-from contenders import CONTENDERS
+import harness
+import workloads
+from harness import Bench
+from processes import LIGHTCOCO, PYTHON, RUN, call, run_whole
 
-from lightcoco._store.reader import Store
-
-CONVERSIONS = {
-    "lightcoco convert": ("plain", "--workers", 2),
-    "lightcoco convert, 1 worker": ("plain", "--workers", 1),
-    "lightcoco convert, none": ("text", "--workers", 2, "--compression", "none"),
-    "lightcoco convert, zstd": ("zstd", "--workers", 2, "--compression", "zstd"),
-    "lightcoco convert, no compiler": ("uncompiled", "--workers", 2),
+ROWS = {
+    "copy": "Copy the file and sync",
+    "msgspec": "One validating scan (msgspec)",
+    "convert": "`lightcoco convert`",
+    "one-worker": "`--workers 1`",
+    "none": "`--compression none`",
+    "zstd": "`--compression zstd`",
+    "uncompiled": "Without a compiler",
+    "tenth": "A generated file of a tenth of the size",
+    "combine": "`--combine` of files with one image each",
+    "unasked": "`COCO(file)` at a first start of `lightcoco run`",
+    "open": "Opening the store",
+    "hotcoco": "hotcoco",
+    "datasets": "Hugging Face datasets",
+    "orjson": "orjson, whole file",
+    "pycocotools": "pycocotools",
+    "faster": "faster-coco-eval",
+    "mmengine": "mmengine's serialised list",
+    "detectron2": "detectron2's pickled list",
+    "regular": "`lightcoco.convert` of the file as it is",
+    "rare-key": "With a key on 0.1% of the annotations",
+    "keypoints": "With keypoints",
+    "floats": "With 17-digit floats",
+    "scan": "The kernel's scan alone, on one core",
+    "scalar-scan": "The same without vector instructions",
 }
-NAMES = [*list(CONVERSIONS)[1:], *CONTENDERS, "reads"]
-SLOW_SECONDS = 20
+COLUMNS = {"seconds": "Time (s)", "peak": "Peak (MiB)", "size": "Store / JSON", "record": "A record (µs)"}
+
+_HIDE_KERNEL = """import runpy, sys
+sys.modules["lightcoco._kernel._native"] = None
+runpy.run_module("lightcoco", run_name="__main__")"""
+CONVERSIONS = {
+    "convert": [*LIGHTCOCO, "convert", "--workers", 2],
+    "one-worker": [*LIGHTCOCO, "convert", "--workers", 1],
+    "none": [*LIGHTCOCO, "convert", "--workers", 2, "--compression", "none"],
+    "zstd": [*LIGHTCOCO, "convert", "--workers", 2, "--compression", "zstd"],
+    "uncompiled": [*PYTHON, "-c", _HIDE_KERNEL, "convert", "--workers", 2],
+}
+# The module that each needs, and its function in inside/contenders.py.
+PEERS = {
+    "copy": ("shutil", "copy"),
+    "msgspec": ("msgspec", "validating_scan"),
+    "hotcoco": ("hotcoco", "coco_class", "hotcoco"),
+    "datasets": ("datasets", "hugging_face"),
+    "orjson": ("orjson", "whole_file"),
+    "pycocotools": ("pycocotools", "coco_class", "pycocotools.coco"),
+    "faster": ("faster_coco_eval", "coco_class", "faster_coco_eval"),
+    "mmengine": ("mmengine", "serialised_list"),
+    "detectron2": ("detectron2", "pickled_list"),
+}
+FOR_LINES = {*CONVERSIONS, "copy", "tenth", "open", "datasets"}
+SLOW_SECONDS = 5
+STORE = Path("out.lightcoco")
 
 
-def collect(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, list[dict[str, Any]]]:
-    chosen = {"lightcoco convert", *(options.only or NAMES)} - set(options.skip)
-    names = [name for name, (module, _) in CONTENDERS.items() if find_spec(module) and name in chosen]
-    conversions = [(name, settings) for name, settings in CONVERSIONS.items() if name in chosen]
-    runs: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for turn in range(options.repeats):
-        warm(file)
-        for name, (kind, *flags) in conversions[: None if turn < options.slow_repeats else 1]:
-            convert = partial(run_convert, file, folder / f"{kind}.lightcoco", *flags, compiled=kind != "uncompiled")
-            watched = convert(interval=0.03) if turn == 0 else {}
-            runs[name].append({**watched, "seconds": convert()["seconds"]})
-        warm(folder)
-        if "reads" in chosen:
-            runs["reads"].append(in_fresh_process("reads.py", folder / "plain.lightcoco", *folder.glob("zstd.*")))
-        for name in names:
-            if turn < options.slow_repeats or runs[name][0]["seconds"] < SLOW_SECONDS:
-                with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    runs[name].append(in_fresh_process("contenders.py", name, file, scratch))
-                print(f"{name}: {runs[name][-1]}", file=sys.stderr)
-    for key in ("counts", "boxes"):
-        digests = {name: own[0][key] for name, own in runs.items() if key in own[0]}
-        if len(set(digests.values())) > 1:
-            raise SystemExit(f"The contenders disagree on {key}: {digests}")
-    return dict(runs)
+def bytes_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
 
 
-def targets(runs: dict[str, list[dict[str, Any]]], sizes: dict[str, float], is_text: bool) -> list[Target]:
-    def middle(name: str, key: str = "seconds") -> float:
-        return median(run[key] for run in runs[name] if key in run)
-
-    def ratio(first: str, second: str) -> float:
-        return median(run[first] / run[second] for run in runs["reads"])
-
-    convert, uncompiled = middle("lightcoco convert"), "lightcoco convert, no compiler"
-    found = [Target("Convert: peak PSS (MiB)", middle("lightcoco convert", "peak_mib"), 128)]
-    if "lightcoco convert, 1 worker" in runs:
-        speedup = middle("lightcoco convert, 1 worker") / convert
-        found.append(Target("Convert: 1 worker / 2 workers", speedup, 1.6, True))
-    if "hotcoco" in runs:
-        for name in filter(runs.__contains__, ("lightcoco convert", "lightcoco, unasked")):
-            found.append(Target(f"{name} / hotcoco's load", middle(name) / middle("hotcoco"), 0.3 if is_text else 0.6))
-    if "pycocotools" in runs:
-        load = middle("pycocotools")
-        found.append(Target("Convert / pycocotools' load", convert / load, 0.25))
-        if uncompiled in runs:
-            found.append(Target("The same without a compiler", middle(uncompiled) / load, 0.6))
-        if "reads" in runs:
-            speedup = load / middle("reads", "open_ms") * 1e3
-            found.append(Target("pycocotools' load / open to first record", speedup, 1000, True))
-    if "reads" in runs:
-        found += [
-            Target("A coco record / pickle.loads", ratio("coco", "coco, pickle.loads"), 0.75),
-            Target("A detectron2 record / pickle.loads", ratio("detectron2", "detectron2, pickle.loads"), 0.9),
-            Target("The same without custom keys", ratio("standard keys", "standard keys, pickle.loads"), 0.9),
-        ]
-        if is_text:
-            found.append(Target("A deepsolo record / pickle.loads", ratio("deepsolo", "deepsolo, pickle.loads"), 0.6))
-    found.append(Target("Store / JSON", sizes["plain"], 0.4))
-    if "zstd" in sizes:
-        found.append(Target("zstd store / JSON", sizes["zstd"], 0.55))
-    return found
+def convert(bench: Bench, command: list[Any], source: Path) -> dict[str, float]:
+    """Sampling takes a share of the cores, so the peak comes from a run of its own, in the first turn."""
+    figures = {}
+    for is_sampled in [True, False] if bench.turn == 0 else [False]:
+        bench.forget()
+        os.sync()
+        figures.update(run_whole([*command, source, "-o", STORE], is_sampled))
+    return {**figures, "bytes": bytes_of(source), "size": bytes_of(STORE) / bytes_of(source)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", type=Path, metavar="FILE")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument(
-        "--slow-repeats", type=int, default=2, help=f"for other options, and peers that take over {SLOW_SECONDS} s"
-    )
-    parser.add_argument("--skip", nargs="+", default=[], choices=NAMES, metavar="NAME")
-    parser.add_argument("--only", nargs="+", choices=NAMES, metavar="NAME", help="besides the default conversion")
-    parser.add_argument("--json", type=Path, metavar="OUT")
-    options = parser.parse_args()
-    file = options.file.resolve(strict=True)
-    with tempfile.TemporaryDirectory(prefix="peers-", dir=".") as name:
-        folder = Path(name).absolute()
-        runs = collect(file, folder, options)
-        stores = {path.stem: Store.open(path) for path in folder.glob("*.lightcoco")}
-        sizes = {kind: store.size / file.stat().st_size for kind, store in stores.items()}
-    columns = {"seconds": "Time (s)", "peak_mib": "Peak memory (MiB)", "record_us": "A random record (µs)"}
-    rows = [
-        [name, *(spread([run[key] for run in own if key in run]) for key in columns), len(own)]
-        for name, own in runs.items()
-        if name != "reads"
-    ]
-    print_table(["", *columns.values(), "Runs"], rows)
-    if reads := runs.get("reads"):
-        print_table(["Reads", "µs, or as named"], [(key, spread([run[key] for run in reads])) for key in reads[0]])
-    peers = [module for module, _ in CONTENDERS.values() if module not in ("shutil", "lightcoco")]
-    report = {"machine": machine(*peers), "runs": runs, "sizes": sizes}
-    finish(report, targets(runs, sizes, "bezier_pts" in stores["plain"].annotations.fields), options.json)
+def combine(bench: Bench) -> dict[str, float]:
+    parts = bench.generated("parts")
+    figures = convert(bench, [*LIGHTCOCO, "convert", "--combine"], parts)
+    if call("contenders.py", "annotations", STORE) != workloads.MASKS_IN_A_PART * len(os.listdir(parts)):
+        raise SystemExit("Annotations are missing from the combined store.")
+    return figures
+
+
+def convert_variant(bench: Bench, variant: str) -> dict[str, float]:
+    file = Path(f"variant-{variant}.json")
+    if not file.exists():
+        file.write_bytes(workloads.VARIANTS[variant](bench.file.read_bytes()))
+    bench.forget()
+    os.sync()
+    return call("contenders.py", "conversion_rate", file)
+
+
+def measure(bench: Bench) -> None:
+    options, file = bench.options, bench.file
+    if bench.kind == "odvg":
+        options.only = FOR_LINES.intersection(options.only)
+    if bench.turn == options.slow_repeats:
+        slow = [row for row, runs in bench.runs.items() if runs and runs[0].get("seconds", 0) > SLOW_SECONDS]
+        options.only = set(options.only).difference(slow)
+
+    for row, command in CONVERSIONS.items():
+        bench.measure(row, convert, bench, command, file)
+    bench.measure("tenth", lambda: convert(bench, CONVERSIONS["convert"], bench.generated(bench.kind, 0.1)))
+    bench.measure("combine", combine, bench)
+    bench.forget()
+    bench.measure("unasked", call, "contenders.py", "unasked", file, launcher=RUN)
+    if bench.wants("open"):
+        run_whole([*LIGHTCOCO, "convert", file, "-o", STORE], is_sampled=False)
+        bench.record("open", call("contenders.py", "stored", STORE, bench.kind))
+    for row, (module, *function) in PEERS.items():
+        if find_spec(module):
+            bench.forget()
+            bench.measure(row, call, "contenders.py", *function, file)
+    for variant in workloads.VARIANTS:
+        bench.measure(variant, convert_variant, bench, variant)
+    bench.measure("scan", call, "contenders.py", "scan_rate", file, "vectors")
+    bench.measure("scalar-scan", call, "contenders.py", "scan_rate", file, "scalars")
+
+
+def report(bench: Bench) -> None:
+    figure, ratio, size = bench.figure, bench.ratio, bench.file.stat().st_size
+    bench.show(bench.heading(), COLUMNS)
+    bench.show(bench.heading(), {"rate": "MB/s"})
+    bench.check_equal("sample", ROWS)
+
+    if bench.kind == "odvg":
+        bench.check("convert: peak (MiB)", figure("convert", "peak"), most=200)
+        bench.check("convert / datasets: time", ratio("convert", "datasets", "seconds"), most=1)
+        bench.check("open / datasets: a record", ratio("open", "datasets", "record"), most=1)
+        return
+    bench.check("convert: peak (MiB)", figure("convert", "peak"), most=128 if size < 1e9 else 400)
+    bench.check("combine: peak (MiB)", figure("combine", "peak"), most=400)
+    bench.check("convert: store / JSON", figure("convert", "size"), most=0.4)
+    bench.check("zstd: store / JSON", figure("zstd", "size"), most=0.55)
+    bench.check("one-worker / convert: time", ratio("one-worker", "convert", "seconds"), least=1.6)
+    slowing = ratio("convert", "tenth", "seconds") / ratio("convert", "tenth", "bytes")
+    bench.check("convert / tenth: time for each byte", slowing, most=1.15)
+    for row in ("convert", "unasked"):
+        limit = 0.3 if bench.kind == "syntext" else 0.6
+        bench.check(f"{row} / hotcoco: time", ratio(row, "hotcoco", "seconds"), most=limit)
+    for row, limit in {"convert": 0.25, "uncompiled": 0.6, "open": 0.001}.items():
+        bench.check(f"{row} / pycocotools: time", ratio(row, "pycocotools", "seconds"), most=limit)
+    for row in ("rare-key", "keypoints", "floats"):
+        bench.check(f"{row} / regular: MB/s", ratio(row, "regular", "rate"), least=0.75)
 
 
 if __name__ == "__main__":
-    main()
+    parser = harness.parser(__doc__, ROWS, "coco", repeats=3)
+    parser.add_argument("--slow-repeats", type=int, default=1, help=f"of rows that take over {SLOW_SECONDS} s")
+    harness.main(ROWS, parser.parse_args(), measure, report)

@@ -1,78 +1,78 @@
-"""reads.py STORE [ZSTD_STORE]: microseconds for one random record, beside unpickling the same record.
+"""The time of one random read, beside unpickling the same record; and an epoch that starts with a cold page cache.
 
-The readers take turns on the same indices, so that the machine's drift cancels in their ratios.
+python benchmarks/reads.py --workload syntext
+python benchmarks/reads.py train.json --only coco detectron2 arrays
+
+The rows of moved data use a generated file of a fifth of the size.
 """
 
 from __future__ import annotations
 
-import json
-import pickle
-import random
-import sys
-import time
-from statistics import median
-from typing import Any, Callable
+from functools import partial
+from pathlib import Path
+from typing import Callable
 
-import baselines
-import psutil
+import harness
+from harness import Bench
+from processes import LIGHTCOCO, call, run_whole
 
-from lightcoco import LightCocoDataset
-from lightcoco._tools.watch.sampler import sample_process
-
-_SAMPLED, _TURN = 10_000, 500
-
-
-def opening(store: str) -> dict[str, float]:
-    """Time to the first record, and the private memory that opening and reading widely adds."""
-    before, started = sample_process(psutil.Process()).anonymous, time.perf_counter()
-    dataset = LightCocoDataset(store)
-    dataset[0]
-    seconds = time.perf_counter() - started
-    for index in range(0, len(dataset), max(len(dataset) // _SAMPLED, 1)):
-        dataset[index]
-    return {"open_ms": seconds * 1e3, "private_mib": (sample_process(psutil.Process()).anonymous - before) / 2**20}
-
-
-def readers(store: str, compressed: str | None) -> dict[str, Callable[[int], Any]]:
-    """Each takes a number below _SAMPLED, and reads the record that it stands for."""
-
-    def lazily(dataset: Any, read: Any = None) -> Callable[[int], Any]:
-        indices, read = random.Random(0).choices(range(len(dataset)), k=_SAMPLED), read or dataset.__getitem__
-        return lambda number: read(indices[number])
-
-    def unpickling(read: Callable[[int], Any]) -> Callable[[int], Any]:
-        """In another order than they were made in, as the lazy reads are."""
-        pickles = random.Random(1).sample([pickle.dumps(read(number), -1) for number in range(_SAMPLED)], _SAMPLED)
-        return lambda number: pickle.loads(pickles[number])
-
-    plain = LightCocoDataset(store, format="coco")
-    found = {
-        "coco": lazily(plain),
-        "detectron2": lazily(LightCocoDataset(store)),
-        "standard keys": lazily(LightCocoDataset(store, extra_annotation_keys=[])),
-    }
-    if "bezier_pts" in plain._store.annotations.fields:
-        found["deepsolo"] = lazily(LightCocoDataset(store, format="deepsolo", voc_size=baselines.VOC_SIZE))
-    found.update({f"{name}, pickle.loads": unpickling(read) for name, read in found.items()})
-    found["arrays"] = lazily(plain, plain.arrays)
-    if compressed:
-        found["coco, zstd"] = lazily(LightCocoDataset(compressed, format="coco"))
-    return found
+ROWS = {
+    "coco": "`coco` format",
+    "detectron2": "`detectron2` format",
+    "standard": "The same with `extra_annotation_keys=[]`",
+    "deepsolo": "`deepsolo` format",
+    "arrays": "`arrays(i)`",
+    "zstd": "`coco` format, from a `zstd` store",
+    "tenth": "`coco` format, from a generated file of a tenth of the size",
+    "kept": "A record that `share` has moved",
+    "fresh": "The same as a fresh copy, which keeps no edit",
+    "query": "One image's annotations from a moved `COCO`, beside the real one",
+    "cold": "Read-ahead, as shipped",
+    "cold-random": "`MADV_RANDOM`",
+}
+COLUMNS = {"read": "lightcoco (µs)", "baseline": "`pickle.loads` (µs)"}
+COLD_COLUMNS = {"first": "First 1,000 records (s)", "fetched": "Read by then (MiB)", "epoch": "Epoch (s)"}
+# The longest time, as a multiple of the baseline's.
+LIMITS = {"coco": 0.75, "detectron2": 0.9, "standard": 0.9, "deepsolo": 0.6, "kept": 2.5, "fresh": 1.2, "query": 8}
 
 
-def measure(store: str, compressed: str | None = None) -> dict[str, float]:
-    if baselines.HAS_DETECTRON2:
-        import detectron2.data  # noqa: F401  (not part of opening)
-    opened, found = opening(store), readers(store, compressed)
-    turns: dict[str, list[float]] = {name: [] for name in found}
-    for low in [*range(0, _SAMPLED, _TURN)] * 2:  # the first round maps the pages
-        for name, read in found.items():
-            started = time.perf_counter()
-            for number in range(low, low + _TURN):
-                read(number)
-            turns[name].append((time.perf_counter() - started) / _TURN * 1e6)
-    return {**opened, **{name: median(times[len(times) // 2 :]) for name, times in turns.items()}}
+def store_of(file: Path, compression: str = "packed") -> Path:
+    store = Path(f"{file.stem}-{compression}.lightcoco")
+    if not store.exists():
+        run_whole([*LIGHTCOCO, "convert", file, "-o", store, "--compression", compression], is_sampled=False)
+    harness.warm(store)
+    return store
+
+
+def measure(bench: Bench) -> None:
+    def measure_together(rows: list[str], function: str, file: Callable[[], Path], *arguments: str) -> None:
+        if wanted := list(filter(bench.wants, rows)):
+            for row, figures in call("timings.py", function, file(), *arguments, *wanted).items():
+                bench.record(row, figures)
+
+    file, is_text = bench.file, bench.kind == "syntext"
+    formats = ["coco", "detectron2", "standard", *["deepsolo"] * is_text, "arrays"]
+    measure_together(formats, "stored", lambda: store_of(file))
+    measure_together(["zstd"], "stored", lambda: store_of(file, "zstd"))
+    measure_together(["tenth"], "stored", lambda: store_of(bench.generated(bench.kind, 0.1)))
+    # These build their records in Python first, which at the full size takes minutes.
+    fifth = partial(bench.generated, bench.kind, 0.2)
+    measure_together(["kept", "fresh"], "moved", fifth, "Words" if is_text else "Boxes")
+    bench.measure("query", lambda: call("timings.py", "query", fifth()))
+    for row in filter(bench.wants, ["cold", "cold-random"]):
+        bench.record(row, call("timings.py", "cold", store_of(file), row))
+
+
+def report(bench: Bench) -> None:
+    def relative(row: str) -> float:
+        return bench.figure(row, "read") / bench.figure(row, "baseline")
+
+    bench.show(bench.heading(), COLUMNS)
+    bench.show(bench.heading(), COLD_COLUMNS)
+    for row, limit in LIMITS.items():
+        bench.check(f"{row} / its baseline", relative(row), most=limit)
+    bench.check("coco / tenth, each relative to its baseline", relative("coco") / relative("tenth"), most=1.3)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[1:])))
+    harness.main(ROWS, harness.parser(__doc__, ROWS, "syntext", repeats=3).parse_args(), measure, report)

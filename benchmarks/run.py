@@ -1,156 +1,88 @@
-"""An unedited multi-rank job under `lightcoco run`, beside plain Python.
+"""A job of several ranks whose own code builds its dataset: in plain Python, under `lightcoco run`, and with `share`.
 
-    python benchmarks/run.py coco.json
-    python benchmarks/run.py coco.json --dataset Indexed --quick
-    python benchmarks/run.py coco.json --mmdet --against ../earlier-checkout
+    python benchmarks/run.py --quick                           # the README's table
+    python benchmarks/run.py --dataset Indexed --scale 0.5
+    python benchmarks/run.py --dataset Words --workload syntext
 
-The dataset is a class like YOLOX's, one that calls json.load itself, or mmdet's CocoDataset. Ranks start with
-torch.multiprocessing.spawn and gloo, and read one shuffled epoch. Memory is the PSS of all processes, above a plain run
-whose records are empty, and a load is the peak of one plain rank. Times leave out imports. At full size, four plain
-ranks need about 15 GB. Linux only.
+At full size, four plain ranks need about 15 GB.
 """
 
 from __future__ import annotations
 
-import argparse
-import json
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-from statistics import mean, median
-from typing import Any
+from functools import partial
 
-from common import LIGHTCOCO, ROOT, Target, finish, generated, machine, print_table, warm
-from memory import above, add_limit, heap_targets, run
+import harness
+from harness import Bench
+from processes import RUN, Ranks
 
-import lightcoco
-from lightcoco._store.reader import Store
+ROWS = {
+    "plain": "Plain Python",
+    "first": "`lightcoco run`, first start",
+    "later": "`lightcoco run`, later starts",
+    "run-memory": "`run --memory` of one load",
+    "run-share": "`run --share`",
+    "alone": "Plain Python, one rank",
+    "shared-list": "One pickled list in shared memory",
+    "share": "`share`, building",
+    "built": "`share`, with `cache=True` and built",
+}
+README_ROWS = ["plain", "first", "later"]
+README_COLUMNS = {"peak": "Peak PSS (MiB)", "steady": "Steady PSS (MiB)", "first_batch": "First batch (s)"}
+COLUMNS = {**README_COLUMNS, "rank_heap": "Heap of a rank (MiB)", "per_second": "Records/s"}
 
-ALONE, PLAIN = "plain Python, one rank", "plain Python"
-FIRST, SECOND, TIGHT, SHARED = "run, first start", "run, second start", "run --memory at one load", "run --share"
-RUN = [*LIGHTCOCO, "run"]
+
+def measure(bench: Bench) -> None:
+    dataset, facts = bench.options.dataset, bench.facts(bench.file)
+    imports = {"mmdet.datasets": "CocoDataset"} if dataset == "mmdet" else {}
+    ranks = Ranks(bench.options, **facts, file=str(bench.file), dataset=dataset, imports=imports)
+    if bench.wants("alone", "run-memory"):
+        bench.record("alone", ranks.run("own", ranks=1))
+    bench.measure("plain", ranks.run, "own")
+    bench.measure_starts("first", "later", partial(ranks.run, "own", RUN))
+    bench.forget()
+    load = bench.figure("alone", "peak")
+    if load > 0:
+        bench.measure("run-memory", ranks.run, "own", [*RUN, "--memory", f"{load:.0f}MiB"])
+    if dataset != "mmdet":  # whose own classes are built once in any case
+        bench.forget()
+        bench.measure("run-share", ranks.run, "own", [*RUN, "--share", f"builders:{dataset}"])
+        bench.measure("shared-list", ranks.run, "shared list")
+        bench.measure_starts("share", "built", partial(ranks.run, "share", imports={"lightcoco": "share"}))
 
 
-def compare(file: Path, folder: Path, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    store = Store.open(lightcoco.convert(file, folder / "facts.lightcoco"))
-    settings = {"script": "run_ranks.py", "file": str(file), "mmdet": options.mmdet, "workers": options.workers}
-    settings.update(
-        dataset=options.dataset,
-        images=store.images.count,
-        classes=[each["name"] for each in store.member("categories")],
-    )
-    counts = {options.ranks} if options.quick else {1, options.ranks}
-    empty = {n: run({**settings, "contender": "empty", "ranks": n}, options.limit) for n in counts}
-
-    def job(launcher: list[str], ranks: int = options.ranks) -> dict[str, Any]:
-        warm(file)
-        result = run(
-            {**settings, "contender": " ".join(launcher[2:]) or PLAIN, "ranks": ranks}, options.limit, launcher, folder
-        )
-        result.pop("processes", None)
-        return above(result, empty[ranks])
-
-    results, flags = {PLAIN: job([sys.executable])}, {FIRST: [], SECOND: []}
-    if not options.quick:
-        results = {ALONE: job([sys.executable], ranks=1), **results}
-        flags[TIGHT] = ["--memory", f"{results[ALONE]['peak']:.0f}MiB"]
-    if not (options.quick or options.mmdet):  # whose own classes are built once in any case
-        flags[SHARED] = ["--share", f"builders:{options.dataset}"]
-    for checkout in filter(None, [ROOT, options.against]):
-        os.environ["PYTHONPATH"] = str(checkout.resolve())
-        usage = subprocess.run([*RUN, "--help"], cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
-        for name in flags:
-            if name != SECOND:  # which finds what the first start has remembered
-                os.environ["LIGHTCOCO_CACHE"] = tempfile.mkdtemp(dir=folder)
-            if name != TIGHT or "--memory" in usage:
-                results[name if checkout == ROOT else f"{checkout}: {name}"] = job([*RUN, *flags[name]])
+def report(bench: Bench) -> None:
+    dataset, ratio = bench.options.dataset, bench.ratio
+    if dataset == "Boxes":
+        bench.show("", README_COLUMNS, README_ROWS)
+    bench.show(bench.heading(f"`{dataset}`"), COLUMNS)
     # The sampler pads an epoch to a multiple of the ranks, so one rank alone may serve fewer.
-    served = {name: result["annotations"] for name, result in results.items() if "steady" in result and name != ALONE}
-    if len(set(served.values())) > 1:
-        raise SystemExit(f"The contenders served different numbers of annotations: {served}")
-    return results
+    bench.check_equal("annotations", set(ROWS) - {"alone"})
+    bench.check_not_killed(set(ROWS) - {"plain", "alone", "shared-list"})
 
-
-def small_datasets(folder: Path) -> dict[str, float]:
-    """The milliseconds that `run` adds. A class takes turns until it has proved small eight times."""
-    os.environ.update(PYTHONPATH=str(ROOT), LIGHTCOCO_CACHE=tempfile.mkdtemp(dir=folder))
-    script = [str(ROOT / "benchmarks/run_ranks.py"), "small"]
-    plain, hooked = (
-        json.loads(subprocess.run([*launcher, *script], cwd=folder, capture_output=True, check=True).stdout)
-        for launcher in ([sys.executable], RUN)
-    )
-    added = [ours - theirs for ours, theirs in zip(hooked, plain)]
-    return {"the first": added[0], "the next seven": median(added[1:8]), "each of 1,000": mean(added)}
-
-
-def ratios(results: dict[str, dict[str, Any]]) -> list[Target]:
-    limits = {"first_batch": ("time to the first batch", 1.0), "peak": ("peak", 0.45)}
-    return [
-        Target(f"{SECOND}: {name} / plain Python's", results[SECOND][key] / results[PLAIN][key], limit)
-        for key, (name, limit) in limits.items()
-        if "steady" in results[SECOND] and "steady" in results[PLAIN]
-    ]
-
-
-def targets(results: dict[str, dict[str, Any]], built_once: str) -> list[Target]:
-    load, found = results[ALONE]["peak"], []
-    if "steady" in results[TIGHT]:
-        found.append(Target(f"{TIGHT}: peak in loads", results[TIGHT]["peak"] / load, 1.3))
-    if "steady" in results[FIRST]:
-        found.append(Target("run: heap kept by a rank, % of a load", 100 * results[FIRST]["rank_anonymous"] / load, 10))
-    if "steady" in results[built_once]:
-        found += [each._replace(name=f"{built_once}: {each.name}") for each in heap_targets(results[built_once], load)]
-    return found
-
-
-def show(results: dict[str, dict[str, Any]]) -> None:
-    columns = {
-        "peak": "Peak PSS (MiB)",
-        "loads": "In loads",
-        "steady": "Steady PSS (MiB)",
-        "rank_anonymous": "Heap of a rank (MiB)",
-        "first_batch": "First batch (s)",
-        "per_second": "Records/s",
-    }
-    rows = []
-    for name, result in results.items():
-        cells = {**result, "loads": result["peak"] / results[ALONE]["peak"] if ALONE in results else ""}
-        rows.append([name + (", killed" if "killed_after" in result else ""), *(cells.get(key, "") for key in columns)])
-    print_table(["", *columns.values()], rows)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="default: a generated coco file")
-    parser.add_argument(
-        "--scale", type=float, default=1.0, help="the generated file's size (default: 1, the full size)"
-    )
-    parser.add_argument("--dataset", choices=["Boxes", "Indexed"], default="Boxes", help="a class of builders.py")
-    parser.add_argument("--quick", action="store_true", help="only plain Python, and two starts with no option")
-    parser.add_argument("--mmdet", action="store_true", help="build mmdet's CocoDataset")
-    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also run this one, with its kernel built")
-    parser.add_argument("--ranks", type=int, default=4)
-    parser.add_argument("--workers", type=int, default=2)
-    add_limit(parser)
-    parser.add_argument("--json", type=Path, metavar="OUT")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="run-", dir=".") as name:
-        folder = Path(name).absolute()
-        file = options.file or generated("coco", options.scale, name)
-        results, small = (
-            compare(file.resolve(strict=True), folder, options),
-            {} if options.quick else small_datasets(folder),
-        )
-    show(results)
-    found = ratios(results) if options.dataset == "Indexed" else []
-    if not options.quick:
-        print_table(["A small dataset", "Added by `run` (ms)"], small.items())
-        found += targets(results, FIRST if options.mmdet else SHARED)
-    found += [Target(f"a small dataset, {name}: ms added", added, 1) for name, added in small.items()]
-    finish({"machine": machine("torch", "mmdet", "pycocotools"), "jobs": results, "small": small}, found, options.json)
+    if dataset == "Indexed":
+        bench.check("later / plain: first batch", ratio("later", "plain", "first_batch"), most=1)
+        bench.check("later / plain: peak", ratio("later", "plain", "peak"), most=0.45)
+    load = bench.figure("alone", "peak")
+    bench.check("first: a rank's heap / one load", bench.figure("first", "rank_heap") / load, most=0.1)
+    bench.check("run-memory: peak / one load", bench.figure("run-memory", "peak") / load, most=1.3)
+    for row in ["first"] if dataset == "mmdet" else ["run-share", "share"]:
+        bench.check(f"{row}: the building rank's heap / one load", bench.figure(row, "builder_heap") / load, most=0.03)
+        bench.check(f"{row}: another rank's heap (MiB)", bench.figure(row, "others_heap"), most=10)
+    bench.check("share: peak / one load", bench.figure("share", "peak") / load, most=1.25)
+    bench.check("share: a worker's heap (MiB)", bench.figure("share", "worker_heap"), most=10)
+    bench.check("share / alone: first batch", ratio("share", "alone", "first_batch"), most=1.5)
+    bench.check("built / alone: first batch", ratio("built", "alone", "first_batch"), most=0.01)
+    bench.check("built / shared-list: records/s", ratio("built", "shared-list", "per_second"), least=0.9)
 
 
 if __name__ == "__main__":
-    main()
+    parser = harness.parser(__doc__, ROWS, "coco")
+    parser.add_argument("--quick", dest="only", action="store_const", const=README_ROWS, help="only the first 3 rows")
+    parser.add_argument(
+        "--dataset",
+        choices=["Boxes", "Indexed", "Words", "mmdet"],
+        default="Boxes",
+        help="a class of inside/builders.py, or mmdet's CocoDataset (default: Boxes, which is like YOLOX's)",
+    )
+    Ranks.add_options(parser)
+    harness.main(ROWS, parser.parse_args(), measure, report)

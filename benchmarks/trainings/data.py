@@ -23,22 +23,13 @@ NEEDS_CHECKOUT = {
     "mmdet": False,
     "ultralytics": False,
 }
-HEADER = [
-    "First batches",
-    *jobs.COSTS,
-    "Heap of each rank without (MiB)",
-    "With (MiB)",
-    "Most kept",
-    "A worker's growth without: heap, private (MiB)",
-    "With (MiB)",
-]
 
 
 def worker_growth(result: Result) -> str:
     return ", ".join(f"{value:.1f}" for (growth,) in result.by_rank("worker growth") for value in growth)
 
 
-def compare(options: argparse.Namespace, project: Project) -> tuple[bool, list[str]]:
+def compare(options: argparse.Namespace, project: Project) -> tuple[list[str], list[str]]:
     if project.name == "ultralytics":
         ranks = 1  # so that one worker reads every image
         project.prepare(inputs.yolo, options.mosaic_images)
@@ -49,17 +40,11 @@ def compare(options: argparse.Namespace, project: Project) -> tuple[bool, list[s
     plain = project.plain([*jobs.torchrun(ranks), *script])
     ours = project.under_lightcoco([*jobs.torchrun(ranks), *script])
     batches = plain.by_rank("batch")
-    equal = len(batches) == ranks and ours.by_rank("batch") == batches
-    without, kept = plain.heap_growth(plain), ours.heap_growth(ours)
-    return equal, [
-        f"{sum(map(len, batches))} equal" if equal else "DIFFER",
-        *jobs.costs(plain, ours),
-        jobs.whole_numbers(without),
-        jobs.whole_numbers(kept),
-        f"{max(part / whole for part, whole in zip(kept, without)):.0%}",
-        worker_growth(plain),
-        worker_growth(ours),
-    ]
+    is_equal = len(batches) == ranks and ours.by_rank("batch") == batches
+    print(f"{project.name}: compared {sum(map(len, batches))} batches")
+    if worker_growth(plain):
+        print(f"A worker's heap and private pages grew by (MiB): {worker_growth(plain)} → {worker_growth(ours)}")
+    return [] if is_equal else ["THE BATCHES DIFFER"], jobs.costs(plain, ours, ours)
 
 
 if __name__ == "__main__":
@@ -69,4 +54,4 @@ if __name__ == "__main__":
     )
     parser.add_argument("--mosaic-images", type=int, default=20_000, help="for Ultralytics (default: 20,000)")
     options = parser.parse_args()
-    sys.exit(not jobs.compare_all(NEEDS_CHECKOUT, options, HEADER, partial(compare, options)))
+    sys.exit(not jobs.compare_all(NEEDS_CHECKOUT, options, partial(compare, options)))

@@ -10,19 +10,22 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
-import psutil
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import harness
+import processes
 
 INSIDE = Path(__file__).resolve().with_name("inside")
 ROOT = INSIDE.parents[2]
 _TIMEOUT_SECONDS = 900
 _SAMPLING_SECONDS = 0.2
 
-COSTS = ["Peak without (MiB)", "With (MiB)", "First batch without (s)", "With (s)"]
+_HEADER = ["", "Peak PSS of the job (MiB)", "First batch (s)", "Heap of a rank (MiB)"]
 
 
 class JobFailed(Exception):
@@ -33,7 +36,6 @@ class Result(NamedTuple):
     started: float  # by the clock
     peak: float  # the PSS of all its processes, in MiB
     records: list[list[Any]]  # a kind, a rank and a value each, from inside/probes.py
-    messages: list[str]
 
     def by_rank(self, kind: str) -> list[list[Any]]:
         ranks = sorted({rank for each, rank, _ in self.records if each == kind})
@@ -129,45 +131,30 @@ class Project:
         log, records = folder / f"{name}.log", folder / f"{name}.jsonl"
         records.write_text("")
         environment["TRAININGS_RECORDS"] = str(records)
-        command = [self.python, *map(str, arguments)]
         started, peak = time.time(), 0.0
-        with open(log, "w") as output:
-            job = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
-            )
-        try:
-            while job.poll() is None:
+        with open(log, "w") as output, processes.started(
+            [self.python, *arguments], cwd=folder, env=environment, stdout=output, stderr=output
+        ) as job:
+            for samples in processes.sampled(job, _SAMPLING_SECONDS):
                 if time.time() - started > _TIMEOUT_SECONDS:
                     raise JobFailed(f"timed out: see {log}")
-                peak = max(peak, _pss_of_tree(job.pid))
-                time.sleep(_SAMPLING_SECONDS)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(job.pid, signal.SIGTERM)  # which a launcher passes on to its ranks
+                peak = max(peak, processes.total_pss(samples))
         seconds = time.time() - started
         messages = re.findall(r"lightcoco: .*", log.read_text(errors="replace"))
         print(f"{self.name}, {name}: {seconds:.0f} s", *messages, sep="\n    ", flush=True)
-        result = Result(started, peak, [json.loads(line) for line in records.read_text().splitlines()], messages)
+        result = Result(started, peak, [json.loads(line) for line in records.read_text().splitlines()])
         # YOLOX logs an exception, and then exits with 0.
         if job.returncode or "An error has been caught" in log.read_text(errors="replace"):
             raise JobFailed(f"failed: see {log}")
         return result
 
 
-def _pss_of_tree(pid: int) -> float:
-    root, total = psutil.Process(pid), 0
-    for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.Error):  # it has just ended
-            total += process.memory_full_info().pss
-    return total / 2**20
-
-
-def costs(plain: Result, ours: Result) -> list[str]:
-    """The cells under `COSTS`."""
+def costs(plain: Result, ours: Result, heaps_start: Result) -> list[str]:
+    """The cells of a row. Our heaps are counted from where `heaps_start` was about to read the annotations."""
     return [
-        f"{plain.peak:,.0f}",
-        f"{ours.peak:,.0f}",
-        *(f"{each.seconds_to_first_batch():.1f}" for each in (plain, ours)),
+        f"{plain.peak:,.0f} → {ours.peak:,.0f}",
+        f"{plain.seconds_to_first_batch():.1f} → {ours.seconds_to_first_batch():.1f}",
+        f"{max(plain.heap_growth(plain)):.0f} → {max(ours.heap_growth(heaps_start)):.0f}",
     ]
 
 
@@ -185,7 +172,9 @@ def torchrun(ranks: int) -> list[Any]:
 def parser(description: str | None, needs_checkout: Mapping[str, bool]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path, help="a folder for datasets, logs and the results that are reused")
-    parser.add_argument("--lightcoco", type=Path, default=ROOT, help="the checkout to try (default: this one)")
+    parser.add_argument(
+        "--lightcoco", type=harness.checkout, default=ROOT, help="the checkout to try (default: this one)"
+    )
     for name, needed in needs_checkout.items():
         words = ("PYTHON", "CHECKOUT") if needed else ("PYTHON",)
         parser.add_argument(f"--{name}", dest=name, nargs=len(words), metavar=words)
@@ -193,24 +182,17 @@ def parser(description: str | None, needs_checkout: Mapping[str, bool]) -> argpa
 
 
 def compare_all(
-    names: Iterable[str],
-    options: argparse.Namespace,
-    header: Sequence[str],
-    compare: Callable[[Project], tuple[bool, list[str]]],
+    names: Iterable[str], options: argparse.Namespace, compare: Callable[[Project], tuple[list[str], list[str]]]
 ) -> bool:
-    """Print a table with a row for each stack that was named, and say whether all were equal."""
+    """Print a row for each stack that was named, and say whether all were equal. `compare` gives faults and cells."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a running job is ended too
     rows, all_equal = [], True
     for name in filter(vars(options).get, names):
         try:
-            equal, cells = compare(Project(name, options))
+            faults, cells = compare(Project(name, options))
         except JobFailed as failure:
-            equal, cells = False, [str(failure), *[""] * (len(header) - 1)]
-        rows.append(f"| {' | '.join([name, *cells])} |")
-        all_equal &= equal
-    print(f"\n| Stack | {' | '.join(header)} |\n|{'---|' * (len(header) + 1)}", *rows, sep="\n")
+            faults, cells = [str(failure)], ["", "", ""]
+        rows.append([": ".join([f"`--{name}`", *faults]), *cells])
+        all_equal &= not faults
+    harness.print_table(_HEADER, rows)
     return all_equal
-
-
-def whole_numbers(values: Iterable[float]) -> str:
-    return ", ".join(str(round(value)) for value in values)

@@ -156,7 +156,7 @@ def has_trained(result: Result, ranks: int, steps: int) -> bool:
     return [sum(map(math.isfinite, losses)) for losses in result.by_rank("loss")] == [steps] * ranks
 
 
-def compare(options: argparse.Namespace, project: Project) -> tuple[bool, list[str]]:
+def compare(options: argparse.Namespace, project: Project) -> tuple[list[str], list[str]]:
     stack = STACKS[project.name]
     project.prepare(stack.write, options.images or stack.images)
     variables = dict(stack.variables, TRAININGS_EPOCH_SAMPLES=str(STEPS * stack.batch_size))
@@ -175,30 +175,17 @@ def compare(options: argparse.Namespace, project: Project) -> tuple[bool, list[s
     resumed = project.without_lightcoco(
         project.folder / "lightcoco", "resumed", stack.arguments(project, True), **variables
     )
-    resumes = has_trained(resumed, stack.ranks, STEPS)
-    return same_losses and same_detections and resumes, [
-        str(stack.ranks),
-        f"{stack.ranks * stack.first_steps} equal" if same_losses else "DIFFER",
-        f"{count:,} equal" if same_detections else "DIFFER",
-        "yes" if resumes else "NO",
-        *jobs.costs(plain, ours),
-        jobs.whole_numbers(plain.heap_growth(plain)),
-        jobs.whole_numbers(ours.heap_growth(plain)),
-    ]
+    print(f"{project.name}: compared {stack.ranks * stack.first_steps} losses and {count:,} detections")
+    checks = {
+        "THE LOSSES DIFFER": same_losses,
+        "THE DETECTIONS DIFFER": same_detections,
+        "IT DID NOT RESUME": has_trained(resumed, stack.ranks, STEPS),
+    }
+    return [fault for fault, has_passed in checks.items() if not has_passed], jobs.costs(plain, ours, plain)
 
-
-HEADER = [
-    "Ranks",
-    "Losses",
-    "Detections",
-    "Resumes without lightcoco",
-    *jobs.COSTS,
-    "Heap of each rank without (MiB)",
-    "With (MiB)",
-]
 
 if __name__ == "__main__":
     parser = jobs.parser(__doc__, {name: stack.needs_checkout for name, stack in STACKS.items()})
     parser.add_argument("--images", type=int, help="default: 9,000, or 20,000 for Ultralytics")
     options = parser.parse_args()
-    sys.exit(not jobs.compare_all(STACKS, options, HEADER, partial(compare, options)))
+    sys.exit(not jobs.compare_all(STACKS, options, partial(compare, options)))

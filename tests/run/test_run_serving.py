@@ -100,7 +100,7 @@ def test_a_job_trains_and_evaluates_in_a_quarter_of_one_load(tmp_path):
     json.loads(sample)
     quarter = (tracemalloc.get_traced_memory()[1] + len(sample)) * 150 / 4 / 2**20
     tracemalloc.stop()
-    job = [ROOT / "benchmarks/served_jobs.py", "capped", write_large(tmp_path / "large.json", 15_000), quarter]
+    job = [ROOT / "benchmarks/inside/scripts.py", "capped", write_large(tmp_path / "large.json", 15_000), quarter]
     python(*job, status=-signal.SIGKILL)
     result = python(*RUN, *job, env={"LIGHTCOCO_CACHE": str(tmp_path / "cache")})
     assert json.loads(result.stdout) == {"has_learned": True, "AP": 1}

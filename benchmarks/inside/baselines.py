@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import pickle
 import runpy
 from importlib.util import find_spec
@@ -58,6 +59,8 @@ def packed(records: list[Any]) -> Any:
 
 def record_loader(format: str, text_loader: str | None = None) -> Callable[[str], list[Any]]:
     """A function from a file to its list of records. Whatever it needs is imported here, outside the timing."""
+    if format == "lines":
+        return _parsed_lines
     if format == "deepsolo":
         if text_loader is None:
             return _text_records
@@ -68,6 +71,12 @@ def record_loader(format: str, text_loader: str | None = None) -> Callable[[str]
     from detectron2.data.datasets import load_coco_json
 
     return lambda path: load_coco_json(path, "", "coco_train", CUSTOM_KEYS)
+
+
+def _parsed_lines(path: str) -> list[Any]:
+    """As mmdet reads ODVG."""
+    with open(path) as file:
+        return [json.loads(line) for line in file]
 
 
 def _text_records(path: str) -> list[Any]:

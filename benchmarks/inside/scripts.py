@@ -1,47 +1,24 @@
-"""The jobs that served.py runs with and without `lightcoco run`. They know nothing of lightcoco.
-
-    python benchmarks/served_jobs.py JOB FILE [ARGUMENT]
-
-Each prints its figures as JSON. Times and peaks start after the imports. `result` is a digest of what the job saw.
-"""
+"""The scripts of load.py that use pycocotools. They know nothing of lightcoco."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import multiprocessing
 import os
 import random
-import re
 import signal
 import sys
 import time
-from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable
 
 import torch
+from probe import answer, measured, memory
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torch.utils.data import DataLoader, Dataset
 
-MIB = 1 << 20
 EPOCHS, IMAGES_AN_EPOCH = 20, 5000
-
-
-def memory(field: str, process: Any = "self") -> int:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) * 1024
-
-
-def measured(work: Callable[[], Any]) -> dict[str, Any]:
-    """The peak is that of the resident size, so it counts the mapped pages that were read."""
-    Path("/proc/self/clear_refs").write_text("5")
-    before, started = memory("VmRSS"), time.perf_counter()
-    result = work()
-    figures = {"seconds": time.perf_counter() - started, "peak": (memory("VmHWM") - before) / MIB}
-    return {**figures, "result": hashlib.md5(repr(result).encode()).hexdigest()}
 
 
 def in_forks(work: Callable[[], Any], count: int) -> list[Any]:
@@ -124,21 +101,21 @@ def _operations(coco: Any) -> dict[str, float]:
     def epochs() -> tuple[float, float]:
         epoch()
         before = memory("RssAnon")
-        return min(epoch() for _ in range(EPOCHS - 1)), (memory("RssAnon") - before) / MIB
+        return min(epoch() for _ in range(EPOCHS - 1)), memory("RssAnon") - before
 
     (query, growth), (_, in_worker) = epochs(), in_forks(epochs, 1)[0]
     records, started = coco.dataset["annotations"], time.process_time()
     for record in records:
         record.pop("segmentation")
-    edit = (time.process_time() - started) / len(records) * 1e6
-    return {"query": query, "growth": max(growth, in_worker), "edit": edit}
+    pop = (time.process_time() - started) / len(records) * 1e6
+    return {"query": query, "growth": max(growth, in_worker), "pop": pop}
 
 
 def editing(file: str) -> dict[str, Any]:
     records, before = COCO(file).dataset["annotations"], memory("RssAnon")
     for record in records:
         record["category_id"] = 1
-    return {"bytes": (memory("RssAnon") - before) / len(records)}
+    return {"bytes": (memory("RssAnon") - before) * 2**20 / len(records)}
 
 
 class Boxes(Dataset):
@@ -154,9 +131,9 @@ class Boxes(Dataset):
         return torch.tensor([[0.0] * 4, *boxes]).mean(0) / 640
 
 
-def cap_growth(size: float) -> None:
+def cap_growth(mebibytes: float) -> None:
     """As a cgroup would, without needing one. `ulimit` would count address space that is reserved and never used."""
-    job, limit = os.getpid(), memory("RssAnon") + size
+    job, limit = os.getpid(), memory("RssAnon") + mebibytes
     if os.fork() == 0:
         try:
             while memory("RssAnon", job) <= limit:  # raises once the job has ended
@@ -169,7 +146,7 @@ def cap_growth(size: float) -> None:
 def capped(file: str, mebibytes: str) -> dict[str, Any]:
     """Trains, and evaluates perfect boxes, and is killed if it takes more than so much memory."""
     model = torch.nn.Linear(4, 4)
-    cap_growth(float(mebibytes) * MIB)
+    cap_growth(float(mebibytes))
     losses = []
     for _, boxes in zip(range(50), DataLoader(Boxes(file), 16, shuffle=True)):
         model.zero_grad()
@@ -188,7 +165,4 @@ def capped(file: str, mebibytes: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with redirect_stdout(None):
-        report = globals()[sys.argv[1]](*sys.argv[2:])
-    print(json.dumps(report), flush=True)
-    os._exit(0)  # freeing a load takes seconds
+    answer(globals())

@@ -1,11 +1,11 @@
-"""The users' own code that the benchmarks build: a dataset class like YOLOX's, and a loader that derives arrays."""
+"""The users' own datasets that the benchmarks build. Each keeps a list of `records`."""
 
 from __future__ import annotations
 
 import json
 from collections import defaultdict
 from math import comb
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 from pycocotools.coco import COCO
@@ -48,7 +48,7 @@ class Indexed(Dataset):
         self.records = [{**image, "annotations": by_image[image["id"]]} for image in content["images"]]
 
 
-class Words:
+class Words(Dataset):
     """Each word has three arrays, as DeepSolo derives them. This works an image at a time, and so is much quicker."""
 
     def __init__(self, path: str) -> None:
@@ -71,20 +71,3 @@ def _derived(words: list[dict[str, Any]], basis: np.ndarray) -> list[dict[str, A
         {"bbox": word["bbox"], "text": word["rec"], "beziers": a.copy(), "boundary": b.copy(), "polyline": c.copy()}
         for word, a, b, c in curves
     ]
-
-
-BUILDERS: dict[str, Callable[[str], Any]] = {"coco": Boxes, "syntext": Words}
-
-
-class Counted:
-    """Reads each record, and gives the number of its annotations."""
-
-    def __init__(self, records: Any, owner: Any = None) -> None:
-        self.records, self.owner = records, owner
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        record = self.records[index]
-        return {"annotations": range(len(record[0] if isinstance(record, tuple) else record["annotations"]))}
