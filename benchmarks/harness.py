@@ -14,7 +14,6 @@ import platform
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -26,7 +25,7 @@ from typing import Any, Callable, Iterable, Sequence
 
 import psutil
 import workloads
-from processes import PYTHON, call
+from processes import call
 
 _PACKAGES = "numpy pyarrow orjson msgspec torch pycocotools detectron2 mmdet hotcoco faster-coco-eval datasets"
 
@@ -176,14 +175,13 @@ def main(
 
 def _setting() -> str:
     """Which lightcoco was measured, on what machine and with what versions."""
-    code = "import lightcoco._kernel as kernel; print(kernel.backend.__file__)"
     model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
     words = [model[0], f"{len(os.sched_getaffinity(0))} cores", f"{psutil.virtual_memory().total / 2**30:.0f} GiB"]
     words.append(f"Python {platform.python_version()}")
     for name in _PACKAGES.split():
         with suppress(PackageNotFoundError):
             words.append(f"{name} {version(name)}")
-    return f"lightcoco's kernel: {subprocess.check_output([*PYTHON, '-c', code], text=True)}{', '.join(words)}"
+    return f"{call('contenders.py', 'installation')}\n{', '.join(words)}"
 
 
 def warm(path: Path) -> None:
@@ -207,6 +205,5 @@ def number(value: float) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |".replace("  ", " "))
+    lines = [f"| {' | '.join(cells)} |".replace("  ", " ") for cells in [header, *rows]]
+    print("", lines[0], f"|---|{'--:|' * (len(header) - 1)}", *lines[1:], sep="\n")

@@ -25,7 +25,7 @@ ROWS = {
     "zstd": "`coco` format, from a `zstd` store",
     "tenth": "`coco` format, from a generated file of a tenth of the size",
     "kept": "A record that `share` has moved",
-    "fresh": "The same as a fresh copy, which keeps no edit",
+    "fresh": "A moved record as a fresh copy, which keeps no edit",
     "query": "One image's annotations from a moved `COCO`, beside the real one",
     "cold": "Read-ahead, as shipped",
     "cold-random": "`MADV_RANDOM`",

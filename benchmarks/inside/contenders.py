@@ -1,4 +1,4 @@
-"""The contenders of peers.py. Each does its imports before its clock starts, and keeps what it writes in the cache."""
+"""The contenders of peers.py, and what the harness asks of lightcoco. Each imports before its clock starts."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import random
 import shutil
 import time
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any, Callable
@@ -159,6 +160,13 @@ def scan_rate(path: str, instructions: str) -> dict[str, float]:
             rates.append((end - start) / 1e6 / (time.thread_time() - began))
             start = end
     return {"rate": median(rates)}
+
+
+def installation() -> str:
+    import lightcoco
+
+    has_kernel = find_spec("lightcoco._kernel._native")
+    return f"lightcoco {lightcoco.__version__} in {lightcoco.__path__[0]}{'' if has_kernel else ', without its kernel'}"
 
 
 def facts(path: str) -> dict[str, Any]:
