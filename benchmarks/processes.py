@@ -133,7 +133,8 @@ def _run_ranks(settings: str, limit: float, launcher: Sequence[str]) -> dict[str
     with tempfile.TemporaryDirectory() as name:
         folder, began, peak, are_done = Path(name), time.perf_counter(), 0.0, False
         # The folder is no argument, since `lightcoco run` knows a later start by its command.
-        with started([*launcher, INSIDE / "ranks.py", settings], env={**os.environ, "RESULTS_FOLDER": name}) as job:
+        environment = {**os.environ, "RESULTS_FOLDER": name}
+        with started([*launcher, INSIDE / "ranks.py", settings], env=environment, stdout=sys.stderr) as job:
             for samples in sampled(job):
                 peak = max(peak, total_pss(samples))
                 if peak > limit:
