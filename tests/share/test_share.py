@@ -1,6 +1,7 @@
 """`share`: what comes back, and when each rank builds for itself."""
 
 import enum
+import functools
 import gc
 import json
 import multiprocessing
@@ -8,6 +9,7 @@ import operator
 import os
 import pickle
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -19,6 +21,7 @@ import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 import orjson
@@ -80,9 +83,11 @@ def test_values_types_and_order_are_equal():
     assert not any(each.flags.owndata for each in ours["arrays"]) and ours["arrays"][0].flags.f_contiguous
 
 
-@pytest.mark.parametrize("name", ["default", "ordered"])
-def test_numpy_takes_a_mapping_for_one_object_as_it_does_a_dict(name, tmp_path):
-    ours, real = share(everything)()[name], everything()[name]
+@pytest.mark.parametrize("kind", [dict, OrderedDict, functools.partial(defaultdict, list)])
+def test_numpy_takes_a_mapping_for_one_object_as_it_does_a_dict(kind, tmp_path):
+    real = kind(containers()[2])
+    ours = share(lambda: kind(containers()[2]))()
+    assert isinstance(ours, SharedDict)
     assert np.array(ours).item() is ours and np.shape([ours, ours]) == np.shape([real, real]) == (2,)
     np.save(tmp_path / "saved.npy", ours)
     assert np.load(tmp_path / "saved.npy", allow_pickle=True).item() == real
@@ -227,10 +232,14 @@ def test_all_ranks_get_one_draw_and_go_on_from_where_it_ended(caplog):
     assert rank(1, share(draw)) == first and not caplog.text  # one process alone is not warned
 
 
+def records():
+    return [{"id": n} for n in range(3000)]
+
+
 def circle():
-    records = [{"id": n} for n in range(3000)]
-    records[0]["next"], records[1]["next"] = records[1], records[0]
-    return records
+    made = records()
+    made[0]["next"], made[1]["next"] = made[1], made[0]
+    return made
 
 
 class Items(list):
@@ -257,7 +266,7 @@ def aliased():
         (lambda each: [Dataset(count=0)], int, "a copy of the Dataset"),
         (lambda each: circle(), int, "in a circle"),
         (lambda each: 1, threading.Lock, "cannot be compared"),
-        (lambda each: [each[0]], lambda: share(everything)()["list"], "mapped already"),
+        (lambda each: [each[0]], lambda: share(records)(), "mapped already"),
     ],
 )
 def test_in_doubt_each_rank_builds_once_and_one_says_why(function, argument, reason, tmp_path):
@@ -535,13 +544,14 @@ TOOLS = {
 }
 
 
-@pytest.mark.parametrize("tool", TOOLS)
-def test_pools_and_threaded_libraries_work_in_a_builder(tool):
-    before, use = TOOLS[tool]
-    if before.startswith("import "):
-        pytest.importorskip(before.split()[1].strip(";"))
-    script = f"import lightcoco, multiprocessing\n{before}\nprint(lightcoco.share(lambda: {use})())"
-    assert python("-c", script, timeout=120).stdout == "2\n"
+def test_pools_and_threaded_libraries_work_in_a_builder():
+    steps = [
+        f"{before}\nprint({tool!r}, lightcoco.share(lambda: {use})())"
+        for tool, (before, use) in TOOLS.items()
+        if not before.startswith("import ") or find_spec(re.split(r"\W", before)[1])
+    ]
+    lines = python("-c", "\n".join(["import lightcoco, multiprocessing", *steps])).stdout.splitlines()
+    assert len(lines) == len(steps) and all(line.endswith(" 2") for line in lines), lines
 
 
 def test_the_watching_ends_with_the_build():
@@ -576,12 +586,12 @@ def test_it_holds_no_descriptors():
     share(int)()
     gc.collect()
     before = len(os.listdir("/proc/self/fd"))
-    results = [share(everything)() for _ in range(3)]
-    assert len(os.listdir("/proc/self/fd")) == before and len(results[2]["list"]) == 300
+    results = [share(lambda: [*containers(), np.arange(1e5)])() for _ in range(3)]
+    assert len(os.listdir("/proc/self/fd")) == before and type(results[2][0]) is SharedList
 
 
 def test_the_folder_must_be_private(private_cache):
-    file = share(everything)()["list"]._slots.tables[0].source
+    file = share(records)()._slots.tables[0].source
     pickled = pickle.dumps(file)  # as a spawned worker gets it
     file.path.parent.chmod(0o770)
     with pytest.raises(LightCocoError, match="mode 700"):
@@ -613,4 +623,4 @@ def test_a_large_part_that_cannot_be_mapped_is_reported(caplog):
     share(lambda: [bytes(1000) for _ in range(5000)])()
     assert not caplog.text
     share(lambda: bytes(5 << 20))()
-    assert "each rank holds its own copy" in caplog.text and "5 MiB" in caplog.text
+    assert "each rank holds its own copy" in caplog.text and "5.0 MiB" in caplog.text

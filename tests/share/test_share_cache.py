@@ -6,6 +6,7 @@ import http.server
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -149,28 +150,30 @@ def from_config():
     spec.loader.exec_module(config)
     return config.VALUE
 
+def fork(): return in_pool("fork")
+def spawn(): return in_pool("spawn")
+def forkserver(): return in_pool("forkserver")
+
 if __name__ == "__main__":
-    print(lightcoco.share(lambda: %s, cache=True)())
+    print(*(lightcoco.share(each, cache=True)() for each in (fork, in_tqdm, from_config, spawn, forkserver)))
 """
 
 
-@pytest.mark.parametrize(
-    "read", [f"in_pool({each!r})" for each in ("fork", "spawn", "forkserver")] + ["in_tqdm()", "from_config()"]
-)
-def test_a_hidden_input_is_seen_or_the_result_is_not_kept(read, tmp_path):
-    (tmp_path / "job.py").write_text(JOB % read)
+def test_a_hidden_input_is_seen_or_the_result_is_not_kept(tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
     logs = []
     for value in "aab":
         if value != "a" or not logs:
             (tmp_path / "input.py").write_text(f"{'#' * len(logs)}\nVALUE = '{value}'")
         result = python("job.py", cwd=tmp_path, env={"INPUT": value})
-        assert result.stdout == f"{value}\n"
+        assert result.stdout.split() == [value] * 5
         logs.append(result.stderr)
-    assert ("is not kept" if "spawn" in read or "forkserver" in read else "reusing") in logs[1]
+    assert re.findall(r"reusing __main__.(\w+)", logs[1]) == ["fork", "in_tqdm", "from_config"]
+    assert re.findall(r"(\w+) is not kept", logs[1]) == ["spawn", "forkserver"]
 
 
 BESIDE_THE_BUILDER = {
-    "reusing": "from loguru import logger; logger.add('log', enqueue=True); use = lambda: logger.info('loading')",
+    "reusing": "from loguru import logger as l; l.add('log', enqueue=True); use = lambda: l.info('a') or l.complete()",
     "is not kept": "import multiprocessing; pool = multiprocessing.Pool(1); use = lambda: pool.apply(int)",
 }
 
@@ -179,25 +182,23 @@ BESIDE_THE_BUILDER = {
 def test_an_earlier_pool_hides_inputs_and_a_loggers_queue_does_not(tmp_path, outcome):
     pytest.importorskip("loguru")
     (tmp_path / "library.py").write_text(BESIDE_THE_BUILDER[outcome])
-    builder = "def load(): sys.modules['library'].use(); time.sleep(0.5)"
-    (tmp_path / "job.py").write_text(
-        f"import sys, time, library, lightcoco\n{builder}\nlightcoco.share(load, cache=True)()"
-    )
+    builder = "def load(): sys.modules['library'].use()"
+    (tmp_path / "job.py").write_text(f"import sys, library, lightcoco\n{builder}\nlightcoco.share(load, cache=True)()")
     assert outcome in [python("job.py", cwd=tmp_path).stderr for _ in range(2)][1]
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data.replace(b"text 77", b"text 88")])
-def test_a_damaged_result_is_built_again(damage, private_cache, tmp_path):
+def test_a_damaged_result_is_built_again(private_cache, tmp_path):
     script = (
         "import lightcoco; print(lightcoco.share(lambda: ({'t': f'text {n}'} for n in range(999)), cache=True)()[77])"
     )
     (tmp_path / "job.py").write_text(script)
     expected = python("job.py", cwd=tmp_path).stdout
     assert "reusing" in python("job.py", cwd=tmp_path).stderr
-    path = max(private_cache.rglob("*.result"), key=lambda path: path.stat().st_size)
-    path.write_bytes(damage(path.read_bytes()))
-    again = python("job.py", cwd=tmp_path)
-    assert again.stdout == expected == "{'t': 'text 77'}\n" and "the kept file has changed" in again.stderr
+    for damage in (lambda data: data[:-20], lambda data: data.replace(b"text 77", b"text 88")):
+        path = max(private_cache.rglob("*.result"), key=lambda path: path.stat().st_size)
+        path.write_bytes(damage(path.read_bytes()))
+        again = python("job.py", cwd=tmp_path)
+        assert again.stdout == expected == "{'t': 'text 77'}\n" and "the kept file has changed" in again.stderr
 
 
 @functools.lru_cache(maxsize=None)

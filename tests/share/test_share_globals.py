@@ -64,40 +64,44 @@ def parse():
 
 HELPERS = {"split": helper.__wrapped__}
 TEMPLATE, LOCK, with_default.split = string.Template("train"), threading.Lock(), "train"
+EDITED = Config()
+EDITED.split = "val"
+# How a builder reads a value, and the attribute that the third rank sets to make it another.
+READS = [
+    (lambda: SPLIT, THIS, "SPLIT", "val"),
+    (lambda: helper(), THIS, "SPLIT", "val"),
+    (lambda: Loader().load(), THIS, "SPLIT", "val"),
+    (lambda: HELPERS["split"](), THIS, "SPLIT", "val"),
+    (lambda: THIS.SPLIT, THIS, "SPLIT", "val"),
+    (lambda: globals()["SPLIT"], THIS, "SPLIT", "val"),
+    (lambda: TABLE["splits"][0], THIS, "TABLE", {"splits": ["val"]}),
+    (lambda: OPTIONS.split, OPTIONS, "split", "val"),
+    (lambda: CONFIG.split, THIS, "CONFIG", EDITED),
+    (lambda: CONFIG.split, Config, "split", "val"),
+    (lambda: importing(), import_module("helpers"), "SPLIT", "val"),
+    (lambda: Lazy().split, THIS, "SPLIT", "val"),
+    (lambda: LOCK and TEMPLATE.substitute(), TEMPLATE, "template", "val"),
+    (lambda: with_default(), with_default, "__defaults__", ("val",)),
+    (lambda: with_default.split, with_default, "split", "val"),
+    (lambda: sys.argv[1], sys, "argv", ["main", "val"]),
+    (lambda: parse(), sys, "argv", ["main", "val"]),
+]
 
 
-@pytest.mark.parametrize(
-    ("read", "home", "name", "value"),
-    [
-        (lambda: SPLIT, THIS, "SPLIT", "val"),
-        (lambda: helper(), THIS, "SPLIT", "val"),
-        (lambda: Loader().load(), THIS, "SPLIT", "val"),
-        (lambda: HELPERS["split"](), THIS, "SPLIT", "val"),
-        (lambda: THIS.SPLIT, THIS, "SPLIT", "val"),
-        (lambda: globals()["SPLIT"], THIS, "SPLIT", "val"),
-        (lambda: TABLE["splits"][0], THIS, "TABLE", {"splits": ["val"]}),
-        (lambda: OPTIONS.split, OPTIONS, "split", "val"),
-        (lambda: CONFIG.split, CONFIG, "split", "val"),
-        (lambda: CONFIG.split, Config, "split", "val"),
-        (lambda: importing(), import_module("helpers"), "SPLIT", "val"),
-        (lambda: Lazy().split, THIS, "SPLIT", "val"),
-        (lambda: LOCK and TEMPLATE.substitute(), TEMPLATE, "template", "val"),
-        (lambda: with_default(), with_default, "__defaults__", ("val",)),
-        (lambda: with_default.split, with_default, "split", "val"),
-        (lambda: sys.argv[1], sys, "argv", ["main", "val"]),
-        (lambda: parse(), sys, "argv", ["main", "val"]),
-    ],
-)
-def test_ranks_whose_globals_differ_get_their_own(read, home, name, value, monkeypatch):
-    def rank():
-        return share(lambda: (read(), os.getpid()))()
+def test_ranks_whose_globals_differ_get_their_own(monkeypatch):
+    def result(read, home, name, value, differs):
+        with monkeypatch.context() as patch:
+            if differs:
+                patch.setattr(home, name, value)
+            return share(lambda: (read(), os.getpid()))()
 
-    monkeypatch.setattr(THIS, "CONFIG", CONFIG if home is CONFIG else Config())
     monkeypatch.setattr(sys, "argv", ["main", "train"])
     monkeypatch.setattr("helpers.SPLIT", "train", raising=False)
-    (first, second, third), log = on_ranks(rank, rank, lambda: setattr(home, name, value) or rank())
-    assert first == second and first[0] == "train" and third[0] == "val"
-    assert log.count("each get their own result") == 1 and "they differ in the global" in log
+    ranks = [lambda differs=differs: [result(*each, differs) for each in READS] for differs in (False, False, True)]
+    (first, second, third), log = on_ranks(*ranks)
+    assert first == second and [split for split, _ in first] == ["train"] * len(READS)
+    assert [split for split, _ in third] == ["val"] * len(READS)
+    assert log.count("each get their own result") == log.count("they differ in the global") == len(READS)
 
 
 def test_the_environment_is_compared_and_set():

@@ -93,15 +93,12 @@ def lines(number):
     yield from trial(number)["records"]
 
 
-def read(data, queue):
-    queue.put((data["records"][5], int(data["table"][-1])))
-
-
 def in_a_spawned_worker(box):
     """The worker opens the file only after this process has dropped the data."""
     context = multiprocessing.get_context("spawn")
     queue = context.SimpleQueue()
-    worker = context.Process(target=read, args=(box.pop(), queue))
+    read = "queue.put((data['records'][5], int(data['table'][-1])))"  # as text, or the worker would import the tests
+    worker = context.Process(target=exec, args=(read, {"data": box.pop(), "queue": queue}))
     worker.start()
     gc.collect()
     worker.join()

@@ -1,6 +1,7 @@
 """Real ranks under each launcher: one build for a job, never one for two jobs, and no files left."""
 
 import json
+from importlib.util import find_spec
 from multiprocessing import forkserver
 
 import pytest
@@ -89,8 +90,8 @@ def test_so_it_does_with_one_lightcoco_run_for_each_task(launcher, tmp_path, pri
     check_one_job(tmp_path, private_cache)
 
 
+@pytest.mark.skipif(not find_spec("lightning_fabric"), reason="needs lightning_fabric")
 def test_lightning_fabric(tmp_path):
-    pytest.importorskip("lightning_fabric")
     (tmp_path / "train.py").write_text(
         "import os, lightcoco, lightning_fabric\n"
         "before = lightcoco.share(os.getpid)()\n"

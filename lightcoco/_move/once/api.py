@@ -29,9 +29,8 @@ from lightcoco._base.paths import PathLike
 from lightcoco._containers import references
 from lightcoco._move import heap, moving, turns, watching
 from lightcoco._move.board import open_board
-from lightcoco._move.once import effects, kept, stamps, stream, unseen, whole
-from lightcoco._move.once.call import Call, ShareOptions, attributes_of, is_made_by_init, set_attributes
-from lightcoco._move.once.digests import digest_of, first_difference
+from lightcoco._move.once import effects, inputs, kept, stream, unseen, whole
+from lightcoco._move.once.call import Call, ShareOptions, attributes_of, is_made_by_init
 from lightcoco._move.once.meeting import Meeting, Outcome
 from lightcoco._move.once.watch import Watch
 from lightcoco._move.peers import multiprocessing_parent, this_job
@@ -74,9 +73,8 @@ def share(function: Any = None, *, cache: bool = False, depends_on: PathLike | I
 def _is_being_defined(kind: type) -> bool:
     """A decorated class has no name yet. What takes that name must be the class, for subclasses and for pickle."""
     caller = sys._getframe(2)
-    return not is_importable(kind) and not any(
-        each is kind for each in [*caller.f_locals.values(), *caller.f_globals.values()]
-    )
+    variables = [*caller.f_locals.values(), *caller.f_globals.values()]
+    return not is_importable(kind) and id(kind) not in map(id, variables)
 
 
 def wrap(function: Any, options: ShareOptions) -> Any:
@@ -103,17 +101,16 @@ def _run(call: Call) -> Any:
     if is_building_for_all():
         value = call.run()
         return list(value) if call.is_listed(value) else value
-    box: list[Any] = []  # for the result. A variable would count as one of its owners
     with turns.turn(call.label) as turn:
         meeting = _meet(call, turn)
         if isinstance(meeting, str):
-            report = _build_alone(call, turn, box, reason=meeting)
+            _build_alone(call, turn, reason=meeting)
         else:
             with meeting:
-                report = (_lead if meeting.outcome is None else _follow)(call, turn, meeting, box)
+                (_lead if meeting.outcome is None else _follow)(call, turn, meeting)
         if call.options.on_mapped:
-            call.options.on_mapped(turn, report)
-    return box.pop()
+            call.options.on_mapped(turn, call.report)
+    return call.box.pop()
 
 
 def _meet(call: Call, turn: turns.Turn) -> Meeting | str:
@@ -122,13 +119,13 @@ def _meet(call: Call, turn: turns.Turn) -> Meeting | str:
         call.compare()
     except Exception as error:
         return f"what it is given cannot be compared between ranks ({error})"
-    identity = digest_of([call.key, call.digests])
+    identity = inputs.digest_of([call.key, call.digests])
     _calls[identity] += 1
     key = [this_job().name, identity, _calls[identity]]
     passed: list[Meeting] = []
     try:
         while True:
-            passed.append(meeting := Meeting(digest_of([key, len(passed)])))
+            passed.append(meeting := Meeting(inputs.digest_of([key, len(passed)])))
             if meeting.admits():
                 meeting.wait(call.name, turn.queue)
                 if not (obstacle := _open_outcome(meeting)):
@@ -145,7 +142,7 @@ def _open_outcome(meeting: Meeting) -> str | None:
     """Or say why it is not for this process."""
     if meeting.outcome is None:
         return None
-    if change := stamps.first_change(meeting.outcome.stamps):
+    if change := inputs.first_change(meeting.outcome.stamps):
         return f"{change} differs"
     try:
         meeting.files = open_with_parts(meeting.outcome.file) if meeting.outcome.file else []
@@ -154,136 +151,120 @@ def _open_outcome(meeting: Meeting) -> str | None:
     return None
 
 
-def _lead(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> moving.Report:
+def _lead(call: Call, turn: turns.Turn, meeting: Meeting) -> None:
     """Build for all ranks."""
     _warn_if_ranks_differ(call, turn)
-    if call.options.cache and (outcome := kept.reuse(call, meeting.files)):
-        with suppress(Unshareable):
-            report = _take(call, meeting, outcome, box)
-            meeting.publish(outcome)
-            return report
+    if call.options.cache and (outcome := kept.reuse(call, meeting.files)) and not _take(call, meeting, outcome):
+        effects.replay(outcome.effects)
+        meeting.publish(outcome)
+        return
     turn.wait()
     watch = Watch(call, meeting)
-    _building.append(meeting)
     try:
         with watch:
+            _building.append(meeting)
+            watch.callback(_building.remove, meeting)
             if call.options.cache:
                 unseen.watch_paths(watch, call)
                 unseen.OtherWays(watch, call)
-            _build(call, box)
+            _build(call)
     except BaseException as error:
         meeting.publish(_failure(error)._replace(stamps=watch.stamps_for_ranks()))
         raise
-    finally:
-        _building.remove(meeting)
     try:
-        return _give_to_all(call, turn, meeting, watch, box)
+        return _give_to_all(call, turn, meeting, watch)
     except Unshareable as doubt:
         meeting.publish(Outcome(reason=str(doubt), stamps=watch.stamps_for_ranks()))
         _warn_if_not_kept(call, doubt)
-    return _move(call, box)
+    _move(call)
 
 
-def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: Watch, box: list[Any]) -> moving.Report:
-    outcome, before, is_large = watch.outcome(box), heap.size(), turn.has_grown(moving.LEAST_MOVED_BYTES)
+def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: Watch) -> None:
+    outcome, before, is_large = watch.outcome(), heap.size(), turn.has_grown(moving.LEAST_MOVED_BYTES)
     started = time.monotonic()
-    file = _write(call, box)
+    file = _write(call)
     meeting.files, outcome = open_with_parts(file.name), outcome._replace(file=file.name)
-    # This rank takes the mapped result too, and so drops the one that it has built.
-    report = _take(call, meeting, outcome._replace(effects=b""), box)
+    if reason := _take(call, meeting, outcome):  # this rank too, which so drops what it has built
+        raise Unshareable(reason)
     if call.options.cache:
         _warn_if_not_kept(call, kept.keep(call, outcome, meeting.files, watch))
     meeting.publish(outcome)
     if is_large:
         gc.collect()
         heap.trim()
-        report.heap = max(0, before - heap.size())
-    report.seconds = time.monotonic() - started
-    return report
+        call.report.heap = max(0, before - heap.size())
+    call.report.seconds = time.monotonic() - started
 
 
-def _follow(call: Call, turn: turns.Turn, meeting: Meeting, box: list[Any]) -> moving.Report:
+def _follow(call: Call, turn: turns.Turn, meeting: Meeting) -> None:
     """Take the outcome of another rank's build."""
     outcome = meeting.outcome
     assert outcome is not None
     if outcome.error:
         raise pickle.loads(outcome.error)
-    reason = outcome.reason
-    if not reason:
-        try:
-            report = _take(call, meeting, outcome, box)
-        except Unshareable as doubt:
-            reason = str(doubt)
-    if reason:
-        return _build_alone(call, turn, box, reason, meeting.folder)
+    if reason := outcome.reason or _take(call, meeting, outcome):
+        return _build_alone(call, turn, reason, meeting.folder)
+    effects.replay(outcome.effects)
     if outcome.is_random:
         text = f"{call.name} runs once, but it draws random numbers: all ranks get this one draw"
         log.once(text, folder=meeting.folder)
-    return report
 
 
-def _build(call: Call, box: list[Any]) -> None:
-    with watching.noting_threads(box, call.owner):
-        box.append(call.run())
-        if call.is_listed(box[0]):
-            box[0] = stream.listed(box[0], call.existing, call.links())
+def _build(call: Call) -> None:
+    with watching.noting_threads(call.box, call.owner):
+        call.box.append(call.run())
+        if call.is_listed(call.box[0]):
+            call.box[0] = stream.listed(call.box[0], call.existing, call.links())
 
 
-def _build_alone(
-    call: Call, turn: turns.Turn, box: list[Any], reason: str, folder: Path | None = None
-) -> moving.Report:
+def _build_alone(call: Call, turn: turns.Turn, reason: str, folder: Path | None = None) -> None:
     log.once(f"each process that calls {call.name} builds for itself: {reason}", folder=folder)
     turn.wait()
-    _build(call, box)
-    return _move(call, box)
+    _build(call)
+    _move(call)
 
 
-def _move(call: Call, box: list[Any]) -> moving.Report:
+def _move(call: Call) -> None:
     call.forget_inputs()
+    box, least = call.box, moving.LEAST_MOVED_BYTES if call.options.unasked else _LEAST_MOVED_ON_REQUEST
     is_several = type(box[0]) is tuple and len(box[0]) < FEW and references.owners(box) == [0]
     if is_several:  # as from `return records, index`. An item of a tuple cannot be replaced
         box[0] = list(box[0])
-    report = moving.move(
-        [box, call.owner], moving.LEAST_MOVED_BYTES if call.options.unasked else _LEAST_MOVED_ON_REQUEST
-    )
+    call.report = moving.move([box, call.owner], least)
     if is_several:
         box[0] = tuple(box[0])
-    for reason in set() if call.options.on_mapped else set(report.left.values()):
+    for reason in set() if call.options.on_mapped else set(call.report.left.values()):
         log.warn(f"a part of the result of {call.name} stays on the heap: {reason}")
-    return report
 
 
-def _write(call: Call, box: list[Any]) -> MappedFile:
+def _write(call: Call) -> MappedFile:
     least = moving.LEAST_MOVED_BYTES if call.options.unasked else whole.LEAST_SHARED_BYTES
     attributes = deque(attributes_of(call.owner).items())  # a list or a dict of them might be mapped itself
-    file = whole.write((box[0], attributes), call.links(), least)
-    if len(file.contents.root) >= _LARGE_PICKLE and not call.options.unasked:
+    file = whole.write((call.box[0], attributes), call.links(), least)
+    if (size := len(file.contents.root)) >= _LARGE_PICKLE and not call.options.unasked:
         log.warn(
-            f"each rank holds its own copy of a part of the result of {call.name} ({len(file.contents.root) >> 20} MiB "
-            "as a pickle). Only plain lists, tuples, dicts, arrays and tensors are mapped"
+            f"each rank holds its own copy of a part of the result of {call.name} ({log.size_text(size)} as a "
+            "pickle). Only plain lists, tuples, dicts, arrays and tensors are mapped"
         )
     return file
 
 
-def _take(call: Call, meeting: Meeting, outcome: Outcome, box: list[Any]) -> moving.Report:
-    """Map the result into `box` and the call's `self`, and do to this process what the builder did to its own."""
+def _take(call: Call, meeting: Meeting, outcome: Outcome) -> str | None:
+    """Make the meeting's file the call's result, or say why it cannot be."""
     file = meeting.files[0]
     try:
         value, attributes = reader.load(file, call.existing)
     except Exception as error:
-        raise Unshareable(f"its result cannot be unpickled ({error})") from None
+        return f"its result cannot be unpickled ({error})"
     file.keep_with_its_parts()
     is_mapped = file.contents.containers or file.contents.arrays or file.contents.needs
     # Lightning and multiprocessing may start another rank at any time, and it must not make a draw of its own.
     if not is_mapped or (not meeting.peers.is_complete and (outcome.is_random or multiprocessing_parent())):
         for each in meeting.files:
             each.keep_until_exit()
-    box[:] = [value]
-    if call.owner is not None:
-        set_attributes(call.owner, attributes)
-    if outcome.effects:
-        effects.replay(outcome.effects)
-    return moving.Report(meeting.files)
+    call.set_result(value, attributes)
+    call.report = moving.Report(meeting.files)
+    return None
 
 
 def _failure(error: BaseException) -> Outcome:
@@ -303,8 +284,6 @@ def _warn_if_ranks_differ(call: Call, turn: turns.Turn) -> None:
     """For a process that has found no result, though another may have called the same function."""
     with suppress(OSError), open_board() as board:
         other, theirs = board.record(turn.key).setdefault("given", (os.getpid(), call.digests))
-        if name := first_difference(call.digests, theirs):
-            log.warn(
-                f"processes {other} and {os.getpid()} each get their own result of {call.name}, since they differ in "
-                f"{name}"
-            )
+        if name := inputs.first_difference(call.digests, theirs):
+            both = f"processes {other} and {os.getpid()}"
+            log.warn(f"{both} each get their own result of {call.name}, since they differ in {name}")

@@ -15,7 +15,7 @@ from lightcoco._base.paths import PathLike
 from lightcoco._containers import Keeper, graph, references
 from lightcoco._move.holders import slots_of
 from lightcoco._move.moving import Report
-from lightcoco._move.once.digests import Given, closure_of, digest_of
+from lightcoco._move.once.inputs import Given, closure_of, digest_of
 from lightcoco._move.once.scope import Scope
 from lightcoco._move.result.writer import links_to
 from lightcoco._move.turns import Turn
@@ -43,6 +43,8 @@ class Call:
         if self.owner is not None and function.__name__ == "__init__":
             self.name = f"{module_of(type(self.owner))}.{type(self.owner).__qualname__}"
         self.label = options.label or self.name
+        self.box: list[Any] = []  # for the result. A variable would count as one of its owners
+        self.report = Report()
         self.forget_inputs()
 
     def run(self) -> Any:
@@ -51,6 +53,17 @@ class Call:
     def is_listed(self, value: Any) -> bool:
         """Whether the caller gets a list of what the function has returned."""
         return inspect.isgenerator(value) and not self.options.unasked
+
+    def set_result(self, value: Any, attributes: Iterable[tuple[str, Any]]) -> None:
+        self.box[:], slots = [value], slots_of(type(self.owner))
+        for name in slots.keys() & attributes_of(self.owner):
+            slots[name].__delete__(self.owner)
+        getattr(self.owner, "__dict__", {}).clear()
+        for name, attribute in attributes:
+            if name in slots:
+                slots[name].__set__(self.owner, attribute)
+            else:
+                vars(self.owner)[name] = attribute
 
     def forget_inputs(self) -> None:
         """Drop what `compare` refers to, since a container that has an unknown owner cannot be moved."""
@@ -152,15 +165,3 @@ def _attributes_held_elsewhere(owner: Any) -> set[str]:
     attributes = attributes_of(owner)
     held = [name for name in attributes if references.private_parts([attributes[name]], 2, {id(owner)}) is None]
     return {f"self.{name}" for name in held}
-
-
-def set_attributes(owner: Any, attributes: Iterable[tuple[str, Any]]) -> None:
-    slots = slots_of(type(owner))
-    for name in filter(lambda name: hasattr(owner, name), slots):
-        slots[name].__delete__(owner)
-    getattr(owner, "__dict__", {}).clear()
-    for name, value in attributes:
-        if name in slots:
-            slots[name].__set__(owner, value)
-        else:
-            vars(owner)[name] = value

@@ -18,9 +18,8 @@ from lightcoco._base import log
 from lightcoco._base.patching import namespaces
 from lightcoco._base.version import __version__
 from lightcoco._move import folders
-from lightcoco._move.once import effects, stamps
+from lightcoco._move.once import effects, inputs
 from lightcoco._move.once.call import Call
-from lightcoco._move.once.digests import first_difference
 from lightcoco._move.once.meeting import Outcome
 from lightcoco._move.once.watch import UNSEEN, WRITTEN, Watch
 from lightcoco._move.result import layout
@@ -29,7 +28,7 @@ from lightcoco._move.result import layout
 class Entry(NamedTuple):
     built: str
     given: dict[str, Any]
-    read: stamps.Stamps
+    read: inputs.Stamps
     files: list[str]  # the names of the result and its parts
     outcome: Outcome
 
@@ -43,7 +42,7 @@ def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
     try:
         entry: Entry = folders.unpickle(folder / f"{call.key}.entry")
         now = {**entry.given, **_given(call, effects.generator_states())}  # the builder may have imported more modules
-        change = first_difference(entry.given, now) or stamps.first_change(entry.read)
+        change = inputs.first_difference(entry.given, now) or inputs.first_change(entry.read)
         if not change and not all(_bring(folder / f"{call.key}.{name}.result", name, files) for name in entry.files):
             change = "the kept file"
     except Exception:  # none, another release's, or a damaged one
@@ -94,16 +93,16 @@ def _given(call: Call, generators: Mapping[str, bytes | None]) -> dict[str, Any]
     }
 
 
-def _read(watch: Watch) -> stamps.Stamps:
+def _read(watch: Watch) -> inputs.Stamps:
     """What the builder was seen to read, and the file of every module."""
-    outputs = {(stamps.PATH, path) for path in watch.noted(WRITTEN)}  # such as its log
+    outputs = {(inputs.PATH, path) for path in watch.noted(WRITTEN)}  # such as its log
     read = {key: was for key, was in watch.notes.items() if key[0] != WRITTEN and key not in outputs}
     started = _start_of(psutil.Process())
     for path in _module_files().values():
-        read[stamps.MODULE, path] = stamps.stamp(stamps.MODULE, path)
+        read[inputs.MODULE, path] = inputs.stamp(inputs.MODULE, path)
         with suppress(OSError):
             if started < os.path.getmtime(path) <= time.time():  # it may hold other code than this rank has loaded
-                read[stamps.MODULE, path] = b"unknown"
+                read[inputs.MODULE, path] = b"unknown"
     return read
 
 

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple, TextIO
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
 from lightcoco._move import folders, peers, turns
-from lightcoco._move.once.stamps import Stamps
+from lightcoco._move.once.inputs import Stamps
 from lightcoco._move.result.layout import MappedFile
 
 _ANNOUNCE_SECONDS = 2.0

@@ -26,8 +26,8 @@ from typing import Any, Iterable, Iterator
 import numpy as np
 
 from lightcoco._base.introspection import codes_in, is_importable, module_name
-from lightcoco._move.once.digests import NOT_BEHAVIOUR, Given, closure_of, digest_of
 from lightcoco._move.once.effects import CATALOGS
+from lightcoco._move.once.inputs import NOT_BEHAVIOUR, Given, closure_of, digest_of
 from lightcoco._move.result.layout import Unshareable
 
 _DATA = (type(None), Number, Collection, slice, Pattern, PurePath, Enum, Namespace, SimpleNamespace, functools.partial)

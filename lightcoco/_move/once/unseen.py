@@ -25,7 +25,7 @@ from typing import Any, Iterable, Iterator
 from lightcoco._base.introspection import codes_in
 from lightcoco._base.patching import replaced
 from lightcoco._move import watching
-from lightcoco._move.once import stamps
+from lightcoco._move.once import inputs
 from lightcoco._move.once.call import Call
 from lightcoco._move.once.watch import UNSEEN, Watch
 
@@ -39,13 +39,13 @@ def watch_paths(watch: Watch, call: Call) -> None:
     constants = (inner.co_consts for code in call.scope.code for inner in codes_in(code))
     for path in set(_paths_among([*constants, *gc.get_referents(*call.existing)])):
         for each in filter(os.path.isfile, [path, os.path.join(path, "data.mdb")]):  # LMDB is given a folder
-            watch.note_path(stamps.PATH, each)
+            watch.note_path(inputs.PATH, each)
 
     def asked(path: Any = None, *_: Any, **named: Any) -> None:
         is_path = isinstance(path, (str, bytes, os.PathLike)) and named.get("dir_fd") is None
         is_builders = is_path and not watching.caller(*_PATH_MODULES).startswith("lightcoco.")
         if is_builders and not watching.is_called_from("importlib"):
-            watch.note_path(stamps.PATH, path)
+            watch.note_path(inputs.PATH, path)
 
     # Before Python 3.11, pathlib has its own references to these functions.
     for owner in (os, getattr(pathlib, "_normal_accessor", None)):

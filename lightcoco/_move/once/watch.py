@@ -17,14 +17,14 @@ from typing import Any, BinaryIO
 
 from lightcoco._containers import references
 from lightcoco._move import folders, watching
-from lightcoco._move.once import stamps
+from lightcoco._move.once import inputs
 from lightcoco._move.once.call import Call
 from lightcoco._move.once.effects import CATALOGS, Effects
 from lightcoco._move.once.meeting import Meeting, Outcome
 from lightcoco._move.peers import JOB_VARIABLE
 from lightcoco._move.result.layout import Unshareable
 
-# The kinds of note, besides those of stamps.py. The last two are named by a reason: not to share, and not to keep.
+# The kinds of note, besides those of inputs.py. The last two are named by a reason: not to share, and not to keep.
 WRITTEN, DOUBT, UNSEEN = "written", "doubt", "unseen"
 
 _RANK_VARIABLES = {"RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID", "SLURM_LOCALID", "PMI_RANK"}
@@ -42,7 +42,7 @@ class Watch(watching.Watches):
 
     def __init__(self, call: Call, meeting: Meeting) -> None:
         super().__init__()
-        self.notes: stamps.Stamps = {}  # once the block has ended. Each stamp is from when the thing was first read
+        self.notes: inputs.Stamps = {}  # once the block has ended. Each stamp is from when the thing was first read
         self._call, self._meeting = call, meeting
         self._seen: set[tuple[str, str]] = set()
         self._log: BinaryIO | None = None
@@ -56,7 +56,7 @@ class Watch(watching.Watches):
             self._log.truncate(0)
         self.callback(self._read_notes)
         for path in self._call.options.depends_on:
-            self.note_path(stamps.DEPENDENCY, path)
+            self.note_path(inputs.DEPENDENCY, path)
         self.enter_context(watching.on_file_event(self._file_event))
         self.enter_context(watching.on_collective(lambda: self._doubt("it calls a collective")))
         if c10d := sys.modules.get("torch.distributed.distributed_c10d"):
@@ -79,7 +79,7 @@ class Watch(watching.Watches):
         if (kind, name) in self._seen:
             return
         self._seen.add((kind, name))
-        entry = pickle.dumps(((kind, name), stamps.stamp(kind, name)))
+        entry = pickle.dumps(((kind, name), inputs.stamp(kind, name)))
         with suppress(OSError, ValueError):
             if self._log and self._log.write(entry) == len(entry):
                 return
@@ -115,23 +115,23 @@ class Watch(watching.Watches):
                 self.note_path(WRITTEN, path)
         elif watching.caller("lightcoco.").startswith("importlib._bootstrap"):
             if event == "open":
-                self.note_path(stamps.MODULE, _source_of(os.fsdecode(path)))
+                self.note_path(inputs.MODULE, _source_of(os.fsdecode(path)))
         elif path == 0 or _is_pipe(path):
             self._doubt(_READS_A_PIPE)
         elif event.startswith("os."):
-            self.note_path(stamps.FOLDER, path)
+            self.note_path(inputs.FOLDER, path)
         elif event == "open" or not os.path.isdir(path):  # a source whose store is current is named, and never opened
-            self.note_path(stamps.FILE, path)
+            self.note_path(inputs.FILE, path)
 
     def _variable_used(self, environment: Any, name: Any, *_: Any) -> None:
         if name in self._rank_variables:
             self._doubt(_ASKS_FOR_RANK)
         elif type(name) is str and name != JOB_VARIABLE:
-            self.note(stamps.VARIABLE, name)
+            self.note(inputs.VARIABLE, name)
 
     def _metadata_used(self, metadata: Any, key: str) -> None:
         """A dataset's metadata counts as a whole. Setting a value reads it first."""
-        self.note(stamps.METADATA, object.__getattribute__(metadata, "name"))
+        self.note(inputs.METADATA, object.__getattribute__(metadata, "name"))
 
     def _drawing(self, size: int) -> None:
         if not watching.caller("uuid").startswith("lightcoco."):  # as for the name of a scratch file
@@ -140,20 +140,18 @@ class Watch(watching.Watches):
     def _seeding(self, generator: Any, a: Any = None, *others: Any, **named: Any) -> None:
         if a is None and not watching.is_called_from("importlib", "tempfile"):
             self.note(UNSEEN, _NO_SEED)
-            if self._call.options.unasked:
-                self._doubt(_DRAWS)
 
-    def stamps_for_ranks(self) -> stamps.Stamps:
+    def stamps_for_ranks(self) -> inputs.Stamps:
         """Another rank finds files as the builder has left them, and its own variables as the builder found them.
 
         A path that was only asked about is left out, since a log that the ranks write may be among those.
         """
-        found = {key: was for key, was in self.notes.items() if key[0] in (stamps.VARIABLE, stamps.METADATA)}
-        return {**found, **{key: stamps.stamp(*key) for key in self.notes if key[0] in stamps.ON_DISK}}
+        found = {key: was for key, was in self.notes.items() if key[0] in (inputs.VARIABLE, inputs.METADATA)}
+        return {**found, **{key: inputs.stamp(*key) for key in self.notes if key[0] in inputs.ON_DISK}}
 
-    def outcome(self, box: list[Any]) -> Outcome:
-        """After the build, with its result in `box`. Raises the first doubt, if there is any."""
-        call, published = self._call, self._meeting.outcome
+    def outcome(self) -> Outcome:
+        """After the build. Raises the first doubt, if there is any."""
+        call, box, published = self._call, self._call.box, self._meeting.outcome
         if doubts := [published.reason] if published else self.noted(DOUBT):
             raise Unshareable(doubts[0])
         if thread := watching.thread_at_work({id(box)}):
