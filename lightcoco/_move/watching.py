@@ -6,7 +6,6 @@ import sys
 import threading
 import weakref
 from contextlib import ExitStack, contextmanager
-from itertools import dropwhile, takewhile
 from types import FrameType
 from typing import Any, Callable, Iterator
 
@@ -71,19 +70,27 @@ def _tell_file_listeners(event: str, arguments: tuple[Any, ...]) -> None:
 
 def caller(*passed_over: str) -> str:
     """For a listener: the module that has made the call, or the nearest above it that is not one of these."""
-    return next((module for module in _calling_modules() if not module.startswith(passed_over)), "")
+    for module in _modules_above(sys._getframe(1)):
+        if not module.startswith(passed_over):
+            return module
+    return ""
 
 
 def is_called_from(*packages: str) -> bool:
     """For a listener: whether their code has led to the call, and not only run the builder."""
-    return any(module.partition(".")[0] in packages for module in _calling_modules())
+    return any(module.partition(".")[0] in packages for module in _modules_above(sys._getframe(1)))
 
 
-def _calling_modules() -> Iterator[str]:
-    """From the call that the running listener hears of, out to the builder."""
-    modules = (module for module, _ in callers(sys._getframe(2)))
-    above_listener = (module for module in dropwhile(lambda module: module != __name__, modules) if module != __name__)
-    return takewhile(lambda module: module != "lightcoco._move.once.api", above_listener)
+def _modules_above(listener: FrameType) -> Iterator[str]:
+    """From the call that a listener hears of, out to the builder."""
+    is_above = False
+    for module, _ in callers(listener):
+        if module == "lightcoco._move.once.api":
+            return
+        if module == __name__:  # which calls the listeners
+            is_above = True
+        elif is_above:
+            yield module
 
 
 @contextmanager

@@ -82,13 +82,12 @@ def run(rank):
     if LAUNCH == "lightning" and rank == 0:  # it runs the script again for the other ranks, and picks a port late
         os.environ.update(LOCAL_RANK="0", MASTER_PORT="1234", WORLD_SIZE="2")
         other = subprocess.Popen([sys.executable, *sys.argv], env={**os.environ, "LOCAL_RANK": "1"})
-    found = {
-        "same": data.builder,
-        "again": share(Data)().builder,
-        "by_argument": share(Data)(transform=rank).builder,
-        "by_closure": share(Data)(transform=closure(rank)).builder,
-        "raised": failure(lambda: {}["missing"]),
-    }
+    found = {"same": data.builder}
+    if "WAIT_FOR" not in os.environ:  # else these are many jobs, which compare only that
+        found["again"] = share(Data)().builder
+        found["by_argument"] = share(Data)(transform=rank).builder
+        found["by_closure"] = share(Data)(transform=closure(rank)).builder
+        found["raised"] = failure(lambda: {}["missing"])
     if LAUNCH in ("torchrun", "torch-spawn"):
         found.update(with_process_group(rank))
     if rank == 0 and (methods := os.environ.get("WORKERS")):
