@@ -9,7 +9,16 @@ kernel = Extension(
     "lightcoco._kernel._native",
     sources=sorted(glob("lightcoco/_kernel/c/*.c")),
     depends=sorted(glob("lightcoco/_kernel/c/*.h")),
-    extra_compile_args=["-O3", "-std=c11", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"],
+    # With exceptions, a thread that Python ends at exit would drop its OWNED references without the GIL.
+    extra_compile_args=[
+        "-O3",
+        "-std=c11",
+        "-ffp-contract=off",
+        "-fno-exceptions",
+        "-fvisibility=hidden",
+        "-Wall",
+        "-Wextra",
+    ],
     optional=not os.environ.get("CIBUILDWHEEL"),  # without a compiler, plain Python stands in
 )
 setup(ext_modules=[kernel])

@@ -19,7 +19,6 @@ from lightcoco._containers import graph
 PROTOCOL = 5
 NEEDS_A_LINK = (pickle.PicklingError, AttributeError)  # raised for a lambda, which may be an argument
 Linker = Callable[[Any], Any]  # gives None, the number of another record, or (kind, number)
-Resolve = Callable[[Any], Any]
 
 # A NaN equals nothing, so `in`, `count` and `==` find it only by identity, and programs test `value is np.nan`.
 NAMED_NANS = (np.nan, math.nan, json.loads("NaN"))
@@ -29,7 +28,7 @@ PICKLED_NAN = pickle.BINFLOAT + struct.pack(">d", np.nan)
 
 
 def reduce_array(array: np.ndarray) -> Any:
-    """Several times quicker than numpy's own way, and a view of the loaded array refers to that very array."""
+    """Quicker than numpy's own way, and a view of the loaded array refers to that very array."""
     dtype, flags = array.dtype, array.flags
     is_number = dtype.char in "dlf?bBhHiILqQe" and (dtype.isbuiltin or (dtype.isnative and not dtype.metadata))
     if is_number and flags.c_contiguous and array.size:
@@ -88,11 +87,9 @@ def reduce_tensor(tensor: Any, as_array: Callable[[Any], np.ndarray | None] = ar
     return tensor.__reduce_ex__(PROTOCOL) if array is None else (tensor_of, (array, str(tensor.dtype)))
 
 
-_SCALARS: dict[type, Any] = dict.fromkeys(SCALAR_TYPES, _reduce_scalar)
-
-
 def reducers() -> dict[type, Any]:
-    table = {**copyreg.dispatch_table, np.ndarray: reduce_array, **_SCALARS}
+    table: dict[type, Any] = {**copyreg.dispatch_table, np.ndarray: reduce_array}
+    table.update(dict.fromkeys(SCALAR_TYPES, _reduce_scalar))
     if hasattr(sys.modules.get("torch"), "Tensor"):
         table[sys.modules["torch"].Tensor] = reduce_tensor
     return table
@@ -149,7 +146,7 @@ def _reduce_linked_array(link: Linker, array: np.ndarray) -> Any:
     return reduce_array(array)
 
 
-def load_linked(data: Any, resolve: Resolve) -> Any:
+def load_linked(data: Any, resolve: Callable[[Any], Any]) -> Any:
     unpickler = _Unpickler(io.BytesIO(data))
     unpickler.persistent_load = resolve  # type: ignore[method-assign]
     return unpickler.load()

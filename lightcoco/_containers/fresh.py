@@ -53,9 +53,8 @@ class _Snapshot:
         keeper = self._keeper
         if number < keeper.source.first_linked and not keeper.outside and number not in self._pickled:
             return keeper.copy_of(number)
-        return pickle.loads(
-            codec.dump_each([keeper[number]])[0]
-        )  # of a large array, this copies only the record's rows
+        # Of a large array, this copies only the record's rows.
+        return pickle.loads(codec.dump_each([keeper[number]])[0])
 
 
 def _left_out_of_copies(keeper: Keeper) -> dict[int, Any]:
@@ -84,5 +83,5 @@ def _frozen(table: Any) -> Any:
         return _Pickles(table)
     if type(table) is not Keeper:
         return table
-    is_plain = table.source.first_linked == Source.first_linked and not table.changes()
+    is_plain = table.source.first_linked == Source.first_linked and not table.may_have_changes()
     return table.source if is_plain else _Snapshot(table)

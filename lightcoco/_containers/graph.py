@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 
-from lightcoco._kernel import backend
+from lightcoco._kernel import backend, is_compiled
 
 SIMPLE = {type(None), bool, int, float, str, bytes}
 # Things that no edit can reach, or that pickle names and does not copy. Subclasses join as they are met.
@@ -75,7 +75,7 @@ def _plain_referents(level: list[Any]) -> list[Any]:
     return [each for each in gc.get_referents(*level) if type(each) not in SIMPLE]
 
 
-_referents = getattr(backend, "parts_of", _plain_referents)
+_referents = backend.parts_of if is_compiled() else _plain_referents
 
 
 def below(level: list[Any]) -> list[Any]:

@@ -13,12 +13,12 @@ from __future__ import annotations
 import enum
 import weakref
 from types import BuiltinFunctionType, ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
 from lightcoco._containers import codec, graph, plain_keeper, references
-from lightcoco._kernel import backend
+from lightcoco._kernel import backend, is_compiled
 
 # Records of this size in all stay after their last use. So few are still in the processor's cache when they go.
 _YOUNG_BYTES = 1 << 16
@@ -34,9 +34,9 @@ def _array_from(data: bytes, shape: tuple[int, ...], dtype: np.dtype, writeable:
     return array
 
 
-Core: Any = getattr(backend, "KeeperCore", plain_keeper.KeeperCore)
-if Core is not plain_keeper.KeeperCore:
-    backend.set_vocabulary(np.ndarray, enum.Enum, codec.SCALAR_TYPES, graph.VALUES, _array_from, codec.view_of)
+Core: Any = backend.KeeperCore if is_compiled() else plain_keeper.KeeperCore
+if is_compiled():
+    backend.set_vocabulary(np.ndarray, enum.Enum, (_array_from, codec.view_of, *codec.SCALAR_TYPES), graph.VALUES)
 
 
 class Source:
@@ -93,16 +93,23 @@ class Keeper(Core, graph.Opaque):
 
     def has_put_away(self, key: str) -> bool:
         """Whether an edit to a watched key may be among those of the records that are not held."""
-        return bool(self._edited_keys >> self.source.watched_keys.index(key) & 1)
+        return bool(self._edited_keys & 2 << self.source.watched_keys.index(key))
 
     def changes(self) -> dict[int, bytes]:
         """For each record that has been edited, bytes that tell the edit from any other."""
         self.sweep()
-        held, changes = self.held, self.edits
-        for number, record in held.items():
-            if (now := _Links(self).dump(record)) != _Links(self).dump(self.copy_of(number)):
-                changes[number] = now
-        return changes
+        held = dict(self._held_changes())  # first, since a record may be put away meanwhile
+        return {**self.edits, **held}
+
+    def may_have_changes(self) -> bool:
+        """Quicker than `changes`, but an edit that was undone may count too."""
+        self.sweep()
+        return any(self._held_changes()) or bool(self._edited_keys)
+
+    def _held_changes(self) -> Iterator[tuple[int, bytes]]:
+        for number, record in self.held.items():
+            if (now := _dump(self, record)) != _dump(self, self.copy_of(number)):
+                yield number, now
 
     def members_named(self) -> list[Any]:
         """The members of enums that records had, which edits name by their place in this list."""
@@ -142,8 +149,8 @@ class Keeper(Core, graph.Opaque):
 
     def _pickled_edit(self, number: int, box: list[Any]) -> bytes | None:
         """For the held record in `box`: no bytes if it is unchanged, else its pickle. None if it has to stay."""
-        links = _Links(self)
-        parts = references.private_parts(box, 1, links.of(box[0]))
+        links = _Links(self, box[0])
+        parts = references.private_parts(box, 1, links)
         if parts is None or any(isinstance(part, graph.Opaque) or _has_foreign_memory(part) for part in parts):
             return None
         try:
@@ -154,9 +161,10 @@ class Keeper(Core, graph.Opaque):
             return b""
         # Loading may merge equal strings or reorder a set, so an untouched record can pickle otherwise than it did.
         original = self.source[number] if number < self.source.first_linked else self._read_linked(number)
-        original_links = _Links(self)
+        original_links = _Links(self, original)
+        original_parts = original_links.walk(original)
         if data == original_links.dump(original):
-            return b"" if not hidden or hidden == codec.hidden_state(original_links.parts_of(original)) else None
+            return b"" if not hidden or hidden == codec.hidden_state(original_parts) else None
         # Reading a record reads all that it links to, so a new link must not make a chain or a circle.
         new = {link for link in links.found.values() if type(link) is int} - set(original_links.found.values())
         are_links_safe = not new or max(new) < self.source.first_linked <= number
@@ -164,17 +172,12 @@ class Keeper(Core, graph.Opaque):
 
 
 class _Links:
-    """Finds the parts of one record that are links."""
+    """The parts of one record that are links. A walk over the record finds them by asking `id(part) in` this."""
 
-    def __init__(self, keeper: Keeper) -> None:
+    def __init__(self, keeper: Keeper, record: Any) -> None:
         self._keepers = [(None, keeper), *(pair for pair in keeper.outside.items() if type(pair[1]) is Keeper)]
+        self._record_id = id(record)  # a reference would count as an owner
         self.found = {id(target): link for link, target in keeper.outside.items()}  # by the id of the target
-        self._record_id: int | None = None
-
-    def of(self, record: Any) -> _Links:
-        """For a walk over the record that asks `id(part) in` this, and so fills `found`."""
-        self._record_id = id(record)
-        return self
 
     def __contains__(self, address: Any) -> bool:
         for key, keeper in self._keepers if address != self._record_id else ():
@@ -182,15 +185,20 @@ class _Links:
                 self.found[address] = number if key is None else (*key, number)
         return address in self.found
 
-    def parts_of(self, record: Any) -> list[Any]:
-        walk = graph.reachable(record, lambda part: id(part) not in self.of(record))
-        return [part for part in walk if id(part) not in self.of(record)]
+    def walk(self, record: Any) -> list[Any]:
+        """Returns the parts that are no links."""
+        return [part for part in graph.reachable(record, lambda part: id(part) not in self) if id(part) not in self]
 
     def dump(self, record: Any) -> bytes:
-        if self._record_id is None:
-            self.parts_of(record)
+        """After a walk."""
         table = {**codec.reducers(), BuiltinFunctionType: _reduce_builtin}
         return codec.dump_each([record], table, (lambda part: self.found.get(id(part))) if self.found else None)[0]
+
+
+def _dump(keeper: Keeper, record: Any) -> bytes:
+    links = _Links(keeper, record)
+    links.walk(record)
+    return links.dump(record)
 
 
 def _reduce_builtin(function: Any) -> Any:
@@ -206,6 +214,6 @@ def _has_foreign_memory(part: Any) -> bool:
 
 def _is_whole_in_a_pickle(part: Any) -> bool:
     """A set is not: its copy may iterate in another order."""
-    return (
-        references.has_private_memory(part) if type(part) is np.ndarray else type(part) in (*graph.BUILTIN, bytearray)
-    )
+    if type(part) is np.ndarray:
+        return references.has_private_memory(part)
+    return type(part) in (*graph.BUILTIN, bytearray)

@@ -15,7 +15,7 @@ from lightcoco._containers.references import LOCK
 from lightcoco._containers.sequences import SharedList
 from lightcoco._containers.slots import INTEGERS, Slots, as_codes
 from lightcoco._containers.stand_in import SavedByValue, StandIn, ask_real, disguise, real
-from lightcoco._kernel import backend
+from lightcoco._kernel import backend, is_compiled
 
 _STABLE = {int, str, bytes, bool, float}
 
@@ -155,8 +155,8 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         return self.__missing__(key)
 
     # The kernel finds integers among the first keys, and calls the two methods above for all else.
-    __contains__: Any = getattr(backend, "mapping_has", _has)
-    __getitem__: Any = getattr(backend, "mapping_item", _item)
+    __contains__: Any = backend.mapping_has if is_compiled() else _has
+    __getitem__: Any = backend.mapping_item if is_compiled() else _item
 
     def __setitem__(self, key: Any, value: Any) -> None:
         with LOCK:
@@ -226,8 +226,7 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         vars(made).update(self._by_reference()[2])
         return made
 
-    def __copy__(self) -> Any:
-        return self.copy()
+    __copy__ = copy
 
     def __ior__(self, other: Any) -> Any:  # type: ignore[misc]
         self.update(other)

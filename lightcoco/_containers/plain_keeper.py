@@ -29,7 +29,7 @@ class KeeperCore:
         self._leaving: list[int] = []  # the record that is being let go, until it is handed out again
         self._is_sweeping = False
         self._next_sweep = self._most_young = young_bytes // _BYTES_A_RECORD + 2
-        self._edited_keys = 0  # a bit for each watched key that an edit may have changed
+        self._edited_keys = 0  # the lowest bit says that an edit was put away. Then comes one for each watched key
         self._symbols: list[Any] = []
         self.private_bytes = 0  # of edits that `_share_log` could give to a file. Here there are none such
 

@@ -16,7 +16,7 @@ from lightcoco._containers.keeper import Keeper, Source
 from lightcoco._containers.references import LOCK
 from lightcoco._containers.slots import MASK, SHIFT, Slots, as_numpy
 from lightcoco._containers.stand_in import SavedByValue, StandIn, ask_real, disguise, real
-from lightcoco._kernel import backend
+from lightcoco._kernel import backend, is_compiled
 
 SHORT = 256  # a slice of up to this many items is a real list
 # Each is given a sequence, and how many more of its items a loop has read.
@@ -73,7 +73,7 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
     def _codes_for(self, items: Iterable[Any]) -> array[int]:
         if isinstance(items, SharedSequence):
             with LOCK:
-                return self._slots.adopt(items._slots)
+                return self._slots.adopt(items._slots, items._slots.codes)
         return array("q", map(self._slots.code_for, items))
 
     def __len__(self) -> int:
@@ -110,8 +110,8 @@ class SharedSequence(SavedByValue, StandIn, Sequence):
             watcher(self, count)
 
     # The kernel has the usual cases of these two, and calls `_item` for the rest.
-    __getitem__: Any = getattr(backend, "sequence_item", _item)
-    __iter__: Any = getattr(backend, "sequence_iterator", _items)
+    __getitem__: Any = backend.sequence_item if is_compiled() else _item
+    __iter__: Any = backend.sequence_iterator if is_compiled() else _items
 
     def __add__(self, other: Any) -> Any:
         return self.joined([self, other]) if isinstance(other, self._kind) else NotImplemented
@@ -219,8 +219,7 @@ class SharedList(SharedSequence, MutableSequence):
     def clear(self) -> None:
         self._slots = Slots()
 
-    def copy(self) -> Any:
-        return self.__copy__()
+    copy = SharedSequence.__copy__
 
     def reverse(self) -> None:
         with LOCK:

@@ -66,9 +66,9 @@ class Slots:
             if code < 0:
                 del self.own[code & MASK]
 
-    def adopt(self, other: Slots, codes: Any = None) -> array[int]:
-        """The other's codes, or some of them, as they are written here."""
-        theirs = as_numpy(other.codes if codes is None else codes)
+    def adopt(self, other: Slots, codes: Any) -> array[int]:
+        """Codes of the other, as they are written here."""
+        theirs = as_numpy(codes)
         indices = np.full(len(other.tables), _OWN, np.int64)
         for index in _tables_in(theirs):
             indices[index] = self._index_of(other.tables[index])

@@ -1,10 +1,16 @@
 """The few loops that decide the speed: compiled from c/, or else the plain Python that they must equal.
 
-plain.py        each function in Python, which also says what it does
-c/module.c      the same functions in C, which call the other files of c/
-c/keeper.c, c/lookup.c    the stand-ins' hot paths, whose plain twins are in _containers
-layout.py       the constants that both share
-reference.py    a short reader of packed records, which the format's documentation prints
+plain.py      each function in Python, which also says what it does. The stand-ins' twins are in _containers
+layout.py     the constants that Python and C share
+reference.py  a short reader of packed records, which the format's documentation prints
+
+In c/, module.c gathers the functions that the other files list, and kernel.h has what those files share.
+
+converting    scan.c > pack.c > numbers.c, avx2.c; facts.c     packed.h has the encoding
+reading       read.c > unpack.c, json.c; curves.c
+json.load     load.c > pack.c, unpack.c > equal.h
+stand-ins     lookup.c > keeper.c > flat.c, edits.c, equal.h
+moving        move.c
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ import numpy as np
 
 MAX_DEPTH = 100  # deepcopy and pickle still manage such a record under Python's recursion limit
 
-# A store's key table starts with these, in the order of c/keys.h. Any key that it lacks is spelled out.
+# A store's key table starts with these, in the order of c/packed.h. Any key that it lacks is spelled out.
 INDEXED_KEYS = (
     *("id", "image_id", "video_id", "category_id", "area", "bbox", "iscrowd", "ignore", "segmentation", "counts"),
     *("size", "keypoints", "file_name", "width", "height", "coco_url", "bezier_pts", "rec", "language"),
@@ -20,7 +20,7 @@ SKIP, KEEP, MAX_PLACED = 0, 255, 64
 
 PLACE_BITS = 40  # for `unpack_numbered`: the lower bits of a place are an offset, and the upper ones a block
 
-# What the converter knows of a record, as in c/facts.h. `key` and `check` identify its image: see _store/ids.py.
+# What the converter knows of a record, as in c/scan.h. `key` and `check` identify its image: see _store/ids.py.
 ROW = np.dtype(
     [
         *((name, "i8") for name in ("key", "check", "position", "id", "category_id")),

@@ -213,6 +213,24 @@ class _Window:
         return bytes(self._data[self._at - size : self._at])
 
 
+def load_json(pieces: Any, scan_once: Any, is_common: bool) -> tuple[Any, ...]:
+    """It gives up on every text, which `json` then reads."""
+    return ()
+
+
+def forget_loaded() -> None:
+    """Nothing was remembered."""
+
+
+def renew(containers: list[Any], array_type: type) -> None:
+    """Nothing is renewed, since another thread or Ctrl-C could come between two steps."""
+
+
+def long_containers(get_objects: Any, longer_than: int) -> list[Any]:
+    """None are found, since holding a tuple that another thread is still filling would crash it."""
+    return []
+
+
 _file_listener: list[Any] = []  # empty until the audit hook is installed
 
 

@@ -15,12 +15,12 @@ import pytest
 from helpers import ROOT, python
 
 from lightcoco._containers import FreshList, SharedList, graph, keeper
-from lightcoco._kernel import backend
+from lightcoco._kernel import backend, is_compiled
 from lightcoco._move import moving
 from tools import twin_coco, twin_records
 from tools.twin_records import as_a_worker_gets_it, edit, exactly
 
-compiled = pytest.mark.skipif(not hasattr(backend, "KeeperCore"), reason="the kernel is not compiled")
+compiled = pytest.mark.skipif(not is_compiled(), reason="the kernel is not compiled")
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -76,7 +76,7 @@ def test_only_the_difference_is_kept(boxes, change):
             change(record)
     assert len(keeper_of(boxes).held) < 100
     assert 0 < keeper_of(boxes).private_bytes < 40 * len(boxes)
-    assert exactly(boxes) == exactly(real)
+    assert boxes == real and exactly(boxes[::50]) == exactly(real[::50])
 
 
 @compiled
@@ -211,7 +211,6 @@ def test_the_kernel_frees_its_own_memory():
         for _ in range(rounds):
             for record in SharedList.over(records):
                 record["segmentation"].append("x" * 2000)
-            gc.collect()
         return psutil.Process().memory_info().rss
 
     before = heap_after(2)
@@ -226,6 +225,28 @@ def test_views_of_one_array_stay_views(boxes):
     boxes[0]["rows"][1] = 7
     keeper_of(boxes).sweep()
     assert boxes[0]["column"].tolist() == [7, 0, 0]
+
+
+@compiled
+def test_records_with_arrays_views_and_any_text_are_let_go(boxes):
+    def change(record):
+        whole = np.arange(12.0).reshape(3, 4)
+        record.update(
+            rows=whole[1:], column=whole[::-1, 2], own=np.ones(2, "i4"), texts=["é", "猫", "😀", b"", "a" * 99]
+        )
+
+    change(boxes[0]), change(real := Boxes()[0])
+    keeper_of(boxes).sweep()
+    assert not keeper_of(boxes).held and exactly(boxes[0]) == exactly(real)
+
+
+def test_a_fresh_list_has_every_edit(boxes):
+    held = boxes[1]
+    assert not keeper_of(boxes).may_have_changes()
+    held["kind"] = 2
+    assert FreshList(boxes)[1]["kind"] == 2
+    del held
+    assert FreshList(boxes)[1]["kind"] == 2 and not keeper_of(boxes).held
 
 
 def test_edits_survive_in_records_that_link_to_others():

@@ -27,7 +27,7 @@ from pycocotools import mask
 
 import lightcoco
 from lightcoco import LightCocoDataset, StoreError, _kernel
-from lightcoco._convert import job
+from lightcoco._base import log
 from lightcoco._convert.scan import fields
 from lightcoco._convert.scan.chunk import Elements
 from lightcoco._convert.scan.runs import stable_order
@@ -38,7 +38,7 @@ from lightcoco._store import payloads
 from lightcoco._store.reader import Store
 from tools import fuzz_kernel
 
-compiled = pytest.mark.skipif(_kernel.backend is plain, reason="the kernel is not compiled")
+compiled = pytest.mark.skipif(not _kernel.is_compiled(), reason="the kernel is not compiled")
 
 
 def packed(text):
@@ -208,7 +208,7 @@ def test_without_the_kernel_version_1_is_written_and_version_2_is_read(tmp_path,
     store = lightcoco.convert(path := write(tmp_path / "a.json", content))
     expected = [list(LightCocoDataset(store, extra_annotation_keys=keys)) for keys in (None, ["tag"])]
     monkeypatch.setattr(_kernel, "backend", plain)
-    job._warn_of_plain_python.cache_clear()
+    monkeypatch.setattr(log, "_said", set())
     assert lightcoco.info(path)["format_version"] == 2
     assert_exports_equal(store, content)
     assert_same(
@@ -261,10 +261,7 @@ def test_a_damaged_store_raises_or_fails_to_verify(tmp_path):
 
 def test_one_images_annotations_are_unpacked_once(tmp_path, monkeypatch):
     path = write(tmp_path / "a.json", document([image(1)], [annotation(n, 1) for n in range(50)]))
-    coco, frames, decompress = (
-        lightcoco.COCO(lightcoco.convert(path, compression="zstd")),
-        [],
-        payloads._zstd._decompress,
-    )
+    coco = lightcoco.COCO(lightcoco.convert(path, compression="zstd"))
+    frames, decompress = [], payloads._zstd._decompress
     monkeypatch.setattr(payloads._zstd, "_decompress", lambda frame: frames.append(frame) or decompress(frame))
     assert coco.loadAnns(list(range(1, 50))) == load(path)["annotations"][1:] and len(frames) == 1

@@ -1,6 +1,5 @@
-/* A byte buffer that grows. It needs no Python, so it works while the GIL is released. */
-#ifndef BUFFER_H
-#define BUFFER_H
+/* A byte buffer that grows, and a cursor on bytes. They need no Python, so they work while the GIL is released. */
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,6 +15,10 @@ typedef struct {
     size_t size, capacity;
     bool exhausted; /* an allocation has failed */
 } Buffer;
+
+typedef struct {
+    const uint8_t *at, *end;
+} Cursor;
 
 /* Make room for `more` bytes. The put_ functions rely on it, and check nothing. */
 static inline bool reserve(Buffer *buffer, size_t more) {
@@ -44,4 +47,19 @@ static inline bool append(Buffer *buffer, const void *bytes, size_t size) {
     return true;
 }
 
-#endif
+static inline void free_buffer(Buffer *buffer) {
+    free(buffer->data);
+    *buffer = (Buffer){0};
+}
+
+static inline size_t size_of(Cursor bytes) { return (size_t)(bytes.end - bytes.at); }
+
+static inline Cursor cursor_on(const void *first, size_t size) {
+    return (Cursor){first, size ? (const uint8_t *)first + size : first};
+}
+
+static inline Cursor contents_of(const Buffer *buffer) { return cursor_on(buffer->data, buffer->size); }
+
+static inline bool are_equal(Cursor one, Cursor other) {
+    return size_of(one) == size_of(other) && (!size_of(one) || !memcmp(one.at, other.at, size_of(one)));
+}

@@ -1,20 +1,16 @@
-#include "edits.h"
+/* The edits of a keeper's records: each as the difference between two flat records, in one log of bytes.
+ * Nothing here runs Python code, and reading the log writes to no page, so forked workers keep sharing it. */
+#include "keeper.h"
 
 enum { WORD = 8, PAGE = 512, LEAST_WORTH_COMPACTING = 1 << 16 };
 
 static inline uint64_t mixed_word(const uint8_t *bytes) {
     uint64_t word;
     memcpy(&word, bytes, WORD);
-    word *= 0x9E3779B97F4A7C15;
-    return word ^ word >> 32;
+    return mixed(word);
 }
 
-static uint32_t checksum(Cursor bytes) {
-    uint64_t sum = size_of(bytes);
-    for (; size_of(bytes) >= WORD; bytes.at += WORD) sum = (sum << 5 | sum >> 59) * 3 + mixed_word(bytes.at);
-    for (; bytes.at < bytes.end; bytes.at++) sum = sum * 257 + *bytes.at;
-    return (uint32_t)(sum ^ sum >> 32);
-}
+static uint32_t checksum(Cursor bytes) { return (uint32_t)hash_of(bytes.at, size_of(bytes)); }
 
 static size_t common_start(const uint8_t *one, const uint8_t *other, size_t most) {
     size_t size = 0;
@@ -94,8 +90,8 @@ static size_t read_entry(const EditLog *log, size_t offset, uint64_t *number, Cu
 }
 
 static uint64_t *find_slot(const EditLog *log, uint64_t number) {
-    return number / PAGE < log->page_count && log->pages[number / PAGE] ? log->pages[number / PAGE] + number % PAGE
-                                                                        : NULL;
+    uint64_t *page = number / PAGE < log->page_count ? log->pages[number / PAGE] : NULL;
+    return page ? page + number % PAGE : NULL;
 }
 
 static uint64_t *make_slot(EditLog *log, uint64_t number) {

@@ -1,8 +1,9 @@
-#include "facts.h"
+/* What the index knows about a record. _convert/scan/facts.py defines it; this does the usual cases faster. */
+#include "scan.h"
 
 #include <math.h>
 
-/* As in _store/flags.py and _store/projects.py. */
+/* As in _store/flags.py and _store/traits.py. */
 enum {
     NO_ID = 1 << 1,
     ID_NOT_INT = 1 << 2,

@@ -1,6 +1,6 @@
 /* Packed values as JSON. Strings are written in ASCII, because pycocotools reads a file in the locale's encoding.
  * A record that was kept as text is copied as its source had it. */
-#include "values.h"
+#include "kernel.h"
 
 static bool write_text(Buffer *out, const char *text) { return append(out, text, strlen(text)); }
 

@@ -6,11 +6,7 @@
  * each change of state is made in one stretch of C, and what was learnt before a call is checked again after it. */
 #include "keeper.h"
 
-#include <stddef.h>
-
-#include "edits.h"
-#include "parts.h"
-#include "pool.h"
+#include <structmember.h>
 
 enum {
     TOUCHED = 1,           /* a bit beside a held record's address: it has been handed out since this was cleared */
@@ -27,189 +23,91 @@ enum {
 
 /* A record as its source gave it. The size is 0 if it was not FLAT. */
 typedef struct {
-    size_t size, link_count, borrowed, weight;
+    size_t size, weight;
+    Ties ties;
     bool has_had_second_chance;
-    Link links[]; /* and after them the flat bytes */
+    uint8_t bytes[];
 } Snapshot;
 
 /* Each held record has one. Only the code that has taken it from its queue may let the record go. */
-typedef struct {
+typedef struct Ticket {
+    struct Ticket *next;
     int64_t number;
     Snapshot *snapshot; /* or NULL */
 } Ticket;
 
-typedef struct {
-    Ticket *tickets;
-    size_t first, count, capacity;
-} Queue;
-
-typedef struct {
-    PyObject_HEAD
-    Context context;
-    PyObject *read, *watched_keys;
-    int64_t first_linked;
-    Buffer linked_keepers; /* the places among the symbols of the other keepers, as int64 */
-    Map held, numbers;     /* a record by its number, and the reverse */
-    Queue young, old;      /* the old ones were still in use when they stopped being young */
-    size_t young_weight, most_young_weight;
-    size_t credit; /* each read adds the number of old records, and looking at one costs ROUND */
-    EditLog log;
-    unsigned long edited_keys; /* a bit for each watched key */
-    Pool pool;
-} Keeper;
-
-/* These two are valid until Python code next runs. */
-static Flat flat_now;
-static Buffer difference_now;
-static PyObject *read_linked_name;
+static Buffer flat_now, difference_now; /* valid until Python code next runs */
 static _Thread_local bool is_releasing;
 
-static bool resize_queue(Queue *queue, size_t capacity) {
-    Ticket *tickets = malloc(capacity * sizeof *tickets);
-    if (!tickets) return false;
-    for (size_t at = 0; at < queue->count; at++)
-        tickets[at] = queue->tickets[(queue->first + at) & (queue->capacity - 1)];
-    free(queue->tickets);
-    *queue = (Queue){tickets, 0, queue->count, capacity};
-    return true;
+static size_t weight_of(const Ticket *ticket) { return ticket->snapshot ? ticket->snapshot->weight : UNKNOWN_WEIGHT; }
+
+static void push(Queue *queue, Ticket *ticket) {
+    *(queue->count++ ? &queue->last->next : &queue->first) = ticket;
+    queue->last = ticket;
+    queue->weight += weight_of(ticket);
 }
 
-/* If memory has run out, the ticket is lost, and its record is held for good. */
-static void push(Queue *queue, Ticket ticket) {
-    if (queue->count < queue->capacity || resize_queue(queue, queue->capacity ? 2 * queue->capacity : 16)) {
-        queue->tickets[(queue->first + queue->count++) & (queue->capacity - 1)] = ticket;
-    } else {
-        free(ticket.snapshot);
-    }
-}
-
-static Ticket pop(Queue *queue) {
-    Ticket ticket = queue->tickets[queue->first];
-    queue->first = (queue->first + 1) & (queue->capacity - 1);
-    if (8 * --queue->count < queue->capacity && queue->capacity > 1024) resize_queue(queue, queue->capacity / 2);
+static Ticket *pop(Queue *queue) {
+    Ticket *ticket = queue->first;
+    queue->first = ticket->next;
+    queue->count--;
+    queue->weight -= weight_of(ticket);
     return ticket;
 }
 
-static size_t weight_of(Ticket ticket) { return ticket.snapshot ? ticket.snapshot->weight : UNKNOWN_WEIGHT; }
-
-static void push_young(Keeper *self, Ticket ticket) {
-    self->young_weight += weight_of(ticket);
-    push(&self->young, ticket);
-}
-
-static Ticket pop_young(Keeper *self) {
-    Ticket ticket = pop(&self->young);
-    self->young_weight -= weight_of(ticket);
-    return ticket;
+static void free_ticket(Ticket *ticket) {
+    free(ticket->snapshot);
+    free(ticket);
 }
 
 static PyObject *record_in(uint64_t value) { return (PyObject *)(uintptr_t)(value & ~(uint64_t)TOUCHED); }
 
 static PyObject *hand_out(uint64_t *value) {
     *value |= TOUCHED;
-    Py_INCREF(record_in(*value));
-    return record_in(*value);
-}
-
-/* Links */
-
-static Keeper *keeper_of(Context *context) { return (Keeper *)((char *)context - offsetof(Keeper, context)); }
-
-static Keeper *linked_keeper(Keeper *self, int64_t which) {
-    if (!which) return self;
-    PyObject *symbols = self->context.symbols;
-    PyObject *other = which > 0 && which <= Py_SIZE(symbols) ? PyList_GET_ITEM(symbols, which - 1) : Py_None;
-    return PyObject_TypeCheck(other, &keeper_type) ? (Keeper *)other : NULL;
-}
-
-static bool find_link(Context *context, PyObject *part, Link *link) {
-    Keeper *self = keeper_of(context);
-    const int64_t *places = (const int64_t *)self->linked_keepers.data;
-    for (size_t at = 0; at <= self->linked_keepers.size / sizeof *places; at++) {
-        link->keeper = at ? places[at - 1] + 1 : 0;
-        uint64_t *number = map_find(&linked_keeper(self, link->keeper)->numbers, (uintptr_t)part);
-        if (!number) continue;
-        link->number = (int64_t)*number;
-        return true;
-    }
-    return false;
-}
-
-static PyObject *follow_link(Context *context, Link link) {
-    Keeper *keeper = linked_keeper(keeper_of(context), link.keeper);
-    return keeper ? keeper_record((PyObject *)keeper, link.number)
-                  : PyErr_Format(PyExc_ValueError, "a link leads nowhere");
-}
-
-static bool has_link(const Snapshot *snapshot, Link link) {
-    for (const Link *each = snapshot->links; each < snapshot->links + snapshot->link_count; each++) {
-        if (each->keeper == link.keeper && each->number == link.number) return true;
-    }
-    return false;
-}
-
-/* Reading a record reads all that it links to. So an edit is put away only if it cannot make a chain or a circle. */
-static bool are_links_safe(Keeper *self, int64_t number, const Snapshot *before) {
-    const Link *links = (const Link *)flat_now.links.data;
-    for (size_t at = 0; at < flat_now.links.size / sizeof *links; at++) {
-        bool ends_there = links[at].keeper || (links[at].number < self->first_linked && self->first_linked <= number);
-        if (!ends_there && !has_link(before, links[at])) return false;
-    }
-    return true;
+    return new_reference(record_in(*value));
 }
 
 /* Reading */
 
 static PyObject *read_source(Keeper *self, int64_t number) {
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("_read_linked"))) return NULL;
+    OWNED PyObject *key = PyLong_FromLongLong(number);
+    if (key && number < self->first_linked) return PyObject_CallFunctionObjArgs(self->read, key, NULL);
+    return key ? PyObject_CallMethodObjArgs((PyObject *)self, name, key, NULL) : NULL;
+}
+
+/* A new copy of a record as its source gives it. The ticket gets its snapshot. */
+static PyObject *read_original(Keeper *self, Ticket *ticket) {
+    Ties ties;
+    OWNED PyObject *original = read_source(self, ticket->number);
+    if (!original) return NULL;
+    size_t size = flatten(self, ticket->number, original, &flat_now, &ties) == FLAT ? flat_now.size : 0;
+    if (!(ticket->snapshot = malloc(sizeof(Snapshot) + size))) return PyErr_NoMemory();
+    *ticket->snapshot =
+        (Snapshot){size, size ? RECORD_WEIGHT + size + ties.links * LINK_WEIGHT : UNKNOWN_WEIGHT, ties, false};
+    if (size) memcpy(ticket->snapshot->bytes, flat_now.data, size);
+    return new_reference(original);
+}
+
+/* A new copy of a record. `edit` gets the edit that the copy has. */
+static PyObject *load(Keeper *self, Ticket *ticket, Buffer *edit) {
     if (!self->read) return PyErr_Format(PyExc_ValueError, "this keeper has no source");
-    PyObject *key = PyLong_FromLongLong(number), *record = NULL;
-    if (key && number < self->first_linked) record = PyObject_CallFunctionObjArgs(self->read, key, NULL);
-    else if (key) record = PyObject_CallMethodObjArgs((PyObject *)self, read_linked_name, key, NULL);
-    Py_XDECREF(key);
-    return record;
-}
-
-static Snapshot *snapshot_of(Keeper *self, PyObject *original) {
-    bool is_flat = flatten(&self->context, original, &flat_now) == FLAT;
-    size_t size = is_flat ? flat_now.bytes.size : 0, link_count = is_flat ? flat_now.links.size / sizeof(Link) : 0;
-    size_t weight = is_flat ? RECORD_WEIGHT + size + link_count * LINK_WEIGHT : UNKNOWN_WEIGHT;
-    Snapshot *snapshot = malloc(sizeof *snapshot + link_count * sizeof(Link) + size);
-    if (!snapshot) return (Snapshot *)PyErr_NoMemory();
-    *snapshot = (Snapshot){size, link_count, flat_now.borrowed, weight, false};
-    if (link_count) memcpy(snapshot->links, flat_now.links.data, link_count * sizeof(Link));
-    if (size) memcpy(snapshot->links + link_count, flat_now.bytes.data, size);
-    return snapshot;
-}
-
-static Cursor bytes_of(const Snapshot *snapshot) {
-    const uint8_t *first = (const uint8_t *)(snapshot->links + snapshot->link_count);
-    return (Cursor){first, first + snapshot->size};
-}
-
-static PyObject *apply_edit(Keeper *self, int64_t number, Snapshot *snapshot, Cursor edit) {
-    Buffer after = {0};
-    PyObject *record = NULL;
-    if (apply_difference(bytes_of(snapshot), edit, &after)) record = unflatten(&self->context, contents_of(&after));
-    else if (after.exhausted) PyErr_NoMemory();
-    else
-        PyErr_Format(PyExc_RuntimeError, "lightcoco: record %lld was edited, and its source now gives another",
-                     (long long)number);
-    snapshot->weight += size_of(edit);
-    free(after.data);
-    return record;
-}
-
-/* A new copy of a record. The caller frees `edit`, which is the edit that the copy has, and `*snapshot`. */
-static PyObject *load(Keeper *self, int64_t number, Buffer *edit, Snapshot **snapshot) {
-    Cursor kept = find_edit(&self->log, (uint64_t)number);
-    if (size_of(kept) && !append(edit, kept.at, size_of(kept))) return PyErr_NoMemory();
-    if (edit->size && edit->data[0] != DIFFERENCE) {
+    Cursor kept = find_edit(&self->log, (uint64_t)ticket->number);
+    if (!size_of(kept)) return read_original(self, ticket);
+    if (!append(edit, kept.at, size_of(kept))) return PyErr_NoMemory();
+    if (edit->data[0] != DIFFERENCE) {
         return PyObject_CallMethod((PyObject *)self, "_unpickle", "y#", edit->data, (Py_ssize_t)edit->size);
     }
-    PyObject *record = read_source(self, number);
-    if (record && !(*snapshot = snapshot_of(self, record))) Py_CLEAR(record);
-    if (record && edit->size) Py_SETREF(record, apply_edit(self, number, *snapshot, contents_of(edit)));
-    return record;
+    FREED Buffer after = {0};
+    OWNED PyObject *original = read_original(self, ticket); /* which holds the records that it links to */
+    if (!original) return NULL;
+    ticket->snapshot->weight += edit->size;
+    if (apply_difference(cursor_on(ticket->snapshot->bytes, ticket->snapshot->size), contents_of(edit), &after)) {
+        return unflatten(self, contents_of(&after));
+    }
+    const char *message = "lightcoco: record %lld was edited, and its source now gives another";
+    return after.exhausted ? PyErr_NoMemory() : PyErr_Format(PyExc_RuntimeError, message, (long long)ticket->number);
 }
 
 /* Whether no edit can reach it, so that it need not be held. -1 on an error. */
@@ -220,16 +118,20 @@ static int is_value(PyObject *record) {
     return PySet_Contains(vocabulary.value_types, (PyObject *)Py_TYPE(record));
 }
 
-/* Takes over the snapshot. An object that a source gives for several numbers is held under the first. */
-static bool hold(Keeper *self, int64_t number, PyObject *record, Snapshot **snapshot) {
+/* Takes over the ticket's snapshot. An object that a source gives for several numbers is held under the first. */
+static bool hold(Keeper *self, Ticket *ticket, PyObject *record) {
     if (map_find(&self->numbers, (uintptr_t)record)) return true;
-    if (!map_reserve(&self->held) || !map_reserve(&self->numbers)) return PyErr_NoMemory();
-    if (self->held.count > CROWDED) pool_numbers(&self->pool, record);
-    Py_INCREF(record);
-    map_put(&self->held, (uint64_t)number, (uintptr_t)record | TOUCHED);
-    map_put(&self->numbers, (uintptr_t)record, (uint64_t)number);
-    push_young(self, (Ticket){number, *snapshot});
-    *snapshot = NULL;
+    Ticket *own = map_reserve(&self->held) && map_reserve(&self->numbers) ? malloc(sizeof *own) : NULL;
+    if (!own) return PyErr_NoMemory();
+    if (self->held.count > CROWDED) {
+        if (open_table(&self->pool, MOST_BUCKETS)) pool_numbers(&self->pool, record, 0);
+        PyErr_Clear(); /* without the memory to pool, the record is whole all the same */
+    }
+    map_put(&self->held, (uint64_t)ticket->number, (uintptr_t)new_reference(record) | TOUCHED);
+    map_put(&self->numbers, (uintptr_t)record, (uint64_t)ticket->number);
+    *own = *ticket;
+    ticket->snapshot = NULL;
+    push(&self->young, own);
     return true;
 }
 
@@ -247,65 +149,61 @@ static Outcome forget(Keeper *self, int64_t number, PyObject *record, Cursor edi
 
 static Outcome release_by_pickle(Keeper *self, int64_t number, PyObject *record) {
     *map_find(&self->held, (uint64_t)number) = (uintptr_t)record;
-    PyObject *box = Py_BuildValue("[O]", record);
-    PyObject *edit = box ? PyObject_CallMethod((PyObject *)self, "_pickled_edit", "LO", (long long)number, box) : NULL;
-    Py_XDECREF(box);
+    OWNED PyObject *edit = PyObject_CallMethod((PyObject *)self, "_pickled_edit", "L[O]", (long long)number, record);
     if (!edit) return FAILED;
-    Outcome outcome = STAYS;
-    if (PyBytes_Check(edit) && !(*map_find(&self->held, (uint64_t)number) & TOUCHED) && Py_REFCNT(record) == 1) {
-        const uint8_t *bytes = (const uint8_t *)PyBytes_AS_STRING(edit);
-        if (Py_SIZE(edit)) self->edited_keys = ~0UL;
-        outcome = forget(self, number, record, (Cursor){bytes, bytes + Py_SIZE(edit)});
-    }
-    Py_DECREF(edit);
-    return outcome;
+    if (!PyBytes_Check(edit) || *map_find(&self->held, (uint64_t)number) & TOUCHED || Py_REFCNT(record) != 1)
+        return STAYS;
+    if (Py_SIZE(edit)) self->edited_keys = ~0UL;
+    return forget(self, number, record, cursor_on(PyBytes_AS_STRING(edit), (size_t)Py_SIZE(edit)));
 }
 
 static Outcome release(Keeper *self, Ticket *ticket) {
     PyObject *record = record_in(*map_find(&self->held, (uint64_t)ticket->number));
-    Flatness flatness = flatten(&self->context, record, &flat_now);
+    const Snapshot *snapshot = ticket->snapshot;
+    Ties ties;
+    Flatness flatness = flatten(self, ticket->number, record, &flat_now, &ties);
     if (flatness == IN_USE) return STAYS;
-    if (flatness == FLAT && !ticket->snapshot) {
-        PyObject *original = read_source(self, ticket->number);
-        ticket->snapshot = original ? snapshot_of(self, original) : NULL;
-        Py_XDECREF(original);
+    if (flatness == FLAT && !snapshot) {
+        Py_XDECREF(read_original(self, ticket));
         return ticket->snapshot ? release(self, ticket) : FAILED;
     }
-    if (flatness == ODD || !ticket->snapshot->size) return release_by_pickle(self, ticket->number, record);
+    if (flatness == ODD || !snapshot->size) return release_by_pickle(self, ticket->number, record);
 
-    Cursor before = bytes_of(ticket->snapshot), after = contents_of(&flat_now.bytes);
+    Cursor before = cursor_on(snapshot->bytes, snapshot->size), after = contents_of(&flat_now);
     if (are_equal(before, after)) return forget(self, ticket->number, record, (Cursor){0});
-    if (flat_now.borrowed > ticket->snapshot->borrowed + MOST_BORROWED) return STAYS;
-    if (!are_links_safe(self, ticket->number, ticket->snapshot) || !write_difference(before, after, &difference_now))
-        return STAYS;
+    /* Reading a record reads all that it links to. So an edit is put away only if it makes no new chain or circle. */
+    if (ties.chains && ties.chains != snapshot->ties.chains) return STAYS;
+    if (ties.borrowed > snapshot->ties.borrowed + MOST_BORROWED) return STAYS;
+    if (!write_difference(before, after, &difference_now)) return STAYS;
+    self->edited_keys |= 1;
     for (Py_ssize_t key = 0; key < Py_SIZE(self->watched_keys); key++) {
         if (!have_same_member(before, after, PyTuple_GET_ITEM(self->watched_keys, key)))
-            self->edited_keys |= 1UL << key;
+            self->edited_keys |= 2UL << key;
     }
     return forget(self, ticket->number, record, contents_of(&difference_now));
 }
 
 /* A young record may go round once more, since a record that links to it is younger, and leaves later. */
-static Outcome release_or_requeue(Keeper *self, Ticket ticket, bool may_stay_young) {
-    Outcome outcome = release(self, &ticket);
-    if (outcome != GONE && may_stay_young && ticket.snapshot && !ticket.snapshot->has_had_second_chance) {
-        ticket.snapshot->has_had_second_chance = true;
-        push_young(self, ticket);
-        return outcome;
+static Outcome release_first(Keeper *self, Queue *queue, bool may_stay_young) {
+    Ticket *ticket = pop(queue);
+    Outcome outcome = release(self, ticket);
+    if (outcome == GONE) {
+        free_ticket(ticket);
+    } else if (may_stay_young && ticket->snapshot && !ticket->snapshot->has_had_second_chance) {
+        ticket->snapshot->has_had_second_chance = true;
+        push(&self->young, ticket);
+    } else {
+        free(ticket->snapshot); /* or a program that holds every record would hold each twice */
+        ticket->snapshot = NULL;
+        push(&self->old, ticket);
     }
-    free(ticket.snapshot); /* or a program that holds every record would hold each twice */
-    if (outcome != GONE) push(&self->old, (Ticket){ticket.number, NULL});
     return outcome;
 }
 
 static void free_spare_memory(Keeper *self, bool is_thorough) {
-    Buffer *scratch[] = {&flat_now.bytes, &flat_now.links, &difference_now};
-    for (int at = 0; at < 3; at++) {
-        if (scratch[at]->capacity < LARGE_SCRATCH) continue;
-        free(scratch[at]->data);
-        *scratch[at] = (Buffer){0};
-    }
-    if (self->pool.numbers && (is_thorough || self->held.count < CROWDED / 2)) clear_pool(&self->pool);
+    if (flat_now.capacity >= LARGE_SCRATCH) free_buffer(&flat_now);
+    if (difference_now.capacity >= LARGE_SCRATCH) free_buffer(&difference_now);
+    if (is_thorough || self->held.count < CROWDED / 2) close_table(&self->pool);
 }
 
 /* A constant amount of work for each read: the oldest of the young records, and now and then some old ones. */
@@ -314,14 +212,14 @@ static bool make_room(Keeper *self) {
     is_releasing = true;
     Outcome outcome = GONE;
     for (size_t most = self->young.count; most && outcome != FAILED; most--) {
-        if (self->young_weight <= self->most_young_weight || self->young.count <= FEWEST_YOUNG) break;
-        outcome = release_or_requeue(self, pop_young(self), true);
+        if (self->young.weight <= self->most_young_weight || self->young.count <= FEWEST_YOUNG) break;
+        outcome = release_first(self, &self->young, true);
     }
     self->credit += Py_MIN(self->old.count, (size_t)ROUND);
     if (outcome != FAILED && self->credit >= ROUND) {
         self->credit -= ROUND, outcome = GONE;
         for (int most = MOST_OLD_AT_ONCE; most && outcome == GONE && self->old.count; most--) {
-            outcome = release_or_requeue(self, pop(&self->old), false);
+            outcome = release_first(self, &self->old, false);
         }
     }
     free_spare_memory(self, false);
@@ -329,24 +227,21 @@ static bool make_room(Keeper *self) {
     return outcome != FAILED;
 }
 
-PyObject *keeper_record(PyObject *keeper, int64_t number) {
-    Keeper *self = (Keeper *)keeper;
+PyObject *keeper_record(Keeper *self, int64_t number) {
     if (number < 0) return PyErr_Format(PyExc_IndexError, "a record's number is not negative");
     for (;;) {
         uint64_t *held = map_find(&self->held, (uint64_t)number);
         if (held) return hand_out(held);
-        Buffer edit = {0};
-        Snapshot *snapshot = NULL;
-        PyObject *record = make_room(self) ? load(self, number, &edit, &snapshot) : NULL;
+        FREED Buffer edit = {0};
+        Ticket ticket = {.number = number};
+        OWNED PyObject *record = make_room(self) ? load(self, &ticket, &edit) : NULL;
         int needs_no_holding = record ? is_value(record) : -1;
-        bool is_outdated =
-            needs_no_holding >= 0 && (map_find(&self->held, (uint64_t)number) ||
-                                      !are_equal(contents_of(&edit), find_edit(&self->log, (uint64_t)number)));
-        if (needs_no_holding < 0 || is_outdated || !(needs_no_holding || hold(self, number, record, &snapshot)))
-            Py_CLEAR(record);
-        free(edit.data);
-        free(snapshot);
-        if (!is_outdated) return record;
+        bool is_current = !map_find(&self->held, (uint64_t)number) &&
+                          are_equal(contents_of(&edit), find_edit(&self->log, (uint64_t)number));
+        bool has_failed = needs_no_holding < 0 || (is_current && !needs_no_holding && !hold(self, &ticket, record));
+        free(ticket.snapshot);
+        if (has_failed) return NULL;
+        if (is_current) return new_reference(record);
     }
 }
 
@@ -354,30 +249,25 @@ PyObject *keeper_record(PyObject *keeper, int64_t number) {
 
 static PyObject *subscript(PyObject *self, PyObject *key) {
     int64_t number = PyNumber_AsSsize_t(key, PyExc_IndexError);
-    return number == -1 && PyErr_Occurred() ? NULL : keeper_record(self, number);
+    return number == -1 && PyErr_Occurred() ? NULL : keeper_record((Keeper *)self, number);
 }
 
 static PyObject *copy_of(Keeper *self, PyObject *key) {
-    Buffer edit = {0};
-    Snapshot *snapshot = NULL;
-    int64_t number = PyNumber_AsSsize_t(key, PyExc_IndexError);
-    PyObject *record = PyErr_Occurred() ? NULL : load(self, number, &edit, &snapshot);
-    free(edit.data);
-    free(snapshot);
+    FREED Buffer edit = {0};
+    Ticket ticket = {.number = PyNumber_AsSsize_t(key, PyExc_IndexError)};
+    PyObject *record = PyErr_Occurred() ? NULL : load(self, &ticket, &edit);
+    free(ticket.snapshot);
     return record;
 }
 
-static PyObject *number_at(Keeper *self, PyObject *address) {
-    uint64_t *number = map_find(&self->numbers, PyLong_AsUnsignedLongLongMask(address));
-    if (PyErr_Occurred()) return NULL;
-    if (number) return PyLong_FromUnsignedLongLong(*number);
-    Py_RETURN_NONE;
+static PyObject *number_of(Keeper *self, void *record) {
+    uint64_t *number = map_find(&self->numbers, (uintptr_t)record);
+    return number ? PyLong_FromUnsignedLongLong(*number) : new_reference(Py_None);
 }
 
-static PyObject *number_of(Keeper *self, PyObject *record) {
-    uint64_t *number = map_find(&self->numbers, (uintptr_t)record);
-    if (number) return PyLong_FromUnsignedLongLong(*number);
-    Py_RETURN_NONE;
+static PyObject *number_at(Keeper *self, PyObject *id) {
+    void *address = PyLong_AsVoidPtr(id);
+    return PyErr_Occurred() ? NULL : number_of(self, address);
 }
 
 static PyObject *sweep(Keeper *self, PyObject *Py_UNUSED(nothing)) {
@@ -387,73 +277,42 @@ static PyObject *sweep(Keeper *self, PyObject *Py_UNUSED(nothing)) {
     for (size_t before = SIZE_MAX; ok && self->held.count < before;) {
         before = self->held.count;
         size_t old = self->old.count, young = self->young.count;
-        while (ok && young-- && self->young.count) ok = release_or_requeue(self, pop_young(self), false) != FAILED;
-        while (ok && old-- && self->old.count) ok = release_or_requeue(self, pop(&self->old), false) != FAILED;
+        while (ok && young-- && self->young.count) ok = release_first(self, &self->young, false) != FAILED;
+        while (ok && old-- && self->old.count) ok = release_first(self, &self->old, false) != FAILED;
     }
     is_releasing = was_releasing;
     free_spare_memory(self, true);
-    if (!ok) return NULL;
-    Py_RETURN_NONE;
-}
-
-/* Takes over the reference to `value`, which may be NULL after an error. */
-static bool set_numbered(PyObject *dict, uint64_t number, PyObject *value) {
-    PyObject *key = value ? PyLong_FromUnsignedLongLong(number) : NULL;
-    bool done = key && PyDict_SetItem(dict, key, value) == 0;
-    Py_XDECREF(key);
-    Py_XDECREF(value);
-    return done;
-}
-
-static bool list_held(Keeper *self, PyObject *dict) {
-    for (Pair *pair = self->held.pairs; pair && pair < self->held.pairs + self->held.capacity; pair++) {
-        if (pair->key_plus_one && !set_numbered(dict, pair->key_plus_one - 1, hand_out(&pair->value))) return false;
-    }
-    return true;
+    return ok ? new_reference(Py_None) : NULL;
 }
 
 static PyObject *get_held(Keeper *self, void *Py_UNUSED(closure)) {
     PyObject *dict = PyDict_New();
-    if (dict && !list_held(self, dict)) Py_CLEAR(dict);
+    for (size_t at = 0; dict && at < self->held.capacity; at++) {
+        Pair *pair = self->held.pairs + at;
+        if (!pair->key_plus_one) continue;
+        if (!set_new(dict, PyLong_FromUnsignedLongLong(pair->key_plus_one - 1), hand_out(&pair->value))) Py_CLEAR(dict);
+    }
     return dict;
-}
-
-static PyObject *bytes_object(Cursor bytes) {
-    return PyBytes_FromStringAndSize((const char *)bytes.at, (Py_ssize_t)size_of(bytes));
 }
 
 static PyObject *get_edits(Keeper *self, void *Py_UNUSED(closure)) {
     PyObject *dict = PyDict_New();
     for (uint64_t number = 0; dict && next_edited(&self->log, &number); number++) {
-        if (!set_numbered(dict, number, bytes_object(find_edit(&self->log, number)))) Py_CLEAR(dict);
+        if (!set_new(dict, PyLong_FromUnsignedLongLong(number), bytes_of(find_edit(&self->log, number))))
+            Py_CLEAR(dict);
     }
     return dict;
 }
 
-static PyObject *get_edited_keys(Keeper *self, void *Py_UNUSED(closure)) {
-    return PyLong_FromUnsignedLong(self->edited_keys);
+/* All is gathered before the tuples are made, so that it is of one moment. */
+static PyObject *_state(Keeper *self, PyObject *Py_UNUSED(nothing)) {
+    OWNED PyObject *held = get_held(self, NULL);
+    OWNED PyObject *own = held ? bytes_of(contents_of(&self->log.own)) : NULL;
+    OWNED PyObject *shared = new_reference(self->log.shared.obj ? self->log.shared.obj : Py_None);
+    return own ? Py_BuildValue("O(OOk)", held, shared, own, self->edited_keys) : NULL;
 }
 
-static PyObject *get_private_bytes(Keeper *self, void *Py_UNUSED(closure)) {
-    return PyLong_FromSize_t(self->log.own.size);
-}
-
-static PyObject *state(Keeper *self, PyObject *Py_UNUSED(nothing)) {
-    PyObject *held = PyDict_New(), *log = held ? PyTuple_New(3) : NULL, *result = NULL;
-    if (log && list_held(self, held)) { /* no container is made from here on, so both are of one moment */
-        PyObject *shared = self->log.shared.obj ? self->log.shared.obj : Py_None;
-        Py_INCREF(shared);
-        PyTuple_SET_ITEM(log, 0, shared);
-        PyTuple_SET_ITEM(log, 1, bytes_object(contents_of(&self->log.own)));
-        PyTuple_SET_ITEM(log, 2, PyLong_FromUnsignedLong(self->edited_keys));
-        if (!PyErr_Occurred()) result = PyTuple_Pack(2, held, log);
-    }
-    Py_XDECREF(held);
-    Py_XDECREF(log);
-    return result;
-}
-
-static PyObject *restore(Keeper *self, PyObject *saved) {
+static PyObject *_restore(Keeper *self, PyObject *saved) {
     PyObject *shared;
     const char *own;
     Py_ssize_t size;
@@ -469,90 +328,76 @@ static PyObject *restore(Keeper *self, PyObject *saved) {
     Py_RETURN_NONE;
 }
 
-static PyObject *share_log(Keeper *self, PyObject *copy) {
-    Py_buffer bytes, old = self->log.shared;
-    if (PyObject_GetBuffer(copy, &bytes, PyBUF_SIMPLE) < 0) return NULL;
-    const uint8_t *first = bytes.buf;
-    bool is_same = bytes.len >= old.len && (!old.len || !memcmp(first, old.buf, (size_t)old.len)) &&
-                   are_equal((Cursor){first + old.len, first + bytes.len}, contents_of(&self->log.own));
-    if (is_same) {
-        free(self->log.own.data);
-        self->log.own = (Buffer){0}, self->log.shared = bytes, self->log.outdated_bytes = 0;
-    }
-    PyBuffer_Release(is_same ? &old : &bytes);
-    return PyBool_FromLong(is_same);
+static PyObject *_share_log(Keeper *self, PyObject *copy) {
+    RELEASED Py_buffer spare = {0};
+    if (PyObject_GetBuffer(copy, &spare, PyBUF_SIMPLE) < 0) return NULL;
+    Py_buffer old = self->log.shared;
+    Cursor rest = cursor_on(spare.buf, (size_t)spare.len);
+    const uint8_t *start;
+    if (!read_bytes(&rest, (size_t)old.len, &start) || (old.len && memcmp(start, old.buf, (size_t)old.len)))
+        Py_RETURN_FALSE;
+    if (!are_equal(rest, contents_of(&self->log.own))) Py_RETURN_FALSE;
+    free_buffer(&self->log.own);
+    self->log.outdated_bytes = 0;
+    self->log.shared = spare;
+    spare = old;
+    Py_RETURN_TRUE;
 }
 
-static PyObject *adopt(Keeper *self, PyObject *arguments) {
+static PyObject *_adopt(Keeper *self, PyObject *arguments) {
     long long number;
     PyObject *record;
-    Snapshot *none = NULL;
     if (!PyArg_ParseTuple(arguments, "LO", &number, &record)) return NULL;
     if (number < 0 || !self->read) return PyErr_Format(PyExc_ValueError, "no such record");
-    if (!map_find(&self->held, (uint64_t)number) && !hold(self, number, record, &none)) return NULL;
+    if (!map_find(&self->held, (uint64_t)number) && !hold(self, &(Ticket){.number = number}, record)) return NULL;
     Py_RETURN_NONE;
 }
 
-static PyObject *put_edit(Keeper *self, PyObject *arguments) {
+static PyObject *_put_edit(Keeper *self, PyObject *arguments) {
     long long number;
-    Cursor edit;
+    const char *edit;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(arguments, "Ly#", &number, &edit.at, &size)) return NULL;
-    edit.end = edit.at + size;
+    if (!PyArg_ParseTuple(arguments, "Ly#", &number, &edit, &size)) return NULL;
     self->edited_keys = ~0UL;
-    if (number < 0 || !keep_edit(&self->log, (uint64_t)number, edit)) return PyErr_NoMemory();
+    if (number < 0 || !keep_edit(&self->log, (uint64_t)number, cursor_on(edit, (size_t)size))) return PyErr_NoMemory();
     Py_RETURN_NONE;
 }
 
-static PyObject *set_symbols(Keeper *self, PyObject *given) {
-    PyObject *symbols = PySequence_List(given);
-    Map places = {0};
-    Buffer keepers = {0};
-    for (int64_t place = 0; symbols && place < Py_SIZE(symbols); place++) {
-        PyObject *symbol = PyList_GET_ITEM(symbols, place);
-        if (!map_reserve(&places) ||
-            (PyObject_TypeCheck(symbol, &keeper_type) && !append(&keepers, &place, sizeof place))) {
-            Py_SETREF(symbols, PyErr_NoMemory());
-        } else {
-            map_put(&places, (uintptr_t)symbol, (uint64_t)place);
-        }
-    }
-    map_clear(symbols ? &self->context.symbol_places : &places);
-    free(symbols ? self->linked_keepers.data : keepers.data);
+static PyObject *_set_symbols(Keeper *self, PyObject *given) {
+    OWNED PyObject *wanted = PySequence_Tuple(given);
+    PyObject *symbols = wanted ? PyList_New(0) : NULL;
     if (!symbols) return NULL;
-    self->context.symbol_places = places, self->linked_keepers = keepers;
-    Py_XSETREF(self->context.symbols, symbols);
+    OWNED PyObject *old = self->symbols; /* dropping it may run Python code, so that comes last */
+    self->symbols = symbols;
+    map_clear(&self->symbol_places);
+    self->linked_keepers.size = 0;
+    for (Py_ssize_t place = 0; place < Py_SIZE(wanted); place++) {
+        if (!add_symbol(self, PyTuple_GET_ITEM(wanted, place))) return NULL;
+    }
     Py_RETURN_NONE;
-}
-
-static PyObject *get_symbols(Keeper *self, void *Py_UNUSED(closure)) {
-    return self->context.symbols ? PySequence_List(self->context.symbols) : PyList_New(0);
 }
 
 static int initialise(Keeper *self, PyObject *arguments, PyObject *Py_UNUSED(named)) {
     PyObject *read, *keys;
-    long long first_linked;
     Py_ssize_t most_young_weight;
-    if (!PyArg_ParseTuple(arguments, "OLO!n", &read, &first_linked, &PyTuple_Type, &keys, &most_young_weight))
+    if (!PyArg_ParseTuple(arguments, "OLO!n", &read, &self->first_linked, &PyTuple_Type, &keys, &most_young_weight))
         return -1;
-    bool is_valid = vocabulary.array_type && !self->read && Py_SIZE(keys) <= 32;
+    bool is_valid = vocabulary.array_type && !self->watched_keys && Py_SIZE(keys) < 32;
     for (Py_ssize_t at = 0; is_valid && at < Py_SIZE(keys); at++) {
-        PyObject *key = PyTuple_GET_ITEM(keys, at);
-        is_valid = PyUnicode_CheckExact(key) && PyUnicode_IS_COMPACT_ASCII(key) && PyUnicode_GET_LENGTH(key) < 128;
+        is_valid =
+            PyUnicode_Check(PyTuple_GET_ITEM(keys, at)) && PyUnicode_IS_COMPACT_ASCII(PyTuple_GET_ITEM(keys, at));
     }
-    if (!is_valid) return PyErr_Format(PyExc_ValueError, "a keeper is set up once, with a few short keys"), -1;
-    if (!self->context.symbols && !(self->context.symbols = PyList_New(0))) return -1;
-    self->context.find_link = find_link, self->context.follow_link = follow_link;
-    Py_INCREF(read);
-    Py_INCREF(keys);
-    self->read = read, self->watched_keys = keys;
-    self->first_linked = first_linked, self->most_young_weight = (size_t)most_young_weight;
+    if (!is_valid) return PyErr_Format(PyExc_ValueError, "a keeper is set up once, with a few ASCII keys"), -1;
+    if (!self->symbols && !(self->symbols = PyList_New(0))) return -1;
+    self->read = new_reference(read);
+    self->watched_keys = new_reference(keys);
+    self->most_young_weight = (size_t)most_young_weight;
     return 0;
 }
 
 static int traverse(Keeper *self, visitproc visit, void *arg) {
     Py_VISIT(self->read);
-    Py_VISIT(self->context.symbols);
+    Py_VISIT(self->symbols);
     for (size_t at = 0; at < self->held.capacity; at++) Py_VISIT(record_in(self->held.pairs[at].value));
     return 0;
 }
@@ -561,12 +406,12 @@ static int clear(Keeper *self) {
     Map held = self->held;
     self->held = (Map){0};
     map_clear(&self->numbers);
-    map_clear(&self->context.symbol_places);
-    self->linked_keepers.size = 0;
-    while (self->young.count) free(pop_young(self).snapshot);
-    self->old.count = 0;
+    map_clear(&self->symbol_places);
+    free_buffer(&self->linked_keepers);
+    while (self->young.count) free_ticket(pop(&self->young));
+    while (self->old.count) free_ticket(pop(&self->old));
     Py_CLEAR(self->read);
-    Py_CLEAR(self->context.symbols);
+    Py_CLEAR(self->symbols);
     for (size_t at = 0; at < held.capacity; at++) Py_XDECREF(record_in(held.pairs[at].value));
     map_clear(&held);
     return 0;
@@ -576,34 +421,29 @@ static void deallocate(Keeper *self) {
     PyObject_GC_UnTrack(self);
     clear(self);
     Py_CLEAR(self->watched_keys);
-    free(self->young.tickets);
-    free(self->old.tickets);
-    free(self->linked_keepers.data);
     clear_log(&self->log);
-    clear_pool(&self->pool);
+    close_table(&self->pool);
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyMethodDef methods[] = {
-    {"copy_of", (PyCFunction)copy_of, METH_O, NULL},
-    {"number_at", (PyCFunction)number_at, METH_O, NULL},
-    {"number_of", (PyCFunction)number_of, METH_O, NULL},
-    {"sweep", (PyCFunction)sweep, METH_NOARGS, NULL},
-    {"_adopt", (PyCFunction)adopt, METH_VARARGS, NULL},
-    {"_put_edit", (PyCFunction)put_edit, METH_VARARGS, NULL},
-    {"_restore", (PyCFunction)restore, METH_O, NULL},
-    {"_set_symbols", (PyCFunction)set_symbols, METH_O, NULL},
-    {"_share_log", (PyCFunction)share_log, METH_O, NULL},
-    {"_state", (PyCFunction)state, METH_NOARGS, NULL},
-    {0},
-};
+static PyMethodDef methods[] = {FUNCTION(copy_of, METH_O),
+                                FUNCTION(number_at, METH_O),
+                                FUNCTION(number_of, METH_O),
+                                FUNCTION(sweep, METH_NOARGS),
+                                FUNCTION(_adopt, METH_VARARGS),
+                                FUNCTION(_put_edit, METH_VARARGS),
+                                FUNCTION(_restore, METH_O),
+                                FUNCTION(_set_symbols, METH_O),
+                                FUNCTION(_share_log, METH_O),
+                                FUNCTION(_state, METH_NOARGS),
+                                {0}};
 
-static PyGetSetDef attributes[] = {
-    {"edits", (getter)get_edits, NULL, NULL, NULL},
-    {"held", (getter)get_held, NULL, NULL, NULL},
-    {"private_bytes", (getter)get_private_bytes, NULL, NULL, NULL},
-    {"_edited_keys", (getter)get_edited_keys, NULL, NULL, NULL},
-    {"_symbols", (getter)get_symbols, NULL, NULL, NULL},
+static PyGetSetDef properties[] = {{"edits", .get = (getter)get_edits}, {"held", .get = (getter)get_held}, {0}};
+
+static PyMemberDef members[] = {
+    {"private_bytes", T_PYSSIZET, offsetof(Keeper, log.own.size), READONLY, NULL},
+    {"_edited_keys", T_ULONG, offsetof(Keeper, edited_keys), READONLY, NULL},
+    {"_symbols", T_OBJECT_EX, offsetof(Keeper, symbols), READONLY, NULL},
     {0},
 };
 
@@ -618,14 +458,14 @@ PyTypeObject keeper_type = {
     .tp_clear = (inquiry)clear,
     .tp_as_mapping = &(PyMappingMethods){.mp_subscript = subscript},
     .tp_methods = methods,
-    .tp_getset = attributes,
+    .tp_getset = properties,
+    .tp_members = members,
 };
 
 static PyObject *set_vocabulary(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Vocabulary given;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!O!OO", &PyType_Type, &given.array_type, &PyType_Type, &given.enum_type,
-                          &PyTuple_Type, &given.scalar_types, &PySet_Type, &given.value_types, &given.make_array,
-                          &given.make_view)) {
+    if (!PyArg_ParseTuple(arguments, "O!O!O!O!", &PyType_Type, &given.array_type, &PyType_Type, &given.enum_type,
+                          &PyTuple_Type, &given.makers, &PySet_Type, &given.value_types)) {
         return NULL;
     }
     Py_INCREF(arguments); /* for good */
@@ -633,9 +473,4 @@ static PyObject *set_vocabulary(PyObject *Py_UNUSED(module), PyObject *arguments
     Py_RETURN_NONE;
 }
 
-bool add_keeping(PyObject *module) {
-    static PyMethodDef functions[] = {{"set_vocabulary", set_vocabulary, METH_VARARGS, NULL}, {0}};
-    read_linked_name = PyUnicode_InternFromString("_read_linked");
-    return read_linked_name && PyType_Ready(&keeper_type) == 0 && PyModule_AddFunctions(module, functions) == 0 &&
-           PyObject_SetAttrString(module, "KeeperCore", (PyObject *)&keeper_type) == 0;
-}
+PyMethodDef keeper_functions[] = {FUNCTION(set_vocabulary, METH_VARARGS), {0}};

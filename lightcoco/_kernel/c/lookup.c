@@ -1,7 +1,6 @@
 /* The usual reads of a stand-in: a list's item, its iterator, and a dict's value for an integer key. They become
  * methods of the classes in _containers, read the attributes of those, and leave every other case to their Python. */
 #include "keeper.h"
-#include "parts.h"
 
 enum { SHIFT = 44 }; /* as in _containers/slots.py */
 static const int64_t MASK = (1LL << SHIFT) - 1;
@@ -50,13 +49,11 @@ static inline int64_t code_at(const Codes *codes, int64_t index) {
 static PyObject *item_of(PyObject *slots, int64_t code) {
     PyObject *tables = peek(slots, TABLES);
     if (!tables || !PyList_CheckExact(tables)) return PyErr_Format(PyExc_TypeError, "a Slots has a list of tables");
-    PyObject *table = PySequence_GetItem(tables, code < 0 ? -1 : code >> SHIFT), *row = NULL, *item = NULL;
-    if (table && PyObject_TypeCheck(table, &keeper_type)) item = keeper_record(table, code & MASK);
-    else if (table && PyRange_Check(table)) item = PyLong_FromLongLong(code & MASK); /* INTEGERS */
-    else if (table && (row = PyLong_FromLongLong(code & MASK))) item = PyObject_GetItem(table, row);
-    Py_XDECREF(table);
-    Py_XDECREF(row);
-    return item;
+    OWNED PyObject *table = PySequence_GetItem(tables, code < 0 ? -1 : code >> SHIFT);
+    if (!table) return NULL;
+    if (PyObject_TypeCheck(table, &keeper_type)) return keeper_record((Keeper *)table, code & MASK);
+    OWNED PyObject *row = PyLong_FromLongLong(code & MASK);
+    return !row || PyRange_Check(table) ? new_reference(row) : PyObject_GetItem(table, row); /* the range is INTEGERS */
 }
 
 static PyObject *ask_python(PyObject *const *arguments, Py_ssize_t count, int name) {
@@ -83,9 +80,8 @@ static PyObject *sequence_item(PyObject *Py_UNUSED(module), PyObject *const *arg
 
 static bool lacks(PyObject *positions, int64_t position) {
     if (positions && PyObject_Size(positions) == 0) return true;
-    PyObject *key = positions ? PyLong_FromLongLong(position) : NULL;
+    OWNED PyObject *key = positions ? PyLong_FromLongLong(position) : NULL;
     int found = key ? PySequence_Contains(positions, key) : -1;
-    Py_XDECREF(key);
     if (found < 0) PyErr_Clear();
     return found == 0;
 }
@@ -134,9 +130,8 @@ enum { STRETCH = 1024 }; /* of items, after each of which the sequence is told *
 
 static PyObject *next_item(Iterator *self) {
     if (self->sequence && self->index % STRETCH == STRETCH - 1) {
-        PyObject *answer = PyObject_CallMethod(self->sequence, "_report_scan", "i", STRETCH);
+        OWNED PyObject *answer = PyObject_CallMethod(self->sequence, "_report_scan", "i", STRETCH);
         if (!answer) return NULL;
-        Py_DECREF(answer);
     }
     if (!self->sequence) return NULL;
     PyObject *slots = peek(self->sequence, SLOTS), *codes = peek(slots, CODES);
@@ -144,9 +139,7 @@ static PyObject *next_item(Iterator *self) {
         if (!read_codes(slots, &self->codes)) { /* as after loading a pickle whose data is lost: Python says so */
             return PyObject_CallMethod(self->sequence, SPELLINGS[ITEM], "L", (long long)self->index++);
         }
-        codes = PyRange_Check(codes) || PyMemoryView_Check(codes) ? codes : NULL;
-        Py_XINCREF(codes);
-        Py_XSETREF(self->last_codes, codes);
+        Py_XSETREF(self->last_codes, PyRange_Check(codes) || PyMemoryView_Check(codes) ? new_reference(codes) : NULL);
     }
     if (self->index < self->codes.count) return item_of(slots, code_at(&self->codes, self->index++));
     Py_CLEAR(self->sequence);
@@ -154,26 +147,21 @@ static PyObject *next_item(Iterator *self) {
 }
 
 /* As a list's iterator, so that its pickle loads as one. */
-static PyObject *reduce(Iterator *self, PyObject *Py_UNUSED(nothing)) {
-    PyObject *builtins = PyImport_ImportModule("builtins"),
-             *iter = builtins ? PyObject_GetAttrString(builtins, "iter") : NULL;
-    Py_XDECREF(builtins);
-    return self->sequence ? Py_BuildValue("N(O)L", iter, self->sequence, (long long)self->index)
-                          : Py_BuildValue("N(())", iter);
+static PyObject *__reduce__(Iterator *self, PyObject *Py_UNUSED(nothing)) {
+    OWNED PyObject *builtins = PyImport_ImportModule("builtins");
+    PyObject *iter = builtins ? PyObject_GetAttrString(builtins, "iter") : NULL;
+    if (!self->sequence) return Py_BuildValue("N(())", iter);
+    return Py_BuildValue("N(O)L", iter, self->sequence, (long long)self->index);
 }
 
-static PyObject *set_state(Iterator *self, PyObject *state) {
+static PyObject *__setstate__(Iterator *self, PyObject *state) {
     int64_t index = PyLong_AsLongLong(state);
     if (PyErr_Occurred()) return NULL;
     self->index = Py_MAX(index, 0);
     Py_RETURN_NONE;
 }
 
-static PyMethodDef iterator_methods[] = {
-    {"__reduce__", (PyCFunction)reduce, METH_NOARGS, NULL},
-    {"__setstate__", (PyCFunction)set_state, METH_O, NULL},
-    {0},
-};
+static PyMethodDef iterator_methods[] = {FUNCTION(__reduce__, METH_NOARGS), FUNCTION(__setstate__, METH_O), {0}};
 
 static int traverse(Iterator *self, visitproc visit, void *arg) {
     Py_VISIT(self->sequence);
@@ -200,27 +188,22 @@ static PyTypeObject iterator_type = {
 
 static PyObject *sequence_iterator(PyObject *Py_UNUSED(module), PyObject *sequence) {
     Iterator *made = (Iterator *)PyType_GenericAlloc(&iterator_type, 0);
-    if (!made) return NULL;
-    Py_INCREF(sequence);
-    made->sequence = sequence;
+    if (made) made->sequence = new_reference(sequence);
     return (PyObject *)made;
 }
 
 bool add_lookups(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"sequence_item", (PyCFunction)(void (*)(void))sequence_item, METH_FASTCALL, NULL},
-        {"sequence_iterator", sequence_iterator, METH_O, NULL},
-        {"mapping_item", (PyCFunction)(void (*)(void))mapping_item, METH_FASTCALL, NULL},
-        {"mapping_has", (PyCFunction)(void (*)(void))mapping_has, METH_FASTCALL, NULL},
-        {0},
-    };
+    static PyMethodDef functions[] = {FUNCTION(sequence_item, METH_FASTCALL),
+                                      FUNCTION(sequence_iterator, METH_O),
+                                      FUNCTION(mapping_item, METH_FASTCALL),
+                                      FUNCTION(mapping_has, METH_FASTCALL),
+                                      {0}};
     bool ok = PyType_Ready(&iterator_type) == 0;
     for (int name = 0; ok && name < NAMES; name++) ok = (names[name] = PyUnicode_InternFromString(SPELLINGS[name]));
     for (PyMethodDef *each = functions; ok && each->ml_name; each++) {
-        PyObject *function = PyCFunction_New(each, NULL), *method = function ? PyInstanceMethod_New(function) : NULL;
+        OWNED PyObject *function = PyCFunction_New(each, NULL),
+                       *method = function ? PyInstanceMethod_New(function) : NULL;
         ok = method && PyObject_SetAttrString(module, each->ml_name, method) == 0;
-        Py_XDECREF(function);
-        Py_XDECREF(method);
     }
     return ok;
 }

@@ -1,8 +1,27 @@
-/* A hash table from one non-negative 64-bit integer to another. It never runs Python code. */
-#ifndef MAP_H
-#define MAP_H
+/* Hashes, and a hash table from one non-negative 64-bit integer to another. It never runs Python code. */
+#pragma once
 
 #include "buffer.h"
+
+static inline uint64_t mixed(uint64_t bits) {
+    __uint128_t product = (__uint128_t)bits * 0x9E3779B97F4A7C15;
+    return (uint64_t)(product >> 64) ^ (uint64_t)product;
+}
+
+/* Two words at a time, since each product takes a few cycles. The last two may overlap earlier ones. */
+static inline uint64_t hash_of(const uint8_t *data, size_t size) {
+    uint64_t hash = size, words[2];
+    if (size < 8) {
+        while (size--) hash = hash << 8 | *data++;
+        return mixed(hash);
+    }
+    for (size_t at = 0; at < size; at += 16) {
+        memcpy(words, data + (at + 8 < size ? at : size - 8), 8);
+        memcpy(words + 1, data + (at + 16 < size ? at + 8 : size - 8), 8);
+        hash = mixed(hash ^ words[0]) + mixed(~words[1]);
+    }
+    return hash;
+}
 
 typedef struct {
     uint64_t key_plus_one, value; /* so that zeroed memory is free */
@@ -68,5 +87,3 @@ static inline void map_clear(Map *map) {
     free(map->pairs);
     *map = (Map){0};
 }
-
-#endif

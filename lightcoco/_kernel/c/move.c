@@ -3,9 +3,7 @@
  * _move/result/numbering.py has the walk in plain Python, and says what each function does. Renewal runs no Python code
  * and keeps the GIL, so neither another thread nor a signal handler sees it under way. The caller pauses the collector.
  */
-#include "parts.h"
-
-#include <stdint.h>
+#include "kernel.h"
 
 enum { DEEPEST = 32, FEW = 32, NOT_NUMBERED = -1, FAILED = -2, LARGEST_RENEWED = 4096 };
 
@@ -27,7 +25,23 @@ static bool is_constant(PyObject *value, int depth) {
     return true;
 }
 
-/* A hash table by address. Each slot is 0, or one more than a place in `objects`. At most half are taken. */
+static int add_part(PyObject *part, void *found) { return is_simple(part) ? 0 : PyList_Append(found, part); }
+
+/* A step of the walks in _containers/graph.py. */
+static PyObject *parts_of(PyObject *Py_UNUSED(module), PyObject *level) {
+    if (!PyList_Check(level)) return PyErr_Format(PyExc_TypeError, "parts_of(list)");
+    PyObject *found = PyList_New(0);
+    for (Py_ssize_t index = 0; found && index < PyList_GET_SIZE(level); index++) {
+        PyObject *each = PyList_GET_ITEM(level, index);
+        PyTypeObject *kind = Py_TYPE(each);
+        bool has_parts = PyType_IS_GC(kind) && (!kind->tp_is_gc || kind->tp_is_gc(each)) && kind->tp_traverse;
+        if (has_parts && kind->tp_traverse(each, add_part, found)) Py_CLEAR(found);
+    }
+    return found;
+}
+
+/* A hash table by address, in a quarter of the memory of a Map. Each slot is 0, or one more than a place in
+ * `objects`. At most half are taken. */
 typedef struct {
     PyObject *slots, *objects;
 } Table;
@@ -50,14 +64,15 @@ static int64_t add(Table table, PyObject *value) {
     if (2 * (count + 1) * (Py_ssize_t)sizeof(uint32_t) > size) {
         if (PyByteArray_Resize(table.slots, size = size ? 2 * size : 1024) < 0) return FAILED;
         memset(PyByteArray_AS_STRING(table.slots), 0, (size_t)size);
-        for (Py_ssize_t at = 0; at < count; at++) *slot_of(table, PyList_GET_ITEM(table.objects, at)) = (uint32_t)at + 1;
+        for (Py_ssize_t at = 0; at < count; at++)
+            *slot_of(table, PyList_GET_ITEM(table.objects, at)) = (uint32_t)at + 1;
     }
     if (PyList_Append(table.objects, value) < 0) return FAILED;
     *slot_of(table, value) = (uint32_t)count + 1;
     return count;
 }
 
-static bool append(PyObject *numbers, int64_t number) {
+static bool add_number(PyObject *numbers, int64_t number) {
     Py_ssize_t size = Py_SIZE(numbers);
     if (PyByteArray_Resize(numbers, size + (Py_ssize_t)sizeof number) < 0) return false;
     memcpy(PyByteArray_AS_STRING(numbers) + size, &number, sizeof number);
@@ -73,7 +88,7 @@ static int64_t meet(Walk *walk, PyObject *value, int depth);
 
 static inline bool meet_part(Walk *walk, PyObject *part, int depth) {
     int64_t number = is_simple(part) ? NOT_NUMBERED : meet(walk, part, depth);
-    return number == NOT_NUMBERED || (number != FAILED && append(walk->inner, number));
+    return number == NOT_NUMBERED || (number != FAILED && add_number(walk->inner, number));
 }
 
 static bool enter(Walk *walk, PyObject *value, int depth) {
@@ -96,9 +111,8 @@ static int64_t meet(Walk *walk, PyObject *value, int depth) {
     if (is_constant(value, 0)) return number;
     if (Py_REFCNT(value) > (depth ? 1 : 2)) { /* the list that the walk was given is no owner */
         if ((number = number_in(walk->table, value)) != NOT_NUMBERED) return number;
-        PyObject *id = PyLong_FromVoidPtr(value);
+        OWNED PyObject *id = PyLong_FromVoidPtr(value);
         int is_stop = id ? PySet_Contains(walk->stops, id) : -1;
-        Py_XDECREF(id);
         if (is_stop < 0 || (number = add(walk->table, value)) == FAILED) return FAILED;
         if (is_stop) return number;
     }
@@ -108,22 +122,25 @@ static int64_t meet(Walk *walk, PyObject *value, int depth) {
 static PyObject *walk_level(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Walk walk;
     PyObject *level;
-    if (!PyArg_ParseTuple(arguments, "YO!O!O!", &walk.table.slots, &PyList_Type, &walk.table.objects, &PyList_Type, &level,
-                          &PySet_Type, &walk.stops)) {
+    if (!PyArg_ParseTuple(arguments, "YO!O!O!", &walk.table.slots, &PyList_Type, &walk.table.objects, &PyList_Type,
+                          &level, &PySet_Type, &walk.stops)) {
         return NULL;
     }
-    PyObject *result = Py_BuildValue("NN[]", PyByteArray_FromStringAndSize("", 0), PyByteArray_FromStringAndSize("", 0));
+    PyObject *result =
+        Py_BuildValue("NN[]", PyByteArray_FromStringAndSize("", 0), PyByteArray_FromStringAndSize("", 0));
     if (!result) return NULL;
     walk.inner = PyTuple_GET_ITEM(result, 1);
     walk.others = PyTuple_GET_ITEM(result, 2);
     for (Py_ssize_t index = 0; result && index < Py_SIZE(level); index++) {
         int64_t number = meet(&walk, PyList_GET_ITEM(level, index), 0);
-        if (number == FAILED || !append(PyTuple_GET_ITEM(result, 0), number)) Py_CLEAR(result);
+        if (number == FAILED || !add_number(PyTuple_GET_ITEM(result, 0), number)) Py_CLEAR(result);
     }
     return result;
 }
 
-static bool is_table(PyObject *const *arguments) { return PyByteArray_Check(arguments[0]) && PyList_Check(arguments[1]); }
+static bool is_table(PyObject *const *arguments) {
+    return PyByteArray_Check(arguments[0]) && PyList_Check(arguments[1]);
+}
 
 static PyObject *number_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     if (count != 3 || !is_table(arguments)) return PyErr_Format(PyExc_TypeError, "number_of(table, objects, value)");
@@ -152,42 +169,40 @@ typedef struct {
 
 static PyObject *renewed(Renewal *renewal, PyObject *value, int depth);
 
-static PyObject *same(PyObject *value) { return Py_INCREF(value), value; }
-
+/* NULL if it cannot be copied, perhaps with an exception. */
 static PyObject *copy_of_array(PyObject *array) {
-    PyObject *base = PyObject_GetAttrString(array, "base"), *dtype = PyObject_GetAttrString(array, "dtype");
-    PyObject *shape = PyObject_GetAttrString(array, "shape"), *copy = NULL;
+    RELEASED Py_buffer from = {0}, to = {0};
+    OWNED PyObject *base = PyObject_GetAttrString(array, "base"), *dtype = PyObject_GetAttrString(array, "dtype"),
+                   *shape = PyObject_GetAttrString(array, "shape");
     bool has_weak_references = *(PyObject **)((char *)array + Py_TYPE(array)->tp_weaklistoffset);
-    Py_buffer from, to;
-    if (base == Py_None && dtype && shape && !has_weak_references &&
-        PyObject_GetBuffer(array, &from, PyBUF_CONTIG | PyBUF_FORMAT) == 0) {
-        if (from.len <= LARGEST_RENEWED && !strchr(from.format, 'O')) {
-            copy = PyObject_CallFunctionObjArgs((PyObject *)Py_TYPE(array), shape, dtype, NULL);
-        }
-        if (copy && PyObject_GetBuffer(copy, &to, PyBUF_CONTIG) == 0) {
-            memcpy(to.buf, from.buf, (size_t)from.len);
-            PyBuffer_Release(&to);
-        } else {
-            Py_CLEAR(copy);
-        }
-        PyBuffer_Release(&from);
-    }
-    Py_XDECREF(base), Py_XDECREF(dtype), Py_XDECREF(shape);
-    PyErr_Clear(); /* it is read-only, or not contiguous */
-    return copy ? copy : same(array);
+    if (base != Py_None || !dtype || !shape || has_weak_references) return NULL;
+    if (PyObject_GetBuffer(array, &from, PyBUF_CONTIG | PyBUF_FORMAT) < 0) return NULL; /* read-only, or with gaps */
+    if (from.len > LARGEST_RENEWED || strchr(from.format, 'O')) return NULL;
+    OWNED PyObject *copy = PyObject_CallFunctionObjArgs((PyObject *)Py_TYPE(array), shape, dtype, NULL);
+    if (!copy || PyObject_GetBuffer(copy, &to, PyBUF_CONTIG) < 0) return NULL;
+    memcpy(to.buf, from.buf, (size_t)from.len);
+    return new_reference(copy);
 }
 
-static PyObject *copy_of_simple(PyObject *value) {
-    if (PyFloat_CheckExact(value) && !isnan(PyFloat_AS_DOUBLE(value))) return PyFloat_FromDouble(PyFloat_AS_DOUBLE(value));
+static PyObject *copy_of_leaf(Renewal *renewal, PyObject *value) {
+    if ((PyObject *)Py_TYPE(value) == renewal->array_type) {
+        PyObject *copy = copy_of_array(value);
+        PyErr_Clear();
+        if (copy) return copy;
+    }
+    if (PyFloat_CheckExact(value) && !isnan(PyFloat_AS_DOUBLE(value)))
+        return PyFloat_FromDouble(PyFloat_AS_DOUBLE(value));
     if (PyLong_CheckExact(value)) {
         int is_huge;
         long long number = PyLong_AsLongLongAndOverflow(value, &is_huge);
         if (!is_huge) return PyLong_FromLongLong(number);
     }
-    if (PyUnicode_CheckExact(value) && !PyUnicode_CHECK_INTERNED(value) && PyUnicode_GetLength(value) <= LARGEST_RENEWED) {
-        return PyUnicode_FromKindAndData((int)PyUnicode_KIND(value), PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value));
+    if (PyUnicode_CheckExact(value) && !PyUnicode_CHECK_INTERNED(value) &&
+        PyUnicode_GetLength(value) <= LARGEST_RENEWED) {
+        return PyUnicode_FromKindAndData((int)PyUnicode_KIND(value), PyUnicode_DATA(value),
+                                         PyUnicode_GET_LENGTH(value));
     }
-    return same(value);
+    return new_reference(value);
 }
 
 static bool renew_list(Renewal *renewal, PyObject *list) {
@@ -213,29 +228,23 @@ static PyObject *copy_of_dict(Renewal *renewal, PyObject *dict, int depth) {
     PyObject *copy = PyDict_New(), *key, *value;
     for (Py_ssize_t at = 0; copy && PyDict_Next(dict, &at, &key, &value);) {
         key = renewed(renewal, key, depth + 1);
-        value = key ? renewed(renewal, value, depth + 1) : NULL;
-        if (!value || PyDict_SetItem(copy, key, value) < 0) Py_CLEAR(copy);
-        Py_XDECREF(key), Py_XDECREF(value);
+        if (!set_new(copy, key, key ? renewed(renewal, value, depth + 1) : NULL)) Py_CLEAR(copy);
     }
     return copy;
 }
 
 static bool renew_dict(Renewal *renewal, PyObject *container) {
     if (!PyDict_Check(container) || PyODict_Check(container) || !can_refill(container)) return true;
-    PyObject *copy = copy_of_dict(renewal, container, 0);
+    OWNED PyObject *copy = copy_of_dict(renewal, container, 0);
     PyObject *old = copy ? Py_BuildValue("NN", PyDict_Keys(container), PyDict_Values(container)) : NULL;
-    bool done = old && PyList_Append(renewal->retired, old) == 0;
-    if (done) {
-        PyDict_Clear(container);
-        done = PyDict_Update(container, copy) == 0;
-    }
-    Py_XDECREF(copy), Py_XDECREF(old);
-    return done;
+    if (!append_new(renewal->retired, old)) return false;
+    PyDict_Clear(container);
+    return PyDict_Update(container, copy) == 0;
 }
 
 static PyObject *copy_of(Renewal *renewal, PyObject *value, int depth) {
-    if (PyDict_CheckExact(value)) return can_refill(value) ? copy_of_dict(renewal, value, depth) : same(value);
-    if (!is_builtin(value)) return (PyObject *)Py_TYPE(value) == renewal->array_type ? copy_of_array(value) : copy_of_simple(value);
+    if (PyDict_CheckExact(value)) return can_refill(value) ? copy_of_dict(renewal, value, depth) : new_reference(value);
+    if (!is_builtin(value)) return copy_of_leaf(renewal, value);
     PyObject *copy = PyList_CheckExact(value) ? PyList_New(Py_SIZE(value)) : PyTuple_New(Py_SIZE(value));
     for (Py_ssize_t index = 0; copy && index < Py_SIZE(value); index++) {
         PyObject *item = renewed(renewal, PySequence_Fast_GET_ITEM(value, index), depth + 1);
@@ -246,33 +255,31 @@ static PyObject *copy_of(Renewal *renewal, PyObject *value, int depth) {
 }
 
 static PyObject *renewed(Renewal *renewal, PyObject *value, int depth) {
-    if (depth > DEEPEST) return same(value);
-    if (Py_REFCNT(value) == 1 || PyFloat_CheckExact(value) || PyLong_CheckExact(value)) return copy_of(renewal, value, depth);
-    if (!PyUnicode_CheckExact(value)) return same(value);
-    PyObject *id = PyLong_FromVoidPtr(value), *copy = id ? copy_of_simple(value) : NULL;
-    PyObject *fresh = copy ? PyDict_SetDefault(renewal->copies, id, copy) : NULL;
-    Py_XINCREF(fresh), Py_XDECREF(id), Py_XDECREF(copy);
-    return fresh;
+    if (depth > DEEPEST) return new_reference(value);
+    if (Py_REFCNT(value) == 1 || PyFloat_CheckExact(value) || PyLong_CheckExact(value))
+        return copy_of(renewal, value, depth);
+    if (!PyUnicode_CheckExact(value)) return new_reference(value);
+    OWNED PyObject *id = PyLong_FromVoidPtr(value), *copy = id ? copy_of_leaf(renewal, value) : NULL;
+    return copy ? new_reference(PyDict_SetDefault(renewal->copies, id, copy)) : NULL;
 }
 
 /* Only a set that iterates as `range(n)`, as that of detectron2's MapDataset does, is rebuilt in the same order. */
 static bool renew_indices(PyObject *set) {
     PyObject *members = PySequence_List(set);
-    bool is_range = members != NULL, done = is_range;
-    for (Py_ssize_t index = 0; is_range && index < Py_SIZE(members); index++) {
-        int is_huge;
-        PyObject *each = PyList_GET_ITEM(members, index);
-        is_range = PyLong_CheckExact(each) && PyLong_AsLongLongAndOverflow(each, &is_huge) == index;
+    if (!members) return false;
+    Py_ssize_t count = 0;
+    for (int is_huge; count < Py_SIZE(members); count++) {
+        PyObject *each = PyList_GET_ITEM(members, count);
+        if (!PyLong_CheckExact(each) || PyLong_AsLongLongAndOverflow(each, &is_huge) != count) break;
     }
-    Py_ssize_t count = is_range ? Py_SIZE(members) : 0;
-    Py_XDECREF(members);
-    if (is_range) PySet_Clear(set);
-    for (Py_ssize_t index = 0; done && index < count; index++) {
-        PyObject *number = PyLong_FromSsize_t(index);
-        done = number && PySet_Add(set, number) == 0;
-        Py_XDECREF(number);
+    Py_DECREF(members);
+    if (count < PySet_GET_SIZE(set)) return true;
+    PySet_Clear(set);
+    for (Py_ssize_t index = 0; index < count; index++) {
+        OWNED PyObject *number = PyLong_FromSsize_t(index);
+        if (!number || PySet_Add(set, number) < 0) return false;
     }
-    return done;
+    return true;
 }
 
 static PyObject *renew(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -286,32 +293,30 @@ static PyObject *renew(PyObject *Py_UNUSED(module), PyObject *arguments) {
         else done = Py_TYPE(each) == &PySet_Type ? renew_indices(each) : renew_dict(&renewal, each);
     }
     Py_XDECREF(renewal.copies), Py_XDECREF(renewal.retired);
-    return done ? same(Py_None) : NULL;
+    return done ? new_reference(Py_None) : NULL;
 }
 
-/* Not in Python, where another thread could run meanwhile, and would crash if we held a tuple that it is still filling. */
+/* Not in Python, where another thread could run meanwhile, and would crash if we held a tuple that it is still filling.
+ */
 static PyObject *long_containers(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *get_objects;
     Py_ssize_t longer_than;
     if (!PyArg_ParseTuple(arguments, "On", &get_objects, &longer_than)) return NULL;
-    PyObject *found = PyList_New(0), *all = found ? PyObject_CallObject(get_objects, NULL) : NULL;
+    PyObject *found = PyList_New(0);
+    OWNED PyObject *all = found ? PyObject_CallObject(get_objects, NULL) : NULL;
     if (!all || !PyList_Check(all)) Py_CLEAR(found);
     for (Py_ssize_t index = 0; found && index < Py_SIZE(all); index++) {
         PyObject *each = PyList_GET_ITEM(all, index);
         Py_ssize_t size = PyList_CheckExact(each) ? Py_SIZE(each) : PyDict_Check(each) ? PyDict_GET_SIZE(each) : 0;
         if (size > longer_than && each != found && PyList_Append(found, each) < 0) Py_CLEAR(found);
     }
-    Py_XDECREF(all);
     return found;
 }
 
-static PyMethodDef functions[] = {
-    {"walk_level", walk_level, METH_VARARGS, NULL},
-    {"number_of", (PyCFunction)(void (*)(void))number_of, METH_FASTCALL, NULL},
-    {"link_to", (PyCFunction)(void (*)(void))link_to, METH_FASTCALL, NULL},
-    {"long_containers", long_containers, METH_VARARGS, NULL},
-    {"renew", renew, METH_VARARGS, NULL},
-    {0},
-};
-
-bool add_moving(PyObject *module) { return PyModule_AddFunctions(module, functions) == 0; }
+PyMethodDef move_functions[] = {FUNCTION(parts_of, METH_O),
+                                FUNCTION(walk_level, METH_VARARGS),
+                                FUNCTION(number_of, METH_FASTCALL),
+                                FUNCTION(link_to, METH_FASTCALL),
+                                FUNCTION(renew, METH_VARARGS),
+                                FUNCTION(long_containers, METH_VARARGS),
+                                {0}};

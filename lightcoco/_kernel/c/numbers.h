@@ -1,6 +1,5 @@
 /* Reading JSON numbers exactly as Python does, and packing them singly or as a list. */
-#ifndef NUMBERS_H
-#define NUMBERS_H
+#pragma once
 
 #include "packed.h"
 
@@ -111,5 +110,3 @@ bool has_avx2(void);
 /* Pack the list whose first item is at `text`, and return where its closing bracket is. NULL, with nothing written,
  * unless all items are short numbers. It needs AVX2, and reads the eight bytes before `text`. */
 const uint8_t *pack_short_numbers(Buffer *out, const uint8_t *text, const uint8_t *end);
-
-#endif

@@ -1,8 +1,15 @@
-#include "pack.h"
-
+/* Checking one JSON value, and packing it in the same pass. */
 #include "numbers.h"
+#include "scan.h"
 
 enum { NUMBERS_AT_ONCE = 1 << 20 }; /* a longer list is packed item by item, which bounds the memory */
+
+/* As skip_space, after a comma or a colon. Separate branches let the processor guess the one space, and run ahead. */
+static inline const uint8_t *skip_padding(const uint8_t *at) {
+    if (*at > ' ') return at;
+    if (*at == ' ' && at[1] > ' ') return at + 1;
+    return skip_space(at);
+}
 
 /* A count is known only after what it counts. It gets one byte, and the rest moves up if it needs more. */
 static bool begin_counted(Buffer *out, uint8_t tag, size_t *count_at) {
@@ -72,18 +79,21 @@ static bool pack_escape(Packer *packer) {
     return true;
 }
 
-/* Whether eight bytes are all ASCII, and none is a control character, a quote or a backslash. Each subtraction sets the
- * top bit of a byte that is too small, and an exclusive or makes the byte that is sought zero. */
-static inline bool is_plain_word(const uint8_t *at) {
+/* Of eight bytes, the first that is not ASCII, or is a control character, a quote or a backslash, has the lowest bit of
+ * the result. Each subtraction sets the top bit of a byte that is too small, and an exclusive or makes the byte that is
+ * sought zero. */
+static inline uint64_t special_bytes(const uint8_t *at) {
     const uint64_t each = 0x0101010101010101;
     uint64_t word;
     memcpy(&word, at, 8);
-    return !((word | (word - each * ' ') | ((word ^ each * '"') - each) | ((word ^ each * '\\') - each)) & each * 0x80);
+    return (word | (word - each * ' ') | ((word ^ each * '"') - each) | ((word ^ each * '\\') - each)) & each * 0x80;
 }
 
 /* The end of the run of characters that need no unescaping. */
-static const uint8_t *plain_characters(const uint8_t *at, const uint8_t *end) {
-    while (end - at >= 8 && is_plain_word(at)) at += 8;
+static inline const uint8_t *plain_characters(const uint8_t *at, const uint8_t *end) {
+    uint64_t special = 0;
+    while (end - at >= 8 && !(special = special_bytes(at))) at += 8;
+    if (special) at += __builtin_ctzll(special) / 8;
     for (int length = 0;; at += length) {
         while ((uint8_t)(*at - ' ') < 0x60 && *at != '"' && *at != '\\') at++;
         if (*at < 0x80 || !(length = utf8_length(at))) return at;
@@ -104,22 +114,29 @@ static bool pack_string(Packer *packer, uint8_t tag) {
     return end_counted(&packer->out, count_at, packer->out.size - count_at - 1);
 }
 
+static inline uint8_t key_number(const Keys *keys, const uint8_t *spelling, size_t size) {
+    return keys->slots[key_slot(keys, spelling, size)];
+}
+
+/* It reads sixteen bytes. */
+static inline bool opens_with(const uint8_t *text, const Opening *opening) {
+    uint64_t words[2];
+    memcpy(words, text, sizeof words);
+    return opening->size && (words[0] & opening->masks[0]) == opening->words[0] &&
+           (words[1] & opening->masks[1]) == opening->words[1];
+}
+
 /* `number` gets the key's number if it is written without escapes, and otherwise SPELLED_KEY. */
 static bool pack_key(Packer *packer, uint8_t *number) {
     Buffer *out = &packer->out;
-    if (*packer->at != '"' || !reserve(out, 1)) return false;
-    const uint8_t *first = packer->at + 1, *end = plain_characters(first, packer->end);
-    uint8_t key = *end == '"' ? key_number(packer->keys, first, (size_t)(end - first)) : SPELLED_KEY;
-    if ((*number = key) == SPELLED_KEY) {
-        size_t start = out->size;
-        if (!pack_string(packer, SPELLED_KEY)) return false;
-        /* Escapes may have hidden a key of the table. None of those needs a second byte for its length. */
-        if (out->size - start >= 128) return true;
-        if ((key = key_number(packer->keys, out->data + start + 2, out->size - start - 2)) == SPELLED_KEY) return true;
-        out->size = start;
-    } else {
-        packer->at = end + 1;
-    }
+    const uint8_t *quote = packer->at;
+    size_t start = out->size;
+    if (*quote != '"' || !pack_string(packer, SPELLED_KEY)) return false;
+    size_t size = out->size - start - 2; /* no key of the table needs a second byte for its length */
+    uint8_t key = size < 128 ? key_number(packer->keys, out->data + start + 2, size) : SPELLED_KEY;
+    *number = (size_t)(packer->at - quote) == size + 2 ? key : SPELLED_KEY;
+    if (key == SPELLED_KEY) return true;
+    out->size = start;
     put_byte(out, key);
     return true;
 }

@@ -1,7 +1,6 @@
 /* The packed encoding of JSON values (docs/reference/format.md), and reading it a token at a time.
  * The bytes may be damaged, so every read is bounded. */
-#ifndef PACKED_H
-#define PACKED_H
+#pragma once
 
 #include "buffer.h"
 
@@ -31,13 +30,33 @@ enum {
     SPELLED_KEY = 255, /* in place of a key's number: the key itself follows */
 };
 
+/* Every table starts with the keys that the index is derived from, in this order: see INDEXED_KEYS in layout.py. */
+enum {
+    KEY_ID,
+    KEY_IMAGE_ID,
+    KEY_VIDEO_ID,
+    KEY_CATEGORY_ID,
+    KEY_AREA,
+    KEY_BBOX,
+    KEY_ISCROWD,
+    KEY_IGNORE,
+    KEY_SEGMENTATION,
+    KEY_COUNTS,
+    KEY_SIZE,
+    KEY_KEYPOINTS,
+    KEY_FILE_NAME,
+    KEY_WIDTH,
+    KEY_HEIGHT,
+    KEY_COCO_URL,
+    KEY_BEZIER_PTS,
+    KEY_REC,
+    KEY_LANGUAGE,
+    INDEXED_KEYS,
+};
+
 static const double POWERS_OF_TEN[MAX_PLACES + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                                      1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
                                                      1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
-
-typedef struct {
-    const uint8_t *at, *end;
-} Cursor;
 
 /* A value's head. The items of a LIST and the members of an OBJECT follow it. Any other value is whole. */
 typedef struct {
@@ -61,7 +80,7 @@ static inline void put_signed(Buffer *buffer, int64_t value) {
 }
 
 static inline bool read_bytes(Cursor *cursor, size_t size, const uint8_t **bytes) {
-    if (size > (size_t)(cursor->end - cursor->at)) return false;
+    if (size > size_of(*cursor)) return false;
     *bytes = cursor->at;
     cursor->at += size;
     return true;
@@ -96,7 +115,7 @@ static inline bool read_signed(Cursor *cursor, int64_t *value) {
 /* A count of what follows, of which at most `per_byte` fit in a byte. That bounds what a damaged count asks for. */
 static inline bool read_count(Cursor *cursor, size_t per_byte, size_t *count) {
     uint64_t value;
-    if (!read_varint(cursor, &value) || value > per_byte * (uint64_t)(cursor->end - cursor->at)) return false;
+    if (!read_varint(cursor, &value) || value > per_byte * (uint64_t)size_of(*cursor)) return false;
     *count = (size_t)value;
     return true;
 }
@@ -205,5 +224,3 @@ static inline bool skip_items(Cursor *cursor, const Token *head, int depth) {
     }
     return true;
 }
-
-#endif

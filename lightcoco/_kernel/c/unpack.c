@@ -1,24 +1,48 @@
-#include "values.h"
+/* From packed bytes to Python's values. Damage raises ValueError. */
+#include "equal.h"
 
-static PyObject *unpack_value(Unpacker *unpacker, int depth);
-
-static PyObject *unpack_string(const Token *token) {
-    return PyUnicode_DecodeUTF8((const char *)token->bytes, (Py_ssize_t)token->count, NULL);
-}
-
-static PyObject *small_ints[256];
+static PyObject *small_ints[256], *parse_text;
 
 bool prepare_unpacking(void) {
     for (int value = 0; value < 256; value++) {
         if (!(small_ints[value] = PyLong_FromLong(value))) return false;
     }
-    return true;
+    OWNED PyObject *json = PyImport_ImportModule("json");
+    return json && (parse_text = PyObject_GetAttrString(json, "loads"));
 }
 
 static inline PyObject *unpack_int(int64_t value) {
     if (value < 0 || value >= 256) return PyLong_FromLongLong(value);
     Py_INCREF(small_ints[value]);
     return small_ints[value];
+}
+
+static PyObject *unpack_string(Unpacker *unpacker, const Token *token) {
+    if (unpacker->table) return equal_string(unpacker->table, token->bytes, token->count);
+    return PyUnicode_DecodeUTF8((const char *)token->bytes, (Py_ssize_t)token->count, NULL);
+}
+
+enum { RUN = 32 }; /* the buckets of this many numbers are fetched from memory together, which halves the time */
+
+/* Fill `items` from the table. Returns how many it got. */
+static __attribute__((noinline)) size_t equal_numbers(Table *table, const Token numbers, PyObject **items) {
+    for (size_t start = 0; start < numbers.count; start += RUN) {
+        Bits bits[RUN];
+        size_t end = Py_MIN(start + RUN, numbers.count);
+        for (size_t index = start; index < end; index++) {
+            if (is_int_item(&numbers, index)) bits[index - start].integer = int_item(&numbers, index);
+            else bits[index - start].real = real_item(&numbers, index);
+            __builtin_prefetch(bucket_of(table, bits[index - start].key));
+        }
+        for (size_t index = start; index < end; index++) {
+            if (!(items[index] = equal_number(table, bits[index - start], is_int_item(&numbers, index)))) return index;
+        }
+    }
+    return numbers.count;
+}
+
+static inline bool are_small_ints(const Token *numbers) {
+    return numbers->tag == TAG_INTS && numbers->integer >= 0 && numbers->integer <= 256 - (1LL << numbers->width);
 }
 
 static PyObject *unpack_list(Unpacker *unpacker, const Token *head, int depth) {
@@ -28,6 +52,8 @@ static PyObject *unpack_list(Unpacker *unpacker, const Token *head, int depth) {
     /* A loop for each kind of list, since these are where reading spends its time. */
     if (numbers.tag == TAG_LIST) {
         while (index < count && (items[index] = unpack_value(unpacker, depth + 1))) index++;
+    } else if (list && unpacker->table && !are_small_ints(&numbers)) {
+        index = equal_numbers(unpacker->table, numbers, items);
     } else if (numbers.tag == TAG_INTS) {
         while (index < count && (items[index] = unpack_int(scaled_item(&numbers, index)))) index++;
     } else if (numbers.tag == TAG_DECIMALS) {
@@ -43,7 +69,7 @@ static PyObject *unpack_list(Unpacker *unpacker, const Token *head, int depth) {
     return list;
 }
 
-/* Growing a dict past five keys costs as much as filling it. */
+/* Growing a dict past five keys costs as much as filling it. One that is made large takes more memory. */
 static PyObject *new_dict(size_t count) {
 #if PY_VERSION_HEX < 0x030E0000
     if (count > 5 && count < 64) return _PyDict_NewPresized((Py_ssize_t)count);
@@ -52,20 +78,10 @@ static PyObject *new_dict(size_t count) {
     return PyDict_New();
 }
 
-/* Takes over the references to `key` and `value`, either of which may be NULL after an error. */
-static bool set_member(PyObject *dict, PyObject *key, PyObject *value) {
-    bool done = key && value && PyDict_SetItem(dict, key, value) == 0;
-    Py_XDECREF(key);
-    Py_XDECREF(value);
-    return done;
-}
-
 static PyObject *key_object(Unpacker *unpacker, int key, const Token *spelling) {
-    if (key == SPELLED_KEY) return unpack_string(spelling);
+    if (key == SPELLED_KEY) return unpack_string(unpacker, spelling);
     if (key >= PyTuple_GET_SIZE(unpacker->keys)) return raise_damaged();
-    PyObject *name = PyTuple_GET_ITEM(unpacker->keys, key);
-    Py_INCREF(name);
-    return name;
+    return new_reference(PyTuple_GET_ITEM(unpacker->keys, key));
 }
 
 enum { MOST_CHARACTERS = 6, RUN_BITS = 29 }; /* six characters hold the difference of two such runs */
@@ -111,8 +127,8 @@ static __attribute__((noinline)) PyObject *unpack_segmentation(Unpacker *unpacke
     if (!read_uncompressed_rle(&after, &size, &runs)) return unpack_value(unpacker, depth);
     unpacker->cursor = after;
     PyObject *rle = PyDict_New();
-    if (rle && !(set_member(rle, key_object(unpacker, KEY_SIZE, NULL), unpack_list(unpacker, &size, depth)) &&
-                 set_member(rle, key_object(unpacker, KEY_COUNTS, NULL), compressed_runs(runs)))) {
+    if (rle && !(set_new(rle, key_object(unpacker, KEY_SIZE, NULL), unpack_list(unpacker, &size, depth)) &&
+                 set_new(rle, key_object(unpacker, KEY_COUNTS, NULL), compressed_runs(runs)))) {
         Py_CLEAR(rle);
     }
     return rle;
@@ -132,14 +148,14 @@ static PyObject *unpack_object(Unpacker *unpacker, size_t count, const uint8_t *
     } placed[MAX_PLACED];
     int places = 0, key;
     Token token;
-    PyObject *dict = new_dict(count);
+    PyObject *dict = unpacker->table ? PyDict_New() : new_dict(count);
     bool ok = dict != NULL;
     while (ok && count--) {
         if (!(ok = read_key(&unpacker->cursor, &key, &token))) break;
         int place = choice ? choice[key] : CHOICE_KEEP;
         if (place == CHOICE_KEEP) {
             PyObject *name = key_object(unpacker, key, &token);
-            ok = set_member(dict, name, name ? unpack_member(unpacker, key, depth + 1) : NULL);
+            ok = set_new(dict, name, name ? unpack_member(unpacker, key, depth + 1) : NULL);
         } else if (place == CHOICE_SKIP || place > MAX_PLACED || key == SPELLED_KEY) {
             ok = read_token(&unpacker->cursor, &token) && skip_contents(&unpacker->cursor, &token, depth + 1);
         } else {
@@ -151,38 +167,39 @@ static PyObject *unpack_object(Unpacker *unpacker, size_t count, const uint8_t *
     }
     for (int place = 0; place < places; place++) {
         if (!placed[place].value) continue;
-        ok = set_member(dict, ok ? key_object(unpacker, placed[place].key, NULL) : NULL, placed[place].value);
+        ok = set_new(dict, ok ? key_object(unpacker, placed[place].key, NULL) : NULL, placed[place].value);
     }
     if (ok) return dict;
     Py_XDECREF(dict);
-    return PyErr_Occurred() ? NULL : raise_damaged();
+    return raise_damaged();
 }
 
-static PyObject *unpack_value(Unpacker *unpacker, int depth) {
+PyObject *unpack_value(Unpacker *unpacker, int depth) {
+    Table *table = unpacker->table;
     Token token;
     if (depth > MAX_DEPTH || !read_token(&unpacker->cursor, &token)) return raise_damaged();
     switch (token.tag) {
     case TAG_NULL: Py_RETURN_NONE;
     case TAG_FALSE: Py_RETURN_FALSE;
     case TAG_TRUE: Py_RETURN_TRUE;
-    case TAG_INT: return unpack_int(token.integer);
+    case TAG_INT:
+        return table ? equal_number(table, (Bits){.integer = token.integer}, true) : unpack_int(token.integer);
     case TAG_DECIMAL:
     case TAG_FLOAT32:
-    case TAG_FLOAT64: return PyFloat_FromDouble(token.real);
-    case TAG_STRING: return unpack_string(&token);
+    case TAG_FLOAT64:
+        return table ? equal_number(table, (Bits){.real = token.real}, false) : PyFloat_FromDouble(token.real);
+    case TAG_STRING: return unpack_string(unpacker, &token);
     case TAG_OBJECT: return unpack_object(unpacker, token.count, NULL, depth);
     case TAG_TEXT: return raise_damaged(); /* only a whole record is kept as text */
     default: return unpack_list(unpacker, &token, depth);
     }
 }
 
-PyObject *unpack_record(Unpacker *unpacker, const uint8_t *choice) {
+PyObject *unpack_record(Unpacker *unpacker) {
     Token token;
     if (!read_token(&unpacker->cursor, &token)) return raise_damaged();
-    if (token.tag == TAG_OBJECT) return unpack_object(unpacker, token.count, choice, 0);
+    if (token.tag == TAG_OBJECT) return unpack_object(unpacker, token.count, unpacker->choice, 0);
     if (token.tag != TAG_TEXT) return raise_damaged();
-    PyObject *record = PyObject_CallFunction(unpacker->parse_text, "s#", token.bytes, (Py_ssize_t)token.count);
-    if (!record || PyDict_Check(record)) return record;
-    Py_DECREF(record);
-    return raise_damaged();
+    OWNED PyObject *record = PyObject_CallFunction(parse_text, "s#", token.bytes, (Py_ssize_t)token.count);
+    return record && PyDict_Check(record) ? new_reference(record) : raise_damaged();
 }

@@ -1,7 +1,7 @@
 """Numbering the objects that have several owners, in the order in which a walk meets them.
 
-The three functions here are what _kernel/c/move.c does, in plain Python. Each takes a table, which is a dict here and a
-bytearray there, and the list of the objects that have been numbered.
+The functions after the class are what _kernel/c/move.c does, in plain Python. Each takes a table, which is a dict here
+and a bytearray there, and the list of the objects that have been numbered.
 """
 
 from __future__ import annotations
@@ -14,17 +14,17 @@ from typing import Any, Callable, Iterable
 import numpy as np
 
 from lightcoco._containers import graph, references
-from lightcoco._kernel import backend
+from lightcoco._kernel import backend, is_compiled
 
 NONE = -1
 _DEEPEST = _FEW = 32
 
 
 class Numbering:
-    def __init__(self, is_compiled: bool = hasattr(backend, "walk_level")) -> None:
+    def __init__(self, in_kernel: bool = is_compiled()) -> None:
         self.objects: list[Any] = []
-        table: Any = bytearray() if is_compiled else {}
-        functions: Any = [backend.walk_level, backend.number_of, backend.link_to] if is_compiled else _PLAIN
+        table: Any = bytearray() if in_kernel else {}
+        functions: Any = [backend.walk_level, backend.number_of, backend.link_to] if in_kernel else _PLAIN
         self._walk, self.number_of, self._link = (partial(each, table, self.objects) for each in functions)
 
     def walk(self, level: list[Any], stops: set[int]) -> tuple[np.ndarray, np.ndarray, list[Any]]:
@@ -44,35 +44,28 @@ class Numbering:
 
 
 def _walk_level(table: dict[int, int], objects: list[Any], level: list[Any], stops: set[int]) -> tuple[Any, ...]:
-    items, inner, others = array("q"), array("q"), []
-    # Each entry is a part that is yet to be met, its depth and its owners; or a number that is due after those parts.
-    stack: list[Any] = []
+    walk: Any = table, objects, stops, array("q"), []
+    return array("q", map(partial(_meet, walk, 0), references.owners(level), level)), *walk[3:]
 
-    def push(parts: list[Any], depth: int) -> None:
-        stack.extend((part, depth, count) for count, part in zip(references.owners(parts)[::-1], parts[::-1]))
 
-    push(level, 0)
-    while stack:
-        value, depth, owners = stack.pop()
-        if owners is None:
-            inner.append(value)
-            continue
-        is_constant = _is_constant(value)
-        is_new, number = not is_constant and id(value) not in table, NONE
-        if owners > 1 and not is_constant:
-            number = table.setdefault(id(value), len(objects))
-            objects += [value] * is_new
-        if not depth:
-            items.append(number)
-        elif number != NONE:
-            stack.append((number, depth, None))
-        if is_new and id(value) not in stops:
-            if type(value) not in graph.BUILTIN or depth > _DEEPEST:
-                others.append(value)
-            else:
-                parts = chain.from_iterable(value.items()) if type(value) is dict else value
-                push([each for each in parts if type(each) not in graph.SIMPLE], depth + 1)
-    return items, inner, others
+def _meet(walk: tuple[Any, ...], depth: int, owners: int, value: Any) -> int:
+    table, objects, stops, inner, others = walk
+    if _is_constant(value) or id(value) in table:
+        return table.get(id(value), NONE)
+    if owners > 1:
+        table[id(value)] = len(objects)
+        objects.append(value)
+        if id(value) in stops:
+            return table[id(value)]
+    if type(value) not in graph.BUILTIN or depth > _DEEPEST:
+        others.append(value)
+    else:
+        members = chain.from_iterable(value.items()) if type(value) is dict else value
+        parts = [each for each in members if type(each) not in graph.SIMPLE]
+        for number in map(partial(_meet, walk, depth + 1), references.owners(parts), parts):
+            if number != NONE:
+                inner.append(number)
+    return table.get(id(value), NONE)
 
 
 def _is_constant(value: Any, depth: int = 0) -> bool:
