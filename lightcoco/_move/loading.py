@@ -1,7 +1,7 @@
 """`json.load` and `json.loads` through the kernel, which gives the same lists and dicts in less memory and time.
 
-It reads a file in pieces, and makes equal strings and numbers one object. Lists and dicts are never shared. Its two
-functions have no twin in plain.py, since Python's own parser is what they must equal:
+It reads a file in pieces, and makes equal strings and numbers one object. Lists and dicts are never shared. Python's
+own parser is what it must equal, and what does the work whenever it gives up:
 
     load_json(pieces, scan_once, is_common)   a tuple of the value, or an empty one if the text is invalid or unusual.
                                               Texts that are `is_common` share values with one another too
@@ -63,7 +63,7 @@ def install(is_left: Callable[[Any], bool]) -> None:
         return load
 
     def load_text(*arguments: Any) -> Any:
-        return () if is_left(None) else _kernel_function("load_json")(*arguments)
+        return () if is_left(None) else _backend().load_json(*arguments)
 
     if is_json_unpatched():
         divert(json.load, around)
@@ -77,7 +77,7 @@ def of_every_text() -> Iterator[None]:
 
     def around(scan_once: Any) -> Any:
         pythons = pythons_scanner()
-        load_text = scan_once.args[1] if type(scan_once) is ScannerHook else _kernel_function("load_json")
+        load_text = scan_once.args[1] if type(scan_once) is ScannerHook else _backend().load_json
         return ScannerHook(_scan, pythons, load_text, 1) if pythons else scan_once
 
     forget()
@@ -90,14 +90,13 @@ def of_every_text() -> Iterator[None]:
 
 def forget() -> None:
     """The few values that the table holds would keep most of a dropped load's memory from the system."""
-    _kernel_function("forget_loaded")()
+    _backend().forget_loaded()
 
 
-def _kernel_function(name: str) -> Any:
-    """Where nothing could be compiled, it gives up on every text."""
+def _backend() -> Any:
     from lightcoco._kernel import backend
 
-    return getattr(backend, name, lambda *_: ())
+    return backend
 
 
 def _size_of(file: Any) -> int:
@@ -127,7 +126,7 @@ def _load_file(file: Any) -> Any:
     pieces = iter(partial(file.read, PIECE), "" if type(file) is io.TextIOWrapper else b"")
     with _large_load(repr(file.name), _size_of(file)):
         with suppress(UnicodeError):  # it would give a position in one piece
-            if loaded := _kernel_function("load_json")(pieces, pythons_scanner(), False):
+            if loaded := _backend().load_json(pieces, pythons_scanner(), False):
                 return loaded[0]
         file.seek(0)
         unhooked = copy.copy(_json._default_decoder)  # or the kernel would try again

@@ -304,10 +304,9 @@ class _Search:
         """
         for key in list(self.large):
             self._leave(key, "")
-        if hasattr(backend, "renew"):  # in Python, another thread or Ctrl-C could come between two steps
-            gc.collect()  # or the copies would go into the holes between garbage
-            small = [each for each in self.containers.values() if type(each) in (list, *DICTS)]
-            backend.renew([*small, *self._sets], np.ndarray)
+        gc.collect()  # or the copies would go into the holes between garbage
+        small = [each for each in self.containers.values() if type(each) in (list, *DICTS)]
+        backend.renew([*small, *self._sets], np.ndarray)
 
 
 def _keepers_of(container: Any) -> list[Keeper]:
