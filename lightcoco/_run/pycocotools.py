@@ -34,24 +34,9 @@ def store_for(library: ModuleType, file: str, is_registered: bool = False) -> St
     from lightcoco._serve.coco import serving
 
     try:
-        store = serving.checked_store(library, file, lambda file: _open(file, is_registered))
+        store = serving.checked_store(library, file, is_registered, job.options.pycocotools)
     except (LightCocoError, OSError) as error:
         job.left_alone(label, str(error))
         return None
     job.serving(f"serving {label} from {store.path}")
     return store
-
-
-def _open(file: str, is_registered: bool) -> Store:
-    from lightcoco import _kernel
-    from lightcoco._places.opening import open_store, open_unasked
-    from lightcoco._serve.refusals import require_plain
-
-    if is_registered:
-        return open_store(file)
-    require_plain(file)
-    if job.options.pycocotools:
-        return open_store(file)
-    if not _kernel.is_compiled():
-        raise LightCocoError("lightcoco was installed without a C compiler, so a store would be slower than loading")
-    return open_unasked(file)

@@ -15,18 +15,19 @@ import threading
 from types import ModuleType
 from typing import Any, Callable
 
+from lightcoco import _kernel
 from lightcoco._base import log
 from lightcoco._base.errors import LightCocoError
 from lightcoco._base.fingerprint import fingerprint
 from lightcoco._base.patching import after_import, replaced
 from lightcoco._base.stock_json import is_json_unpatched
-from lightcoco._places.opening import open_store, plain_json
+from lightcoco._places.opening import open_store, open_unasked, plain_json
 from lightcoco._serve import known
 from lightcoco._serve.coco import classes
 from lightcoco._serve.coco.fields import annotation_ids
 from lightcoco._serve.coco.indexing import lazy_index
 from lightcoco._serve.coco.tables import document_of
-from lightcoco._serve.refusals import FASTER, require_object, rewrites_ids
+from lightcoco._serve.refusals import FASTER, require_object, require_plain, rewrites_ids
 from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store
 
@@ -45,20 +46,27 @@ def serve_to_evaluators(file: str) -> None:
 
 def _registered_store(library: ModuleType, file: str, is_registered: bool) -> Store | None:
     try:
-        return checked_store(library, file, open_store) if is_registered else None
+        return checked_store(library, file, is_registered) if is_registered else None
     except (LightCocoError, OSError) as error:
         log.warn(f"left {classes.label(library, file)} alone: {error}")
         return None
 
 
-def checked_store(library: ModuleType, file: str, opener: Callable[[str], Store]) -> Store:
+def checked_store(library: ModuleType, file: str, is_registered: bool, is_asked_for: bool = False) -> Store:
     """Raises a LightCocoError with the reason why the class must load the file itself."""
     if known.coco_fingerprint(library) not in known.COCO_CLASSES:
         raise LightCocoError(f"{library.__name__} is patched, or is not a version that lightcoco knows")
     loader = library.json.original if type(library.json) is _Json else library.json
     if loader is not json or not is_json_unpatched() or builtins.open is not io.open:
         raise LightCocoError("json.load or open has been replaced")
-    store = opener(file)
+    if not is_registered:
+        require_plain(file)
+    if is_registered or is_asked_for:
+        store = open_store(file)
+    elif _kernel.is_compiled():
+        store = open_unasked(file)
+    else:
+        raise LightCocoError("lightcoco was installed without a C compiler, so a store would be slower than loading")
     require_object(store)
     return store
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import traceback
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
@@ -19,7 +18,7 @@ from detectron2.data.catalog import Metadata
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from lightcoco._base.errors import LightCocoError
-from lightcoco._base.introspection import codes_in
+from lightcoco._base.introspection import callers, codes_in
 from lightcoco._containers import SharedList
 from lightcoco._serve.detectron2 import lists
 from lightcoco._serve.detectron2.metadata import (
@@ -155,8 +154,7 @@ def _open(original: Callable[..., None]) -> Callable[..., None]:
     get = inspect.unwrap(type(DatasetCatalog).get).__code__
 
     def __init__(dataset: LightCocoDataset, *arguments: Any, **keywords: Any) -> None:
-        callers = traceback.walk_stack(inspect.currentframe())
-        if _getting.get() is None and any(frame.f_code is get for frame, _ in callers):
+        if _getting.get() is None and any(frame.f_code is get for _, frame in callers()):
             raise ImportError(
                 "lightcoco was first imported inside a registered function, which is too late for detectron2 to filter "
                 "and evaluate this dataset. Import it at the top of the file."
