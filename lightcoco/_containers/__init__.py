@@ -31,7 +31,7 @@ The files
 
 from lightcoco._containers.fresh import FreshList
 from lightcoco._containers.keeper import Keeper, Source
-from lightcoco._containers.mappings import Keys, SharedDefaultDict, SharedDict, SharedOrderedDict
+from lightcoco._containers.mappings import SharedDefaultDict, SharedDict, SharedOrderedDict
 from lightcoco._containers.sequences import SharedList, SharedSequence, SharedTuple
 from lightcoco._containers.slots import Slots
 from lightcoco._containers.stand_in import StandIn
@@ -39,7 +39,6 @@ from lightcoco._containers.stand_in import StandIn
 __all__ = [
     "FreshList",
     "Keeper",
-    "Keys",
     "SharedDefaultDict",
     "SharedDict",
     "SharedList",

@@ -56,7 +56,7 @@ class _SetView(_View):
     __xor__, __rxor__, __and__, __rand__ = map(ask_real, ("__xor__", "__rxor__", "__and__", "__rand__"))
 
 
-class Keys(_SetView, KeysView):
+class _Keys(_SetView, KeysView):
     def _real(self) -> Any:
         return dict.fromkeys(self).keys()
 
@@ -189,7 +189,7 @@ class SharedDict(SavedByValue, StandIn, MutableMapping):
         return self._iterate(self._keys._slots.codes if self._keys_are_hashes else self._keys, {}, "keys")
 
     def keys(self) -> Any:
-        return Keys(self)
+        return _Keys(self)
 
     def values(self) -> Any:
         return _Values(self)

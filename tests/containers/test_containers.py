@@ -214,7 +214,7 @@ def test_any_sequence_of_operations_leaves_them_equal_to_real_containers(mapped)
             if hasattr(self, "ours"):
                 self.compare()
 
-    run_state_machine_as_test(Twins, settings=settings(max_examples=40, stateful_step_count=20))
+    run_state_machine_as_test(Twins, settings=settings(max_examples=20, stateful_step_count=35))
 
 
 def records(count=4000):

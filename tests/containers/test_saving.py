@@ -3,6 +3,7 @@
 import pickle
 import shutil
 from importlib.util import find_spec
+from textwrap import indent
 
 import pytest
 from helpers import ROOT, cli, many, python, without_lightcoco, write
@@ -35,22 +36,68 @@ assert records[3] is by_id[3] and by_id[3]["edited"] and records[-1] == "added" 
 """
 
 
-def run(folder, script, *options):
+def run(folder, script, **options):
     pytest.importorskip("torch")
     (folder / "train.py").write_text(script)
-    return python("-m", "lightcoco", "run", *options, "train.py", cwd=folder)
+    return python("-m", "lightcoco", "run", "train.py", cwd=folder, **options)
 
 
-def test_a_scripts_own_cache_and_its_checkpoints(tmp_path):
-    saving = """
-blocks_at_first = sys.getallocatedblocks()
-pickle.dump([data.records, data.by_id, data.groups], open("cache.pickle", "wb"))
-state = {"weights": torch.ones(2), "ids": data.ids[:8000], "both": (data.records, data.by_id)}
-save(state, "new.pt")
-torch.save(state, "legacy.pt", _use_new_zipfile_serialization=False)
-assert sys.getallocatedblocks() < blocks_at_first + 100_000, "the records were kept after saving"
+MODEL = """
+import pytorch_lightning as pl, torch
+
+class Model(pl.LightningModule):
+    def __init__(self, categories, ids):
+        super().__init__()
+        self.save_hyperparameters()
+        self.layer = torch.nn.Linear(1, 1)
+    def training_step(self, batch, index): return self.layer(torch.ones(1)).sum()
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
 """
-    run(tmp_path, DATASET + saving)
+SAVING = f"""
+import importlib.util, multiprocessing, os
+
+def in_worker(records, queue):
+    queue.put((type(records).__name__, records))
+
+if __name__ == "__main__":
+{indent(DATASET, '    ')}
+    blocks_at_first = sys.getallocatedblocks()
+    pickle.dump([data.records, data.by_id, data.groups], open("cache.pickle", "wb"))
+    state = dict(weights=torch.ones(2), ids=data.ids[:8000], both=(data.records, data.by_id))
+    save(state, "new.pt")
+    torch.save(state, "legacy.pt", _use_new_zipfile_serialization=False)
+    assert sys.getallocatedblocks() < blocks_at_first + 100_000, "the records were kept after saving"
+
+    for library in filter(importlib.util.find_spec, ["cloudpickle", "dill"]):
+        importlib.import_module(library).dump(data, open(library + ".pickle", "wb"))
+
+    torch.distributed.init_process_group("gloo", "file://" + os.path.abspath("group"), rank=0, world_size=1)
+    gathered = [None]
+    torch.distributed.all_gather_object(gathered, data.ids)
+    context = multiprocessing.get_context("spawn")
+    queue = context.SimpleQueue()
+    context.Process(target=in_worker, args=(data.records, queue)).start()
+    there, returned = queue.get()
+    print("sent:", type(gathered[0]).__name__, there, type(returned).__name__, returned == data.records)
+
+    if importlib.util.find_spec("pytorch_lightning"):
+{indent(MODEL, '        ')}
+        assert type(data.categories) is list
+        saver, logger = pl.callbacks.ModelCheckpoint(".", save_last=True), pl.loggers.CSVLogger(".")
+        trainer = pl.Trainer(max_steps=1, callbacks=[saver], logger=logger, enable_progress_bar=False)
+        trainer.fit(Model(data.categories, data.ids[:2000]), DataLoader(data, collate_fn=len))
+"""
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """The folder of one job that has saved its data in every way."""
+    folder = tmp_path_factory.mktemp("job")
+    (folder / "output").write_text(run(folder, SAVING, env={"LIGHTCOCO_CACHE": str(folder / "cache")}).stdout)
+    return folder
+
+
+def test_a_scripts_own_cache_and_its_checkpoints(job):
     loading = f"""
 import inspect, pickle, torch
 records, by_id, groups = pickle.load(open("cache.pickle", "rb"))
@@ -63,64 +110,28 @@ for name in ("new.pt", "legacy.pt"):
     records, by_id = state["both"]
     exec({IS_WHOLE!r})
 """
-    without_lightcoco(loading, cwd=tmp_path)
+    without_lightcoco(loading, cwd=job)
 
 
 @pytest.mark.parametrize("library", ["cloudpickle", "dill"])
-def test_the_dataset_is_saved_with_its_class(tmp_path, library):
+def test_the_dataset_is_saved_with_its_class(job, library):
     pytest.importorskip(library)
-    run(tmp_path, DATASET + f"import {library}; {library}.dump(data, open('data.pickle', 'wb'))")
-    loading = f"import {library}; data = {library}.load(open('data.pickle', 'rb'))\n"
+    loading = f"import {library}; data = {library}.load(open('{library}.pickle', 'rb'))\n"
     loading += "records, by_id = data.records, data.by_id"
     again = "import collections\nassert len(type(data)()) == 12_000"  # dill takes globals from the script that loads
-    without_lightcoco(f"{loading}\n{IS_WHOLE}\n{again}", cwd=tmp_path)
+    without_lightcoco(f"{loading}\n{IS_WHOLE}\n{again}", cwd=job)
 
 
-def test_queues_and_collectives_get_values_and_a_spawned_worker_a_path(tmp_path):
-    sending = """
-import os
-from multiprocessing import get_context
-
-def in_worker(records, queue):
-    queue.put((type(records).__name__, records))
-
-if __name__ == "__main__":
-    torch.distributed.init_process_group("gloo", f"file://{os.path.abspath(__file__)}.group", rank=0, world_size=1)
-    gathered = [None]
-    torch.distributed.all_gather_object(gathered, data.ids)
-    context = get_context("spawn")
-    queue = context.SimpleQueue()
-    context.Process(target=in_worker, args=(data.records, queue)).start()
-    there, returned = queue.get()
-    print(type(gathered[0]).__name__, there, type(returned).__name__, returned == data.records)
-"""
-    assert run(tmp_path, DATASET + sending).stdout.endswith("list SharedList list True\n")
+def test_queues_and_collectives_get_values_and_a_spawned_worker_a_path(job):
+    assert "sent: list SharedList list True\n" in (job / "output").read_text()
 
 
-def test_lightnings_hyperparameters(tmp_path):
-    pytest.importorskip("pytorch_lightning")
-    model = """
-import pytorch_lightning as pl, torch
-
-class Model(pl.LightningModule):
-    def __init__(self, categories, ids):
-        super().__init__()
-        self.save_hyperparameters()
-        self.layer = torch.nn.Linear(1, 1)
-    def training_step(self, batch, index): return self.layer(torch.ones(1)).sum()
-    def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
-"""
-    fitting = """
-assert type(data.categories) is list
-saver = pl.callbacks.ModelCheckpoint(".", save_last=True)
-trainer = pl.Trainer(max_steps=1, callbacks=[saver], logger=pl.loggers.CSVLogger("."), enable_progress_bar=False)
-trainer.fit(Model(data.categories, data.ids[:2000]), DataLoader(data, collate_fn=len))
-"""
-    run(tmp_path, DATASET + model + fitting)
+@pytest.mark.skipif(not find_spec("pytorch_lightning"), reason="needs Lightning")
+def test_lightnings_hyperparameters(job):
     loading = "saved = Model.load_from_checkpoint('last.ckpt', weights_only=True).hparams\n"
     loading += "assert len(saved.categories) == 1230 and saved.ids == list(range(1000, 3000))"
-    without_lightcoco(model + loading, cwd=tmp_path)
-    assert "python/" not in next(tmp_path.rglob("hparams.yaml")).read_text()
+    without_lightcoco(MODEL + loading, cwd=job)
+    assert "python/" not in next(job.rglob("hparams.yaml")).read_text()
 
 
 def test_a_coco_object_from_a_store(tmp_path):

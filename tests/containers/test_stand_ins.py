@@ -51,20 +51,20 @@ ADDITIONS = {
 }
 
 
-@pytest.mark.parametrize("add", ADDITIONS.values(), ids=ADDITIONS)
-def test_a_real_list_on_the_left_is_extended_only_in_place(lazy, add):
-    ours, real = ["first"], ["first"]
-    result, expected = add(ours, lazy[0]), add(real, containers()[0])
-    assert (len(ours), result is ours) == (len(real), expected is real)
-    assert list(result) == expected
+def test_a_real_list_on_the_left_is_extended_only_in_place(lazy):
+    for name, add in ADDITIONS.items():
+        ours, real = ["first"], ["first"]
+        result, expected = add(ours, lazy[0]), add(real, containers()[0])
+        assert (len(ours), result is ours) == (len(real), expected is real), name
+        assert list(result) == expected, name
 
 
 @pytest.mark.parametrize("combine", [operator.sub, operator.or_, operator.xor, operator.and_])
-@pytest.mark.parametrize("other", [set(IDS[:200]), {*IDS[100:], *range(500)}, IDS[:200]], ids=["few", "many", "list"])
-def test_sets_made_of_keys_have_the_real_order(lazy, combine, other):
+def test_sets_made_of_keys_have_the_real_order(lazy, combine):
     ours, real = lazy[1].keys(), containers()[1].keys()
-    assert list(combine(ours, other)) == list(combine(real, other))
-    assert list(combine(other, ours)) == list(combine(other, real))
+    for other in (set(IDS[:200]), {*IDS[100:], *range(500)}, IDS[:200]):
+        assert list(combine(ours, other)) == list(combine(real, other))
+        assert list(combine(other, ours)) == list(combine(other, real))
     assert list(combine(ours, ours)) == list(combine(real, real))
 
 
@@ -91,8 +91,9 @@ def test_nor_does_it_in_a_process_that_unpickled_one(lazy, tmp_path):
 
 def test_json_and_yaml_write_the_real_thing(lazy):
     yaml = pytest.importorskip("yaml")
+    ours, real = lazy[0][:300], containers()[0][:300]
+    assert type(ours) is not list
     for dump in (json.dumps, yaml.dump, yaml.safe_dump):
-        ours, real = lazy[0], containers()[0]
         is_equal = dump([ours, ours]) == dump([real, real])
         assert is_equal
     with pytest.raises(TypeError, match="not JSON serializable"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from array import array
 from functools import partial
 from itertools import chain
-from typing import Any, Callable, Iterable
+from typing import Any, Callable
 
 import numpy as np
 
@@ -34,9 +34,6 @@ class Numbering:
         """
         items, inner, others = self._walk(level, stops)
         return np.frombuffer(items, np.int64), np.frombuffer(inner, np.int64), others
-
-    def numbers_of(self, objects: Iterable[Any]) -> np.ndarray:
-        return np.fromiter(map(self.number_of, objects), np.int64)
 
     def linker(self, records: bytearray, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """A pickler's `persistent_id`. `records` has a 64-bit link for each number, or NONE to ask `otherwise`."""
