@@ -60,7 +60,7 @@ def in_worker(records, queue):
     queue.put((type(records).__name__, records))
 
 if __name__ == "__main__":
-{indent(DATASET, '    ')}
+{indent(DATASET, "    ")}
     blocks_at_first = sys.getallocatedblocks()
     pickle.dump([data.records, data.by_id, data.groups], open("cache.pickle", "wb"))
     state = dict(weights=torch.ones(2), ids=data.ids[:8000], both=(data.records, data.by_id))
@@ -81,7 +81,7 @@ if __name__ == "__main__":
     print("sent:", type(gathered[0]).__name__, there, type(returned).__name__, returned == data.records)
 
     if importlib.util.find_spec("pytorch_lightning"):
-{indent(MODEL, '        ')}
+{indent(MODEL, "        ")}
         assert type(data.categories) is list
         saver, logger = pl.callbacks.ModelCheckpoint(".", save_last=True), pl.loggers.CSVLogger(".")
         trainer = pl.Trainer(max_steps=1, callbacks=[saver], logger=logger, enable_progress_bar=False)

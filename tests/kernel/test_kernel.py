@@ -136,6 +136,17 @@ def test_floats_are_correctly_rounded():
 
 
 @compiled
+@pytest.mark.parametrize("size", [1, 7, 100, 10_000])
+def test_equal_values_are_one_object_wherever_a_piece_ends(size):
+    values = ["a cat", "猫", "a\nb", "x" * 999, 1000, 1000.0, 2.5, 1 / 3, 2**60]
+    text = json.dumps([values, [*values, float("nan")], [1000] * 300]).encode()
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    (loaded,) = _kernel.backend.load_json(pieces, json.JSONDecoder().scan_once, False)
+    assert repr(loaded) == repr(json.loads(text))
+    assert list(map(id, loaded[0])) == list(map(id, loaded[1][:-1])) and set(map(id, loaded[2])) == {id(loaded[0][4])}
+
+
+@compiled
 def test_curves_agree_to_the_last_bit(monkeypatch):
     curves = [[*row[:8], *map(int, row[8:])] for row in np.random.RandomState(0).uniform(-9, 999, (50, 16)).tolist()]
     ours = CurveSampler(25).sample(curves)
