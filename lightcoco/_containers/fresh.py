@@ -14,8 +14,6 @@ from lightcoco._containers.stand_in import SavedByValue
 
 
 class FreshList(SavedByValue):
-    _saved_as: Callable[[list[Any]], Any] = list
-
     def __init__(self, items: SharedSequence | None = None, saved_as: Callable[[list[Any]], Any] = list) -> None:
         """It pickles as `saved_as` of a real list."""
         self._saved_as = saved_as
