@@ -1,8 +1,8 @@
 """Fuzz the compiled kernel against its plain Python twin, and so against `json`.
 
-    bash tools/sanitized.sh -m tools.fuzz_kernel scanner --seconds 1200
-    bash tools/sanitized.sh -m tools.fuzz_kernel unpacker --seconds 1200
-    bash tools/sanitized.sh -m tools.fuzz_kernel loader --seconds 1200
+    bash tools/sanitized.sh python -m tools.fuzz_kernel scanner --seconds 1200
+    bash tools/sanitized.sh python -m tools.fuzz_kernel unpacker --seconds 1200
+    bash tools/sanitized.sh python -m tools.fuzz_kernel loader --seconds 1200
 
 `scanner` and `loader` feed it valid and damaged JSON, and `unpacker` valid and damaged packed records.
 """
