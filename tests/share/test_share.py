@@ -18,6 +18,7 @@ import tempfile
 import threading
 import time
 import tracemalloc
+import weakref
 from collections import Counter, OrderedDict, defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -435,6 +436,74 @@ def test_a_builder_that_sets_a_seed_leaves_every_rank_at_the_same_state():
 
     ranks = [lambda seed=seed: (random.seed(seed), share(build)(), random.random())[1:] for seed in (1, 2)]
     assert on_ranks(*ranks)[0] == [(build(), random.random())] * 2
+
+
+def seeded_and_restored():
+    before = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(0)
+    drawn = random.random(), np.random.rand()
+    random.setstate(before[0])
+    np.random.set_state(before[1])
+    return drawn
+
+
+def restored_by_another_name():
+    before = np.random.get_state()
+    np.random.seed(0)
+    np.random.mtrand.set_state(before)
+
+
+@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize(
+    "build",
+    [seeded_and_restored, restored_by_another_name, lambda: (seeded_and_restored(), random.random(), np.random.rand())],
+)
+def test_a_builder_that_restores_a_generator_leaves_each_rank_its_own(build, cache):
+    def rank(seed, function):
+        random.seed(seed)
+        np.random.seed(seed)
+        return function(), random.random(), np.random.rand()
+
+    for seeds in ((1, 2), (3, 4)):
+        results, log = on_ranks(*(lambda seed=seed: rank(seed, share(build, cache=cache)) for seed in seeds))
+        assert results == [rank(seed, build) for seed in seeds]
+        assert ("builds for itself" in log) == (build is not seeded_and_restored)
+
+
+def test_a_builder_that_seeds_at_random_leaves_the_ranks_apart():
+    build = share(lambda: (random.seed(0), random.seed()))
+    first, second = on_ranks(*[lambda: (build(), random.random())] * 2)[0]
+    assert first != second
+
+
+def test_a_forked_generator_of_torch_stays_each_ranks_own():
+    torch = pytest.importorskip("torch")
+
+    def build():
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(1)
+            return torch.rand(1).item()
+
+    def rank(seed, function):
+        torch.manual_seed(seed)
+        return function(), torch.rand(1).item()
+
+    results, _ = on_ranks(*(lambda seed=seed: rank(seed, share(build)) for seed in (1, 2)))
+    assert results == [rank(seed, build) for seed in (1, 2)]
+
+
+class Small:
+    def __init__(self):
+        self.records = [1]
+
+
+def test_a_dropped_object_goes_without_the_collector():
+    def rank():
+        gc.disable()
+        return weakref.ref(share(Small)())() is None
+
+    assert on_ranks(rank, rank)[0] == [True, True]
 
 
 def test_torchs_seed_reaches_the_gpus_of_every_rank():

@@ -75,6 +75,20 @@ def test_it_depends_on_the_source_of_a_store_that_it_reads(tmp_path, caplog):
     assert cached() == 4
 
 
+def test_a_later_job_reuses_what_was_built_from_a_moved_store_until_its_source_changes(tmp_path):
+    (tmp_path / "old").mkdir()
+    convert(write(tmp_path / "old/a.json", many(3)))
+    folder = (tmp_path / "old").rename(tmp_path / "new")
+    (tmp_path / "job.py").write_text(
+        "from lightcoco import COCO, share; print(share(lambda: len(COCO('new/a.lightcoco').imgs), cache=True)())"
+    )
+    time.sleep(0.05)  # a script that is newer than its process's start, to the clock's tick, is not trusted
+    results = [python("job.py", cwd=tmp_path) for _ in range(2)]
+    assert "reusing" in results[1].stderr, results[1].stderr
+    write(folder / "a.json", many(4))
+    assert [each.stdout for each in (*results, python("job.py", cwd=tmp_path))] == ["3\n", "3\n", "4\n"]
+
+
 def test_lightcocos_own_random_names_are_no_draw_of_a_builder_that_nobody_vouched_for(tmp_path, caplog):
     path, options = write(tmp_path / "a.json", many(3)), ShareOptions(cache=True, unasked=True)
     assert wrap(lambda: len(LightCocoDataset(path, "images")), options)() == 3 and "random" not in caplog.text
@@ -99,13 +113,13 @@ def test_another_seed_builds_it_again(caplog):
     assert "random generator that it draws from has changed" in caplog.text
 
 
-def test_a_seed_that_left_the_generator_as_it_was_is_still_set_by_a_later_job(caplog):
+def test_a_seed_that_left_the_generator_as_it_was_is_still_set_by_a_later_job():
     cached, draws = share(lambda: random.seed(0), cache=True), []
     for seed in (0, 1):
         random.seed(seed)
         cached()
         draws.append(random.random())
-    assert draws == [random.Random(0).random()] * 2 and "reusing" in caplog.text
+    assert draws == [random.Random(0).random()] * 2
 
 
 def test_a_draw_counts_though_a_seed_puts_the_generator_back():

@@ -15,7 +15,7 @@ import sys
 import time
 import types
 from collections import Counter, deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.pool import ExceptionWithTraceback  # type: ignore[attr-defined]
 from pathlib import Path
 from typing import Any, Callable, Iterable, TypeVar, overload
@@ -101,7 +101,8 @@ def _run(call: Call) -> Any:
     if is_building_for_all():
         value = call.run()
         return list(value) if call.is_listed(value) else value
-    with turns.turn(call.label) as turn:
+    with turns.turn(call.label) as turn, ExitStack() as stack:
+        stack.callback(call.forget_inputs)  # they refer to the call, and that cycle would keep a dropped dataset
         meeting = _meet(call, turn)
         if isinstance(meeting, str):
             _build_alone(call, turn, reason=meeting)
@@ -154,10 +155,14 @@ def _open_outcome(meeting: Meeting) -> str | None:
 def _lead(call: Call, turn: turns.Turn, meeting: Meeting) -> None:
     """Build for all ranks."""
     _warn_if_ranks_differ(call, turn)
-    if call.options.cache and (outcome := kept.reuse(call, meeting.files)) and not _take(call, meeting, outcome):
-        effects.replay(outcome.effects)
-        meeting.publish(outcome)
-        return
+    if call.options.cache and (outcome := kept.reuse(call, meeting.files)):
+        try:
+            _take(call, meeting, outcome)
+        except Unshareable as doubt:
+            log.warn(f"building {call.name} again: {doubt}")
+        else:
+            effects.replay(outcome.effects)
+            return meeting.publish(outcome)
     turn.wait()
     watch = Watch(call, meeting)
     try:
@@ -166,7 +171,7 @@ def _lead(call: Call, turn: turns.Turn, meeting: Meeting) -> None:
             watch.callback(_building.remove, meeting)
             if call.options.cache:
                 unseen.watch_paths(watch, call)
-                unseen.OtherWays(watch, call)
+                unseen.OtherWays(watch, call).start()
             _build(call)
     except BaseException as error:
         meeting.publish(_failure(error)._replace(stamps=watch.stamps_for_ranks()))
@@ -184,8 +189,7 @@ def _give_to_all(call: Call, turn: turns.Turn, meeting: Meeting, watch: Watch) -
     started = time.monotonic()
     file = _write(call)
     meeting.files, outcome = open_with_parts(file.name), outcome._replace(file=file.name)
-    if reason := _take(call, meeting, outcome):  # this rank too, which so drops what it has built
-        raise Unshareable(reason)
+    _take(call, meeting, outcome)  # this rank too, which so drops what it has built
     if call.options.cache:
         _warn_if_not_kept(call, kept.keep(call, outcome, meeting.files, watch))
     meeting.publish(outcome)
@@ -202,7 +206,12 @@ def _follow(call: Call, turn: turns.Turn, meeting: Meeting) -> None:
     assert outcome is not None
     if outcome.error:
         raise pickle.loads(outcome.error)
-    if reason := outcome.reason or _take(call, meeting, outcome):
+    if not (reason := outcome.reason):
+        try:
+            _take(call, meeting, outcome)
+        except Unshareable as doubt:
+            reason = str(doubt)
+    if reason:
         return _build_alone(call, turn, reason, meeting.folder)
     effects.replay(outcome.effects)
     if outcome.is_random:
@@ -226,7 +235,8 @@ def _build_alone(call: Call, turn: turns.Turn, reason: str, folder: Path | None 
 
 def _move(call: Call) -> None:
     call.forget_inputs()
-    box, least = call.box, moving.LEAST_MOVED_BYTES if call.options.unasked else _LEAST_MOVED_ON_REQUEST
+    box = call.box
+    least = moving.LEAST_MOVED_BYTES if call.options.unasked else _LEAST_MOVED_ON_REQUEST
     is_several = type(box[0]) is tuple and len(box[0]) < FEW and references.owners(box) == [0]
     if is_several:  # as from `return records, index`. An item of a tuple cannot be replaced
         box[0] = list(box[0])
@@ -249,13 +259,13 @@ def _write(call: Call) -> MappedFile:
     return file
 
 
-def _take(call: Call, meeting: Meeting, outcome: Outcome) -> str | None:
-    """Make the meeting's file the call's result, or say why it cannot be."""
+def _take(call: Call, meeting: Meeting, outcome: Outcome) -> None:
+    """Make the meeting's file the call's result."""
     file = meeting.files[0]
     try:
         value, attributes = reader.load(file, call.existing)
     except Exception as error:
-        return f"its result cannot be unpickled ({error})"
+        raise Unshareable(f"its result cannot be unpickled ({error})") from None
     file.keep_with_its_parts()
     is_mapped = file.contents.containers or file.contents.arrays or file.contents.needs
     # Lightning and multiprocessing may start another rank at any time, and it must not make a draw of its own.
@@ -264,7 +274,6 @@ def _take(call: Call, meeting: Meeting, outcome: Outcome) -> str | None:
             each.keep_until_exit()
     call.set_result(value, attributes)
     call.report = moving.Report(meeting.files)
-    return None
 
 
 def _failure(error: BaseException) -> Outcome:

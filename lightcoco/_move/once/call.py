@@ -55,7 +55,8 @@ class Call:
         return inspect.isgenerator(value) and not self.options.unasked
 
     def set_result(self, value: Any, attributes: Iterable[tuple[str, Any]]) -> None:
-        self.box[:], slots = [value], slots_of(type(self.owner))
+        self.box[:] = [value]
+        slots = slots_of(type(self.owner))
         for name in slots.keys() & attributes_of(self.owner):
             slots[name].__delete__(self.owner)
         getattr(self.owner, "__dict__", {}).clear()
@@ -78,12 +79,14 @@ class Call:
 
         `digests` has all of it, by name. `key` tells this call from the builder's others, and outlasts an edit to code.
         """
-        function, owner = self.function, () if self.owner is None else (self.owner,)
+        function = self.function
+        owner = () if self.owner is None else (self.owner,)
         self._held_elsewhere = _attributes_held_elsewhere(self.owner)
         arguments = Given("an argument, or a variable of its closure", self._arguments_now, owner)
         values = attributes_of(self.owner)
         self._attributes = [Given(f"self.{name}", partial(values.get, name), owner) for name in values]
-        self._arguments, own = arguments.objects, [arguments, *self._attributes]
+        self._arguments = arguments.objects
+        own = [arguments, *self._attributes]
         roots = [function, *(part for each in own for part in each.objects)]
         self.scope = Scope(module_of(type(self.owner) if owner else function), roots)
         self._given = [*own, *self.scope.variables, Given("the working directory", os.getcwd)]

@@ -22,31 +22,58 @@ CATALOGS = "detectron2.data.catalog"
 class Effects:
     """Made before the builder runs, and asked afterwards."""
 
-    def __init__(self, watches: Watches) -> None:
+    def __init__(self) -> None:
         self._generators, self._environment, self._metadata = generator_states(), dict(os.environ), _metadata()
-        self._unloaded, self._registered = {"torch", CATALOGS} - set(sys.modules), catalog("DatasetCatalog")
-        self._when_seeded: dict[str, bytes | None] = {}  # the state that a generator had when it was first seeded
+        self._unloaded = {"torch", CATALOGS} - set(sys.modules)
+        self._registered = catalog("DatasetCatalog")
+        self._when_set: dict[str, bytes | None] = {}  # a generator's state just before it was first seeded or restored
+        self._restored: set[str] = set()  # the generators that were given a whole state, and no seed since
+        self._is_seeded_at_random = False
         self._gpu_seed: int | None = None
+
+    def start(self, watches: Watches) -> None:
+        torch = sys.modules.get("torch")
         watches.before(random, "seed", partial(self._seeding, "Python"))
+        watches.before(random, "setstate", partial(self._restoring, "Python"))
         watches.before(np.random, "seed", partial(self._seeding, "numpy"))
+        watches.before(np.random, "set_state", partial(self._restoring, "numpy"))
         # `torch.manual_seed` calls this first, under whichever name it is called.
         watches.before(sys.modules.get("torch.cuda"), "manual_seed_all", self._seeding_gpus)
+        watches.before(torch, "seed", partial(self._seeding, "torch"))
+        watches.before(torch, "set_rng_state", partial(self._restoring, "torch"))
 
     def _seeding(self, name: str, *arguments: Any, **named: Any) -> None:
-        if next(iter([*arguments, *named.values()]), None) is not None and name not in self._when_seeded:
-            self._when_seeded[name] = generator_states()[name]
+        self._is_seeded_at_random |= next(iter([*arguments, *named.values()]), None) is None
+        self._note_state(name)
+        self._restored.discard(name)
 
     def _seeding_gpus(self, seed: int) -> None:
         self._gpu_seed = int(seed)
         self._seeding("torch", seed)
 
-    def has_moved_a_generator(self) -> bool:
-        return generator_states() != self._generators
+    def _restoring(self, name: str, *_: Any, **__: Any) -> None:
+        self._note_state(name)
+        self._restored.add(name)
+
+    def _note_state(self, name: str) -> None:
+        if name not in self._when_set:
+            self._when_set[name] = generator_states()[name]
+
+    def has_drawn(self) -> bool:
+        return generator_states() != self._generators or bool(self.drawn_from())
 
     def drawn_from(self) -> dict[str, bytes | None]:
         """The earlier states that have made a difference, since the builder drew before it set any seed."""
-        reached = {**generator_states(), **self._when_seeded}
+        reached = {**generator_states(), **self._when_set}
         return {name: state for name, state in self._generators.items() if reached[name] != state}
+
+    def _are_generators_known(self) -> bool:
+        """Whether the builder would have left each generator that it set at one state in all ranks, or as it was."""
+        if self._is_seeded_at_random or ("torch" in self._restored and self._gpu_seed is not None):
+            return False
+        # One that is back at its first state unrestored may have been restored under a name that is not watched.
+        now = generator_states()
+        return all((now[name] == self._generators[name]) == (name in self._restored) for name in self._when_set)
 
     def pickled(self) -> bytes:
         """For `replay`. Raises if the builder has done something that cannot be repeated."""
@@ -55,6 +82,8 @@ class Effects:
             raise Unshareable(f"it imports {library}, whose seeds and catalogs could not be watched before that")
         if catalog("DatasetCatalog") != self._registered:
             raise Unshareable("it changes DatasetCatalog")
+        if not self._are_generators_known():
+            raise Unshareable("it sets a random generator to a state that may differ between ranks")
         if self._gpu_seed is not None and self._gpu_seed != sys.modules["torch"].initial_seed():
             raise Unshareable("it seeds the GPUs apart from the CPU")
         try:
@@ -63,13 +92,11 @@ class Effects:
             raise Unshareable(f"it sets metadata that cannot be pickled: {error}") from None
 
     def _steps(self) -> Iterator[Callable[[], object]]:
-        drawn_from = self.drawn_from()
         if self._gpu_seed is not None:
             yield partial(_seed_torch, self._gpu_seed)
-            drawn_from.pop("torch", None)  # every rank's is now the same
         for name, state in generator_states().items():
-            if name in drawn_from or name in self._when_seeded:
-                yield partial(_set_generator, name, state, drawn_from.get(name))
+            if state != self._generators[name]:
+                yield partial(_set_generator, name, state, None if name in self._when_set else self._generators[name])
         for name, _ in self._environment.items() ^ os.environ.items():
             yield partial(_set_variable, name, os.environ.get(name))
         after = _metadata()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import pickle
 import types
+import uuid
 from contextlib import suppress
 from typing import Any, Callable, Dict, Mapping, Optional, Tuple
 
@@ -142,7 +143,7 @@ def _metadata(dataset: str) -> Any:
     """A dataset that has nothing but its name is the same as none, since asking the catalog for one makes it."""
     digests: dict[str, str] = {}
     for key, value in getattr(catalog("MetadataCatalog").get(dataset), "__dict__", {}).items():
-        digests[key] = "no pickle"
+        digests[key] = uuid.uuid4().hex  # what cannot be compared counts as different
         with suppress(Exception):
             digests[key] = digest_of(value)
     return sorted(each for each in digests.items() if each[0] != "name")

@@ -21,7 +21,7 @@ from lightcoco._move import folders
 from lightcoco._move.once import effects, inputs
 from lightcoco._move.once.call import Call
 from lightcoco._move.once.meeting import Outcome
-from lightcoco._move.once.watch import UNSEEN, WRITTEN, Watch
+from lightcoco._move.once.watch import NOT_KEPT, WRITTEN, Watch
 from lightcoco._move.result import layout
 
 
@@ -61,7 +61,7 @@ def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
 
 def keep(call: Call, outcome: Outcome, files: list[layout.MappedFile], watch: Watch) -> object:
     """Gives the reason if it cannot."""
-    if unseen := watch.noted(UNSEEN):
+    if unseen := watch.noted(NOT_KEPT):
         return unseen[0]
     given, names = _given(call, watch.effects.drawn_from()), [each.name for each in files]
     entry = Entry(time.strftime("%Y-%m-%d at %H:%M:%S"), given, _read(watch), names, outcome)

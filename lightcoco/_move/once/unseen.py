@@ -27,9 +27,9 @@ from lightcoco._base.patching import replaced
 from lightcoco._move import watching
 from lightcoco._move.once import inputs
 from lightcoco._move.once.call import Call
-from lightcoco._move.once.watch import UNSEEN, Watch
+from lightcoco._move.once.watch import NOT_KEPT, Watch
 
-_PATH_MODULES = ("genericpath", "posixpath", "pathlib")
+_PATH_MODULES = ("genericpath", "posixpath", "pathlib", "psutil")  # they ask on behalf of their caller
 _OTHER_PROCESS = "it uses a process that it did not fork, and what that one reads cannot be seen"
 _INCIDENTAL_BYTES = 32 << 10  # that libraries read for themselves, as from /proc
 
@@ -77,6 +77,10 @@ class OtherWays:
         self._watch, self._builder, self._thread = watch, os.getpid(), threading.get_ident()
         self._has_forked = False
         self._explained: Counter[int] = Counter()  # bytes, by process, since the system counts from zero in a fork
+        self._call = call
+
+    def start(self) -> None:
+        watch, call = self._watch, self._call
         watch.before(BaseProcess, "start", self._starting)
         watch.before(Connection, "_recv", self._receiving)
         if call.options.depends_on:  # the user's word that it covers the rest
@@ -95,7 +99,7 @@ class OtherWays:
 
     def _refuse(self, reason: str) -> None:
         if not watching.is_called_from("importlib"):
-            self._watch.note(UNSEEN, f"{reason}, and a change there cannot be seen. Name what it reads in depends_on")
+            self._watch.note(NOT_KEPT, f"{reason}, and a change there cannot be seen. Name what it reads in depends_on")
 
     def _connecting(self, connection: socket.socket, address: Any) -> None:
         if connection.family != socket.AF_UNIX:
@@ -105,14 +109,14 @@ class OtherWays:
         if (getattr(process, "_start_method", None) or multiprocessing.get_start_method()) == "fork":
             self._has_forked = True
         else:
-            self._watch.note(UNSEEN, _OTHER_PROCESS)
+            self._watch.note(NOT_KEPT, _OTHER_PROCESS)
 
     def _receiving(self, connection: Connection, size: int, *_: Any) -> None:
         is_builder = os.getpid() != self._builder or threading.get_ident() == self._thread
         self._explain(size if is_builder else 0)
         # A pool's own thread takes its results. With no process to send any, it is a queue such as loguru's.
         if not self._has_forked and (is_builder or multiprocessing.active_children()):
-            self._watch.note(UNSEEN, _OTHER_PROCESS)
+            self._watch.note(NOT_KEPT, _OTHER_PROCESS)
 
     def _sending(self, *_: Any) -> None:
         if os.getpid() != self._builder:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import pickle
 import random
+import re
 import stat
 import sys
 from contextlib import suppress
@@ -24,12 +25,14 @@ from lightcoco._move.once.meeting import Meeting, Outcome
 from lightcoco._move.peers import JOB_VARIABLE
 from lightcoco._move.result.layout import Unshareable
 
-# The kinds of note, besides those of inputs.py. The last two are named by a reason: not to share, and not to keep.
-WRITTEN, DOUBT, UNSEEN = "written", "doubt", "unseen"
+# The kinds of note, besides those of inputs.py.
+WRITTEN = "written"  # a path
+NOT_SHARED, NOT_KEPT = "not shared", "not kept"  # each with its reason
 
 _RANK_VARIABLES = {"RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID", "SLURM_LOCALID", "PMI_RANK"}
 _RANK_VARIABLES |= {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"}
 _NOT_DATA = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/tty")
+_OUR_FILES = re.compile(rf"/{folders.top_name()}/|\.lightcoco/g-\w+/cache\b")  # results, and a store's indexes
 _ASKS_FOR_RANK = "it asks for its rank"
 _READS_A_PIPE = "it reads standard input or a pipe"
 _DRAWS = "it draws random numbers"
@@ -48,9 +51,10 @@ class Watch(watching.Watches):
         self._log: BinaryIO | None = None
         self._rank_variables = _RANK_VARIABLES & os.environ.keys()
         self._borrowed = call.borrowed_records()
-        self.effects = Effects(self)
+        self.effects = Effects()
 
     def __enter__(self) -> Watch:
+        self.effects.start(self)
         with suppress(OSError):  # `note` and `_read_notes` find out
             self._log = self.enter_context(open(self._meeting.folder / "notes", "ab", buffering=0))
             self._log.truncate(0)
@@ -87,7 +91,7 @@ class Watch(watching.Watches):
 
     def note_path(self, kind: str, path: Any) -> None:
         path = os.path.join(os.getcwd(), os.fsdecode(path))
-        if not path.startswith(_NOT_DATA) and f"/{folders.top_name()}/" not in path:  # lightcoco's own files
+        if not path.startswith(_NOT_DATA) and not _OUR_FILES.search(path):
             self.note(kind, path)
 
     def noted(self, kind: str) -> list[str]:
@@ -102,7 +106,7 @@ class Watch(watching.Watches):
             self._meeting.publish(Outcome(reason=_NO_NOTES))
 
     def _doubt(self, reason: str) -> None:
-        self.note(DOUBT, reason)  # this may be a fork that the builder has made, which cannot publish
+        self.note(NOT_SHARED, reason)  # this may be a fork that the builder has made, which cannot publish
         self._meeting.publish(Outcome(reason=reason))  # at once, since the builder may be about to wait for the others
 
     def _file_event(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -139,7 +143,7 @@ class Watch(watching.Watches):
 
     def _seeding(self, generator: Any, a: Any = None, *others: Any, **named: Any) -> None:
         if a is None and not watching.is_called_from("importlib", "tempfile"):
-            self.note(UNSEEN, _NO_SEED)
+            self.note(NOT_KEPT, _NO_SEED)
 
     def stamps_for_ranks(self) -> inputs.Stamps:
         """Another rank finds files as the builder has left them, and its own variables as the builder found them.
@@ -152,7 +156,7 @@ class Watch(watching.Watches):
     def outcome(self) -> Outcome:
         """After the build. Raises the first doubt, if there is any."""
         call, box, published = self._call, self._call.box, self._meeting.outcome
-        if doubts := [published.reason] if published else self.noted(DOUBT):
+        if doubts := [published.reason] if published else self.noted(NOT_SHARED):
             raise Unshareable(doubts[0])
         if thread := watching.thread_at_work({id(box)}):
             raise Unshareable(f"it leaves the thread {thread!r} at work")
@@ -161,7 +165,7 @@ class Watch(watching.Watches):
         if call.borrowed_records() > self._borrowed:
             raise Unshareable("its result holds records of an argument that is mapped already")
         effects = self.effects.pickled()
-        is_random = self.effects.has_moved_a_generator() or _NO_SEED in self.noted(UNSEEN)
+        is_random = self.effects.has_drawn() or _NO_SEED in self.noted(NOT_KEPT)
         if call.options.unasked and is_random:
             raise Unshareable(_DRAWS)
         if call.options.unasked and type(box[0]) is list and references.private_parts(box, 0) is None:
