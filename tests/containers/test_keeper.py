@@ -76,7 +76,7 @@ def test_only_the_difference_is_kept(boxes, change):
             change(record)
     assert len(keeper_of(boxes).held) < 100
     assert 0 < keeper_of(boxes).private_bytes < 40 * len(boxes)
-    assert boxes == real and exactly(boxes[::50]) == exactly(real[::50])
+    assert exactly(boxes) == exactly(real)
 
 
 @compiled

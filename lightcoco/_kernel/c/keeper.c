@@ -171,7 +171,8 @@ static Outcome release(Keeper *self, Ticket *ticket) {
 
     Cursor before = cursor_on(snapshot->bytes, snapshot->size), after = contents_of(&flat_now);
     if (are_equal(before, after)) return forget(self, ticket->number, record, (Cursor){0});
-    /* Reading a record reads all that it links to. So an edit is put away only if it makes no new chain or circle. */
+    /* Reading a record reads all that it links to. So an edit is put away only if its chains are as they were, or gone.
+     */
     if (ties.chains && ties.chains != snapshot->ties.chains) return STAYS;
     if (ties.borrowed > snapshot->ties.borrowed + MOST_BORROWED) return STAYS;
     if (!write_difference(before, after, &difference_now)) return STAYS;

@@ -67,19 +67,26 @@ static PyObject *unpack_last(Loader *loader) {
     return unpack_value(&(Unpacker){.cursor = contents_of(&loader->packer.out), .table = loader->table}, 0);
 }
 
-/* Take the short numbers that come next, with their commas. As one packed list, they take a third of the time. */
+/* Take the numbers that come next, with their commas. As one packed list, that takes a third as long as singly. */
 static __attribute__((noinline)) bool load_numbers(Loader *loader, PyObject *list) {
-    enum { MOST = 128, LONGEST = 15 };
+    enum { MOST = 127 };
     Packer *packer = &loader->packer;
     Number numbers[MOST];
     size_t count = 0;
     const uint8_t *at = packer->at, *end;
     while (count < MOST && (end = read_number(at, packer->end, numbers + count)) && *end == ',' &&
-           end - at <= LONGEST && numbers[count].kind <= NUMBER_DECIMAL) {
+           numbers[count].kind != NUMBER_ODD) {
         at = skip_space(end + 1), count++;
     }
     packer->out.size = 0;
-    if (!count || !pack_numbers(&packer->out, numbers, count)) return true;
+    if (!count) return true;
+    if (!pack_numbers(&packer->out, numbers, count)) {     /* they have no common scale */
+        const uint8_t head[] = {TAG_LIST, (uint8_t)count}; /* up to MOST, a count is one byte */
+        bool has_room = append(&packer->out, head, sizeof head);
+        for (size_t index = 0; has_room && index < count; index++)
+            has_room = pack_number(&packer->out, numbers + index);
+        if (!has_room) return PyErr_NoMemory();
+    }
     packer->at = at;
     OWNED PyObject *items = unpack_last(loader);
     return items && PyList_SetSlice(list, Py_SIZE(list), Py_SIZE(list), items) == 0;

@@ -44,9 +44,9 @@ static PyObject *parts_of(PyObject *Py_UNUSED(module), PyObject *level) {
  * `objects`. At most half are taken. */
 typedef struct {
     PyObject *slots, *objects;
-} Table;
+} Numbering;
 
-static uint32_t *slot_of(Table table, PyObject *value) {
+static uint32_t *slot_of(Numbering table, PyObject *value) {
     uint32_t *slots = (uint32_t *)PyByteArray_AS_STRING(table.slots);
     size_t mask = (size_t)Py_SIZE(table.slots) / sizeof *slots - 1;
     size_t at = (size_t)((uint64_t)(uintptr_t)value * 0x9E3779B97F4A7C15u >> 32) & mask;
@@ -54,11 +54,11 @@ static uint32_t *slot_of(Table table, PyObject *value) {
     return slots + at;
 }
 
-static int64_t number_in(Table table, PyObject *value) {
+static int64_t number_in(Numbering table, PyObject *value) {
     return Py_SIZE(table.slots) ? (int64_t)*slot_of(table, value) - 1 : NOT_NUMBERED;
 }
 
-static int64_t add(Table table, PyObject *value) {
+static int64_t add(Numbering table, PyObject *value) {
     Py_ssize_t count = Py_SIZE(table.objects), size = Py_SIZE(table.slots);
     if (count >= INT32_MAX) return PyErr_NoMemory(), FAILED;
     if (2 * (count + 1) * (Py_ssize_t)sizeof(uint32_t) > size) {
@@ -80,7 +80,7 @@ static bool add_number(PyObject *numbers, int64_t number) {
 }
 
 typedef struct {
-    Table table;
+    Numbering table;
     PyObject *stops, *inner, *others;
 } Walk;
 
@@ -144,7 +144,7 @@ static bool is_table(PyObject *const *arguments) {
 
 static PyObject *number_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     if (count != 3 || !is_table(arguments)) return PyErr_Format(PyExc_TypeError, "number_of(table, objects, value)");
-    return PyLong_FromLongLong(number_in((Table){arguments[0], arguments[1]}, arguments[2]));
+    return PyLong_FromLongLong(number_in((Numbering){arguments[0], arguments[1]}, arguments[2]));
 }
 
 static PyObject *link_to(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
@@ -153,7 +153,7 @@ static PyObject *link_to(PyObject *Py_UNUSED(module), PyObject *const *arguments
     }
     PyObject *part = arguments[4];
     if (is_simple(part)) Py_RETURN_NONE;
-    int64_t number = number_in((Table){arguments[0], arguments[1]}, part), record = NOT_NUMBERED;
+    int64_t number = number_in((Numbering){arguments[0], arguments[1]}, part), record = NOT_NUMBERED;
     if (number == NOT_NUMBERED && is_builtin(part)) Py_RETURN_NONE;
     if (number != NOT_NUMBERED && number < Py_SIZE(arguments[2]) / 8) {
         memcpy(&record, PyByteArray_AS_STRING(arguments[2]) + 8 * number, 8);
