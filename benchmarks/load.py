@@ -94,8 +94,9 @@ def measure_serving(bench: Bench, file: Path) -> None:
         bench.record("holding", both("scripts.py", "holding", file))
     load = bench.figure("holding", "plain_peak")
     if bench.wants("mmdet") and find_spec("mmdet"):
-        plain = {**script("mmdet", file, 1), "peak": load}
-        bench.record("mmdet", paired(file, plain, script("mmdet", file, 4, launcher=RUN)))
+        classes = bench.facts(file)["classes"]
+        plain = {**script("mmdet", file, 1, *classes), "peak": load}
+        bench.record("mmdet", paired(file, plain, script("mmdet", file, 4, *classes, launcher=RUN)))
     bench.forget()
     bench.measure("capped", capped, file, load / 4)
 

@@ -21,7 +21,7 @@ from processes import LIGHTCOCO, PYTHON, RUN, call, run_whole
 ROWS = {
     "copy": "Copy the file and sync",
     "msgspec": "One validating scan (msgspec)",
-    "convert": "`lightcoco convert`",
+    "convert": "`lightcoco convert --workers 2`",
     "one-worker": "`--workers 1`",
     "none": "`--compression none`",
     "zstd": "`--compression zstd`",

@@ -59,6 +59,9 @@ def report(bench: Bench) -> None:
     bench.check_equal("annotations", set(ROWS) - {"alone"})
     bench.check_not_killed(set(ROWS) - {"plain", "alone", "shared-list"})
 
+    for row in ("first", "later") if dataset in ("Boxes", "mmdet") else ():  # these are served
+        bench.check(f"{row} / plain: peak", ratio(row, "plain", "peak"), most=0.25)
+        bench.check(f"{row} / plain: first batch", ratio(row, "plain", "first_batch"), most=1)
     if dataset == "Indexed":
         bench.check("later / plain: first batch", ratio("later", "plain", "first_batch"), most=1)
         bench.check("later / plain: peak", ratio("later", "plain", "peak"), most=0.45)

@@ -12,9 +12,10 @@ from detectron2.data.datasets import lvis
 
 from lightcoco._base.paths import PathLike
 from lightcoco._places.opening import open_store
+from lightcoco._serve.detectron2.evaluators import offer_to_evaluators
 from lightcoco._serve.detectron2.lists import StoreList
 from lightcoco._serve.detectron2.loaders import counterpart
-from lightcoco._serve.detectron2.metadata import PANOPTIC, offer_to_evaluators
+from lightcoco._serve.detectron2.metadata import PANOPTIC
 from lightcoco._serve.records.text import TEXT_FORMATS
 
 __all__ = ["register_coco_instances", "register_coco_panoptic", "register_lvis_instances", "register_text_instances"]

@@ -61,11 +61,10 @@ def yolox(file: str, checkout: str) -> dict[str, Any]:
     return measured(lambda: first_batch(WithoutPictures("data", file)))
 
 
-def mmdet(file: str, ranks: str) -> dict[str, Any]:
+def mmdet(file: str, ranks: str, *classes: str) -> dict[str, Any]:
     from mmdet.datasets import CocoDataset
 
     options = {"data_prefix": {"img": "images"}, "filter_cfg": {"filter_empty_gt": True, "min_size": 32}}
-    classes = [f"class_{number}" for number in range(1, 81)]
 
     def rank() -> Any:
         return first_batch(CocoDataset(ann_file=file, metainfo={"classes": classes}, **options))

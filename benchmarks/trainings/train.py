@@ -180,6 +180,7 @@ def compare(options: argparse.Namespace, project: Project) -> tuple[list[str], l
         "THE LOSSES DIFFER": same_losses,
         "THE DETECTIONS DIFFER": same_detections,
         "IT DID NOT RESUME": has_trained(resumed, stack.ranks, STEPS),
+        "IT SAVED NO MEMORY": max(ours.heap_growth(plain)) < 0.8 * max(plain.heap_growth(plain)),
     }
     return [fault for fault, has_passed in checks.items() if not has_passed], jobs.costs(plain, ours, plain)
 

@@ -17,7 +17,7 @@ from typing import Any, Callable, Iterator
 
 
 def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
-    if name in sys.modules:
+    if name in sys.modules and name not in _FINDER.executing:
         callback(sys.modules[name])
         return
     if _FINDER not in sys.meta_path:
@@ -70,6 +70,7 @@ class _Finder:
 
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
+        self.executing: set[str] = set()  # these are in `sys.modules`, but not yet whole
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -84,7 +85,11 @@ class _Finder:
             execute = spec.loader.exec_module
 
             def execute_then_hook(module: ModuleType) -> None:
-                execute(module)
+                self.executing.add(module.__name__)
+                try:
+                    execute(module)
+                finally:
+                    self.executing.discard(module.__name__)
                 # One loader may serve many modules, as a zip file's does.
                 for callback in self.callbacks.pop(name, ()) if module.__name__ == name else ():
                     callback(module)

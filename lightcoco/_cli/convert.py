@@ -86,9 +86,7 @@ def run_convert(sources: list[str], output: str | None, combine: bool, scheduler
 
 
 def _summarise(conversion: Conversion, seconds: float, source: str | None, output: str | None) -> None:
-    from lightcoco._store.manifest import read_manifest
-
-    store, manifest = conversion.store, read_manifest(conversion.store.path)
+    store, manifest = conversion.store, conversion.store.manifest
     relative = os.path.relpath(store.path)
     path = str(store.path) if relative.startswith("..") else relative
     path = without_secrets(output) if is_url(output) else path

@@ -15,6 +15,7 @@ from typing import Any, Callable, Sequence
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from lightcoco._base import log
 from lightcoco._base.introspection import package_of
 from lightcoco._base.lazy import cached_property
 from lightcoco._base.patching import after_import
@@ -54,7 +55,7 @@ def _adapt_mmengine(module: Any) -> None:
     serialize, read = base._serialize_data, base.get_data_info
     cut_list, cut_arrays = base._get_unserialized_subset, base._get_serialized_subset
     if set(map(package_of, (serialize, read, cut_list, cut_arrays))) != {"mmengine"}:
-        return  # the program's own versions must run, on real arrays
+        return log.once("left mmengine's BaseDataset alone: it is patched, so each rank pickles all its records")
 
     @functools.wraps(serialize)
     def _serialize_data(self: Any) -> Any:

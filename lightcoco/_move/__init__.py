@@ -12,7 +12,7 @@ There are two ways in. `builders.building` lets each process build in its turn, 
     turns.py, board.py      how many processes build at once, and what they tell one another
     peers.py, folders.py    which processes belong together, and the folders in which they meet
     heap.py, room.py        measuring this process's memory, and the memory that is free
-    holding.py              holding the records of a list that the script searches again and again
+    scans.py                holding the records of a list that the script searches again and again
     loading.py              `json.load` through the kernel
     watching.py             noticing what a builder does
 

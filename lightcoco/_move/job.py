@@ -1,6 +1,6 @@
 """The options of `lightcoco run` as each process below it sees them, and the notices about those that had no effect.
 
-This loads at interpreter start-up, so it imports only the standard library.
+This loads at interpreter start-up, so it must not import numpy, pyarrow or psutil.
 """
 
 from __future__ import annotations

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -75,6 +76,8 @@ def is_current(source: Source, store: Store) -> bool:
 
     # If it was copied, touched or edited in place, only the content tells. One process reads it for all.
     stamp = source.stamp()
+    for file in source.files():  # for `share`, as in Source. These need not be the files that were named
+        sys.audit("lightcoco.source", file)
     return stamp == store.manifest.source.stamp or bool(store.cache.array(f"source-{stamp}", compare)[0])
 
 

@@ -60,7 +60,7 @@ def ensure_store(source: Source, output: PathLike | None, options: ConvertOption
 def _ensure_in(places: list[Path], source: Source, options: ConvertOptions, named: bool = False) -> Conversion:
     """A current store in any of the places, or else a new one in the first that is writable."""
     target, find = next(filter(is_writable, places), places[-1]), partial(_reusable, source, options)
-    with discarding_if_unverified(source), explaining_failures(source, target):
+    with explaining_failures(source, target), discarding_if_unverified(source):
         access, converted = Access.of(source.files()), False
         if store := next(filter(None, map(find, places)), None):
             lifetime.clear_debris(store.path)  # a converter or the last reader may have been killed

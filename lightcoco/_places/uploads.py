@@ -1,4 +1,4 @@
-"""Outputs that are URLs: a function writes local stand-ins, which are uploaded once it has succeeded."""
+"""Outputs that are URLs: a function writes local copies, which are uploaded once it has succeeded."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _running: ContextVar[_Outbox] = ContextVar("outbox")
 
 
 def destination(output: Path) -> str | None:
-    """The URL that a stand-in will be uploaded to."""
+    """The URL that a local copy will be uploaded to."""
     outbox = _running.get(None)
     remote = outbox.folders.get(output.parent) if outbox else None
     return (remote / output.name).name if remote else None
@@ -40,11 +40,11 @@ def uploads(parameter: str) -> Callable[[Function], Function]:
             bound = inspect.signature(function).bind(*arguments, **keywords)
             with _Outbox() as outbox:
                 if isinstance(argument := bound.arguments.get(parameter), Mapping):
-                    bound.arguments[parameter] = {outbox.stand_in(name): value for name, value in argument.items()}
+                    bound.arguments[parameter] = {outbox.local_copy(name): value for name, value in argument.items()}
                     if len(bound.arguments[parameter]) < len(argument):
                         raise LightCocoError("an output is named twice. Give each its own name.")
                 elif argument is not None:
-                    bound.arguments[parameter] = outbox.stand_in(argument)
+                    bound.arguments[parameter] = outbox.local_copy(argument)
                 try:
                     report = function(*bound.args, **bound.kwargs)
                 except LightCocoError as error:
@@ -61,13 +61,13 @@ def uploads(parameter: str) -> Callable[[Function], Function]:
 class _Outbox(ExitStack):
     def __init__(self) -> None:
         super().__init__()
-        self.folders: dict[Path, Remote] = {}  # of stand-ins, with what each stands for
+        self.folders: dict[Path, Remote] = {}  # of local copies, with what each stands for
 
     def __enter__(self) -> _Outbox:
         self.callback(_running.reset, _running.set(self))
         return self
 
-    def stand_in(self, output: Any) -> Any:
+    def local_copy(self, output: Any) -> Any:
         if not is_url(output := without_file_scheme(output)):
             return output
         Remote(output, LightCocoError).require_writable()
@@ -92,7 +92,7 @@ class _Outbox(ExitStack):
                         remote.put(path, advance)
 
     def with_urls(self, value: Any) -> Any:
-        """A report or a message, with each stand-in called by its URL."""
+        """A report or a message, with each local copy called by its URL."""
         if isinstance(value, dict):
             return {key: self.with_urls(each) for key, each in value.items()}
         if isinstance(value, list):

@@ -5,5 +5,5 @@
     detectron2.py, mmengine.py, pycocotools.py    each library's way of loading
     named.py               the builders that --share names
 
-What install.py imports loads at interpreter start-up, so it imports only the standard library.
+What install.py imports loads at interpreter start-up, so it must not import numpy, pyarrow or psutil.
 """

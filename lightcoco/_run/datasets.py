@@ -36,7 +36,7 @@ def hook_subclasses(base: Any, methods: list[str], hook: Callable[[Any], Any]) -
 
 
 @contextmanager
-def building(dataset: Any, is_left: bool = False) -> Iterator[None]:
+def building_outermost(dataset: Any, is_left: bool = False) -> Iterator[None]:
     """Only the outermost call on an object is a builder, and none in a worker, which makes its datasets anew."""
     if id(dataset) in _being_built or peers.is_loader_worker():
         yield
@@ -50,10 +50,10 @@ def building(dataset: Any, is_left: bool = False) -> Iterator[None]:
 
 
 class _Building:
-    """Calls `building`, but pickles as a no-op, so that a class that is saved by value loads without lightcoco."""
+    """Calls `building_outermost`, but pickles as a no-op, so that a class saved by value loads without lightcoco."""
 
     def __call__(self, dataset: Any) -> ContextManager[None]:
-        return building(dataset)
+        return building_outermost(dataset)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial, (nullcontext,)

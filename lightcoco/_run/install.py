@@ -37,7 +37,7 @@ def install() -> None:
     sys.excepthook = functools.partial(_explain_error, sys.excepthook)
     loading.install(job.leaves_json)
     after_import("multiprocessing.process", _look_before_workers_start)
-    after_import("lightcoco._containers", lambda _: import_module("lightcoco._move.holding").install())
+    after_import("lightcoco._containers", lambda _: import_module("lightcoco._move.scans").install())
     for library, hooks in _HOOKS.items():
         after_import(library, functools.partial(_install_hooks, hooks))
     named.install()

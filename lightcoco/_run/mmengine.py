@@ -45,7 +45,7 @@ def _load(dataset: Any, call: functools.partial[Any]) -> Any:
         job.met(job.SERVED)
         return call()
     is_left = job.leaves_file(getattr(dataset, "ann_file", None))
-    with datasets.building(dataset, is_left):
+    with datasets.building_outermost(dataset, is_left):
         version = None if is_left else known.mmdet_version(dataset)
         if version == known.COCO_DATASET and _is_served(dataset, call):
             return None

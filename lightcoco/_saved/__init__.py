@@ -62,9 +62,16 @@ def _find(name: str) -> Any:
     raise AttributeError(name)
 
 
+def _find_in_mmdet(name: str) -> Any:
+    """That module is public, so it must not answer to the other names."""
+    if name != "_DataList":
+        raise AttributeError(f"module 'lightcoco.mmdet' has no attribute {name!r}")
+    return _find(name)
+
+
 def install() -> None:
     for package, modules in _GONE.items():
         for name in modules.split():
             module = sys.modules[f"lightcoco{package}.{name}"] = ModuleType(f"lightcoco{package}.{name}")
             vars(module)["__getattr__"] = _find
-    after_import("lightcoco.mmdet", lambda module: vars(module).update(__getattr__=_find))
+    after_import("lightcoco.mmdet", lambda module: vars(module).update(__getattr__=_find_in_mmdet))

@@ -100,7 +100,8 @@ class Cache:
                 if read(folder / name) is None:
                     make(folder / name)
                 lock.unlink(missing_ok=True)  # those who wait for it look for the result next
-                return read(folder / name)
+                if (found := read(folder / name)) is not None:
+                    return found
         return None
 
     def _mark_of(self, path: Path, stamp: str) -> str:

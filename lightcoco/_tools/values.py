@@ -14,7 +14,6 @@ import numpy as np
 
 from lightcoco._base.paths import PathLike
 from lightcoco._store.block import Record
-from lightcoco._store.reader import usable_categories
 
 # By voc_size. The next code stands for any other character, and the one after it, voc_size, for padding.
 _ALPHABETS = {96: "".join(map(chr, range(32, 127))), 37: string.ascii_lowercase + string.digits}
@@ -188,8 +187,3 @@ def _unpacked(text: str) -> np.ndarray | None:
 def plain_name(name: Any) -> Any:
     """Equal for the usual spellings of one path."""
     return posixpath.normpath(name.replace("\\", "/")) if name and isinstance(name, str) else name
-
-
-def by_id(entries: Any) -> dict[Any, Record]:
-    """The entries of a top-level list that can be referred to."""
-    return {entry["id"]: entry for entry in usable_categories(entries).values()}

@@ -42,6 +42,7 @@ OPTIONS = {
     "proposals": ["MODEL.LOAD_PROPOSALS", True],
     "workers": ["DATALOADER.NUM_WORKERS", 2, "MODEL.MASK_ON", True],
 }
+OPTIONS["proposals"] += OPTIONS["repeat factors"]  # which must find the index below the proposals
 
 
 @pytest.fixture(scope="module")
@@ -120,9 +121,7 @@ def test_building_a_loader_reads_a_record_or_two_at_most(files, monkeypatch):
     monkeypatch.setattr(LightCocoDataset, "__getitem__", lambda self, at: reads.append(at) or read(self, at))
     for registrars in ([register_list, register_class], [register_class] * 2, [register_lazy] * 2):
         reads.clear()
-        loader = build_detection_train_loader(
-            configure(registrars, files, OPTIONS["keypoints"] + OPTIONS["repeat factors"])
-        )
+        loader = build_detection_train_loader(configure(registrars, files, OPTIONS["keypoints"] + OPTIONS["proposals"]))
         assert len(reads) <= 2
     next(iter(loader))
     assert len(reads) > 2

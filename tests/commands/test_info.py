@@ -100,3 +100,9 @@ def test_help_has_an_example_and_imports_nothing_heavy():
     result = python("-c", script, *names)
     assert [name for name in names if f"example:\n  lightcoco {name} " in result.stdout] == names
     assert {"argparse", "numpy", "pyarrow", "torch", "matplotlib", "PIL"} & set(result.stderr.split()) == {"argparse"}
+
+
+def test_options_that_exclude_each_other(tmp_path):
+    write(tmp_path / "a.json", document([image(1)], []))
+    for line in ("info a.json --plot a.png --id 1", "show a.json -o a.png --id 1 --sample 2"):
+        assert "not both" in command(*line.split(), cwd=tmp_path, status=1).stderr

@@ -94,6 +94,8 @@ def test_too_few_lines_to_be_opened_again(corpus_file, tmp_path, caplog):
     assert "end its name in .jsonl" in caplog.text
     with pytest.raises(LightCocoError, match=r"none\.lightcoco: no record is left"):
         lightcoco.edit(source, tmp_path / "none.lightcoco", lambda record: None)
+    lightcoco.merge([lightcoco.subset(source, tmp_path / "one.lightcoco", sample=1)["path"]], tmp_path / "again.json")
+    assert "again.json has one line" in caplog.text
 
 
 def test_videos(corpus_file, tmp_path):

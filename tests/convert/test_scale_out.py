@@ -131,7 +131,7 @@ def test_a_dask_cluster_without_workers(monkeypatch):
         wait_until(lambda: not any(name.startswith("Client-") for name in list(local.scheduler.clients)))
 
 
-def test_two_nodes_with_their_own_caches_see_every_record_once(tmp_path):
+def test_two_nodes_with_their_own_caches_read_the_same_records(tmp_path):
     def read(rank):
         os.environ["LIGHTCOCO_CACHE"] = str(tmp_path / f"node{rank // 2}")
         dataset = LightCocoDataset(path, format="coco")

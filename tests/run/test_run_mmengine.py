@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from helpers import ROOT, annotation, assert_same, document, image, python, write
@@ -47,3 +48,8 @@ def test_every_dataset_is_shared_and_the_same(tmp_path):
         "lightcoco: left COCO('left.json') alone: --leave covers it",
         "lightcoco: left CocoDataset alone: it reads 'left.json', which --leave names",
     ]
+
+
+def test_a_script_may_import_torch_through_mmengine():
+    code = "from mmengine.dataset import BaseDataset as B; print(B._serialize_data.__code__.co_filename)"
+    assert "lightcoco" in python("-m", "lightcoco", "run", sys.executable, "-c", code).stdout

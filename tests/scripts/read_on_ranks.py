@@ -1,7 +1,4 @@
-"""read_on_ranks.py FILE OUT RANKS: spawned gloo ranks with two workers each read one epoch, and save what they saw.
-
-Under torchrun, leave out RANKS.
-"""
+"""read_on_ranks.py FILE OUT RANKS: spawned gloo ranks with two workers each read one epoch, and save what they saw."""
 
 import json
 import sys
@@ -13,11 +10,9 @@ from torch.utils.data import DataLoader
 import lightcoco
 
 
-def read(rank=None, ranks=None):
+def read(rank, ranks):
     out = Path(sys.argv[2])
-    placement = {} if rank is None else {"init_method": f"file://{out}/rendezvous", "rank": rank, "world_size": ranks}
-    torch.distributed.init_process_group("gloo", **placement)
-    rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    torch.distributed.init_process_group("gloo", init_method=f"file://{out}/rendezvous", rank=rank, world_size=ranks)
     dataset = lightcoco.LightCocoDataset(sys.argv[1], format="coco")
     order = torch.randperm(len(dataset), generator=torch.Generator().manual_seed(0))[rank::ranks].tolist()
     loader = DataLoader(
@@ -30,7 +25,4 @@ def read(rank=None, ranks=None):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 3:
-        torch.multiprocessing.spawn(read, (int(sys.argv[3]),), nprocs=int(sys.argv[3]))
-    else:
-        read()
+    torch.multiprocessing.spawn(read, (int(sys.argv[3]),), nprocs=int(sys.argv[3]))

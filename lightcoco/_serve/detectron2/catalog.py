@@ -21,12 +21,12 @@ from lightcoco._base.errors import LightCocoError
 from lightcoco._base.introspection import callers, codes_in
 from lightcoco._containers import SharedList
 from lightcoco._serve.detectron2 import lists
+from lightcoco._serve.detectron2.evaluators import offer_to_evaluators
 from lightcoco._serve.detectron2.metadata import (
     FILES,
     KEYS,
     Numbering,
     numbering_of,
-    offer_to_evaluators,
     registered_as,
     require_agreement,
     way_back,

@@ -6,7 +6,7 @@
     The original makes one list of all records.
 `RepeatFactorTrainingSampler.repeat_factors_from_category_frequency`
     The original decodes every record twice.
-`DatasetFromList`, by way of `_containers.frameworks`
+`DatasetFromList`, which `_containers/frameworks.py` adapts when the first stand-in is made
     The original pickles every record into each rank's memory.
 
 The two functions are diverted, not rebound, because a LazyConfig may hold them from before this module was imported.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from lightcoco._containers import FreshList, SharedList
 from lightcoco._containers.slots import Slots
 from lightcoco._serve.records.dataset import LightCocoDataset
 from lightcoco._serve.records.detection import FrameworkFormat
+from lightcoco._store.block import Block
 from lightcoco._store.orders import as_array
 
 
@@ -70,12 +71,29 @@ class Origins:
         self.stored: list[Stored] = []
         is_other = np.ones(len(records), bool)
         for source, places, indices in records.origins() if isinstance(records, SharedList) else ():
-            if isinstance(source, LightCocoDataset) and isinstance(source._format, FrameworkFormat):
-                indices, firsts = np.unique(indices, return_index=True)
-                self.stored.append(Stored(source, places[firsts], as_array(source._rows)[indices]))
-                is_other[places[firsts]] = False
+            indices, firsts = np.unique(indices, return_index=True)
+            for stored in _described_in(source, places[firsts], indices):
+                self.stored.append(stored)
+                is_other[stored.places] = False
         self.other_places = np.flatnonzero(is_other)
         self.others = readable(records.take(self.other_places) if self.stored else records)
+
+    def image_ids(self) -> list[Any]:
+        ids = dict(zip(self.other_places.tolist(), (record["image_id"] for record in self.others)))
+        for dataset, places, rows in self.stored:
+            ids.update(zip(places.tolist(), dataset._store.gather("images", Block.image_ids, rows)))
+        return [ids[place] for place in range(self.count)]
+
+
+def _described_in(source: Any, places: np.ndarray, indices: np.ndarray) -> Iterator[Stored]:
+    """Among a list's `places`, which hold these items of `source`."""
+    if isinstance(source, LightCocoDataset):
+        if isinstance(source._format, FrameworkFormat):
+            yield Stored(source, places, as_array(source._rows)[indices])
+        return
+    for inner in getattr(source, "stored", ()):  # as WithProposals has
+        _, ours, theirs = np.intersect1d(indices, inner.places, assume_unique=True, return_indices=True)
+        yield Stored(inner.dataset, places[ours], inner.rows[theirs])
 
 
 def readable(records: Any) -> Any:

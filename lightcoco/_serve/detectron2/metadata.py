@@ -1,4 +1,4 @@
-"""A LightCocoDataset and its metadata: what each takes from the other, and how evaluators then read its file."""
+"""A LightCocoDataset and its metadata: what each takes from the other."""
 
 from __future__ import annotations
 
@@ -6,16 +6,11 @@ import hashlib
 import os
 from contextlib import suppress
 from copy import copy
-from importlib.util import find_spec
 from typing import Any, Iterable, Mapping, NamedTuple
 
 from detectron2.data.datasets.lvis import get_lvis_instances_meta
-from detectron2.utils.file_io import PathHandler, PathManager
 
 from lightcoco._base.errors import shown
-from lightcoco._base.paths import PathLike
-from lightcoco._places.opening import local_name
-from lightcoco._serve.coco.serving import serve_to_evaluators
 from lightcoco._serve.detectron2.loaders import has_unusable_ids
 from lightcoco._serve.records.dataset import LightCocoDataset
 from lightcoco._serve.records.detection import THING_IDS, FrameworkFormat, OneClassFormat, contiguous_ids
@@ -121,31 +116,3 @@ def way_back(name: str, json_file: Any, numberings: Iterable[Numbering]) -> dict
 def _key(file: Any) -> bytes:
     """The same for a file and the store beside it. It is a digest, since it may be cached and a URL hold a password."""
     return hashlib.sha256(os.fsencode(os.path.splitext(os.path.abspath(file))[0])).digest()
-
-
-def offer_to_evaluators(file: PathLike) -> None:
-    name = os.fspath(file)
-    serve_to_evaluators(name)
-    if name.startswith(("http://", "https://")) and find_spec("fsspec") and find_spec("aiohttp"):
-        PathManager.register_handler(_Handler(name), allow_override=True)
-
-
-class _Handler(PathHandler):
-    """detectron2's own handler keeps a download for ever, logs its signature, and knows no stores.
-
-    Loaders and evaluators all ask PathManager for the file, so they see one copy.
-    """
-
-    def __init__(self, url: str) -> None:
-        super().__init__()
-        self._url = url
-
-    def _get_supported_prefixes(self) -> list[str]:
-        return [self._url]
-
-    def _get_local_path(self, path: str, **options: Any) -> str:
-        serve_to_evaluators(local := local_name(path))
-        return local
-
-    def _open(self, path: str, mode: str = "r", **options: Any) -> Any:
-        return open(self._get_local_path(path), mode)

@@ -26,9 +26,10 @@ _ANNOTATIONS_AT_ONCE = 1 << 16
 
 
 class WithProposals(Dataset):
-    def __init__(self, dataset: Any, file: str) -> None:
-        stubs = build.load_proposals_into_dataset([{"image_id": each["image_id"]} for each in dataset], file)
-        self._dataset, self._proposals = dataset, DatasetFromList(stubs, copy=False)
+    def __init__(self, records: SharedList, origins: Origins, file: str) -> None:
+        stubs = build.load_proposals_into_dataset([{"image_id": each} for each in origins.image_ids()], file)
+        self._dataset, self._proposals = readable(records), DatasetFromList(stubs, copy=False)
+        self.stored = origins.stored  # proposals change no annotation, so the index still describes those
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -57,7 +58,7 @@ def join(
             dataset = list(dataset if file is None else build.load_proposals_into_dataset(dataset, file))
         parts.append(Origins(dataset))
         if file is not None and isinstance(dataset, SharedList):
-            proposed = WithProposals(readable(dataset), file)
+            proposed = WithProposals(dataset, parts[-1], file)
             dataset = over(proposed) if len(parts[-1].others) else SharedList.over(proposed)
         records.extend(dataset)
     if "annotations" in readable(records.take([0]))[0]:

@@ -14,7 +14,7 @@ from lightcoco._base.paths import PathLike
 from lightcoco._places.uploads import uploads
 from lightcoco._serve.records.formats import CocoFormat
 from lightcoco._store.block import Block, Record
-from lightcoco._store.manifest import TABLES, read_manifest
+from lightcoco._store.manifest import TABLES
 from lightcoco._store.reader import Store, usable_categories
 from lightcoco._tools.choice import candidates, rows_of
 from lightcoco._tools.figures import checked_plot, figure, one_line
@@ -41,7 +41,7 @@ def info(path: PathLike, *, plot: PathLike | None = None, image_id: Any = None) 
         return _record(open_input(path), image_id)
     plots = [] if plot is None else [checked_plot(plot)]
     store = open_input(path, *plots)
-    source = read_manifest(store.path).source
+    source = store.manifest.source
     report = {
         "store": str(store.path),
         "format_version": store.contents.version,

@@ -17,14 +17,13 @@ from lightcoco._store.document import Members
 from lightcoco._store.hazards import respelled_orphans
 from lightcoco._store.ids import respelled
 from lightcoco._store.manifest import TABLES
-from lightcoco._store.reader import Store, usable_categories
+from lightcoco._store.reader import Store, by_id, usable_categories
 from lightcoco._tools.choice import unlisted
 from lightcoco._tools.reading import is_panoptic, marked_tally
 from lightcoco._tools.reshape import references
 from lightcoco._tools.reshape.categories import refuse_other_keypoints, unite
 from lightcoco._tools.reshape.renumber import Renumbering
 from lightcoco._tools.reshape.rewrite import Rewrite
-from lightcoco._tools.values import by_id
 
 _UNLISTED = "\0unlisted"  # a key that marks an entry as made up
 

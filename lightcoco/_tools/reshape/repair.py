@@ -20,7 +20,7 @@ from lightcoco._convert.sources.members import canonical
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.manifest import TABLES
-from lightcoco._store.reader import Store, usable_categories
+from lightcoco._store.reader import Store, by_id, usable_categories
 from lightcoco._tools.choice import containing
 from lightcoco._tools.reading import block_slice, each_parsed, marked_records
 from lightcoco._tools.reshape import references
@@ -28,7 +28,6 @@ from lightcoco._tools.reshape.menders import MASK_ERRORS, Mender, Menders
 from lightcoco._tools.reshape.rewrite import DatasetWriter, Rewrite, folder_for_copies
 from lightcoco._tools.validate.faults import Faults
 from lightcoco._tools.validate.validate import Examination, examine
-from lightcoco._tools.values import by_id
 
 _MOST_ROUNDS = 8  # the longest chain of faults that hide one another has five
 # Faults of the file as a whole: no record is to blame.
