@@ -194,7 +194,7 @@ def _line_of_node(peak: int, notes: list[Record], advice: list[str]) -> str:
         kept += f", {size_text(max(0, largest['heap'] - largest['before']))} more than before its first dataset"
     moving, turns = (max(each.get(name, 0) for each in notes) for name in ("moving", "turns"))
     sentences = [
-        f"on {os.uname().nodename}, {who} peaked at about {size_text(peak)}",
+        f"on {os.uname().nodename}, {who} peaked at about {size_text(peak)}, not counting DataLoader workers",
         f"{which} had {kept}",
         f"Moving took {moving:.1f} s, and waiting for turns {turns:.1f} s",
         *dict.fromkeys(advice),

@@ -468,7 +468,39 @@ def test_a_builder_that_restores_a_generator_leaves_each_rank_its_own(build, cac
     for seeds in ((1, 2), (3, 4)):
         results, log = on_ranks(*(lambda seed=seed: rank(seed, share(build, cache=cache)) for seed in seeds))
         assert results == [rank(seed, build) for seed in seeds]
-        assert ("builds for itself" in log) == (build is not seeded_and_restored)
+        assert bool(re.search("builds for itself|not using another", log)) == (build is not seeded_and_restored)
+
+
+def from_pythons_state(torch):
+    generator = random.Random(0)
+    generator.setstate(random.getstate())
+    return generator.random()
+
+
+@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize(
+    "build",
+    [
+        from_pythons_state,
+        lambda torch: int(np.random.get_state()[1][0]),
+        lambda torch: torch.rand(1, generator=torch.Generator().manual_seed(torch.initial_seed())).item(),
+        lambda torch: torch.rand(1, generator=torch.Generator().set_state(torch.random.get_rng_state())).item(),
+    ],
+)
+def test_a_seed_that_the_builder_looks_up_is_an_input(build, cache):
+    torch = pytest.importorskip("torch")
+
+    def rank(seed, function):
+        for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+            set_seed(seed)
+        return function()
+
+    shared = share(lambda: (build(torch), os.getpid()), cache=cache)
+    for seeds in ((1, 2), (3, 3)):
+        results, _ = on_ranks(*(lambda seed=seed: rank(seed, shared) for seed in seeds))
+        values, builders = zip(*results)
+        assert list(values) == [rank(seed, lambda: build(torch)) for seed in seeds]
+        assert len(set(builders)) == len(set(seeds))
 
 
 def test_a_builder_that_seeds_at_random_leaves_the_ranks_apart():

@@ -19,7 +19,7 @@ from urllib.request import urlopen
 
 import numpy as np
 import pytest
-from helpers import many, python, write
+from helpers import cli, many, python, write
 
 from lightcoco import COCO, LightCocoDataset, convert, share
 from lightcoco._move import folders
@@ -146,6 +146,32 @@ def test_later_jobs_reuse_it_until_a_module_changes(tmp_path, private_cache):
     assert edited_while_running.stdout.startswith("cat") and "labels.py has changed" in edited_while_running.stderr
     assert job().stdout.startswith("horse")
     assert len(list(private_cache.rglob("*result"))) == 1
+
+
+def test_a_module_that_each_job_generates_is_known_by_its_text(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, pathlib, sys, tempfile, lightcoco\n"
+        "folder = tempfile.TemporaryDirectory()\n"
+        "pathlib.Path(folder.name, 'made.py').write_text(f'NAME = {sys.argv[1]!r}')\n"
+        "sys.path.append(folder.name)\n"
+        "import made\n"
+        "print(*lightcoco.share(cache=True)(lambda: (sys.modules['made'].NAME, os.getpid()))())"
+    )
+    time.sleep(0.05)
+    first, second, third = (python("-B", "job.py", name, cwd=tmp_path).stdout for name in ("cat", "cat", "dog"))
+    assert first == second and third.startswith("dog")
+
+
+def test_a_coco_class_in_the_builder_is_still_served(tmp_path):
+    convert(write(tmp_path / "a.json", many(3)))
+    (tmp_path / "job.py").write_text(
+        "from pycocotools.coco import COCO\n"
+        "def load(): return type(COCO('a.json').anns) is dict\n"
+        "def main(): print(load())\n"
+        "main()"
+    )
+    result = cli("run", "--pycocotools", "--share", "__main__:load", "--cache", "job.py", cwd=tmp_path)
+    assert result.stdout.endswith("False\n") and "not kept" not in result.stderr, result.stderr
 
 
 JOB = """

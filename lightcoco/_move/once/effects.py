@@ -27,7 +27,7 @@ class Effects:
         self._unloaded = {"torch", CATALOGS} - set(sys.modules)
         self._registered = catalog("DatasetCatalog")
         self._when_set: dict[str, bytes | None] = {}  # a generator's state just before it was first seeded or restored
-        self._restored: set[str] = set()  # the generators that were given a whole state, and no seed since
+        self.restored: set[str] = set()  # the generators that were given a whole state, and no seed since
         self._is_seeded_at_random = False
         self._gpu_seed: int | None = None
 
@@ -45,7 +45,7 @@ class Effects:
     def _seeding(self, name: str, *arguments: Any, **named: Any) -> None:
         self._is_seeded_at_random |= next(iter([*arguments, *named.values()]), None) is None
         self._note_state(name)
-        self._restored.discard(name)
+        self.restored.discard(name)
 
     def _seeding_gpus(self, seed: int) -> None:
         self._gpu_seed = int(seed)
@@ -53,7 +53,7 @@ class Effects:
 
     def _restoring(self, name: str, *_: Any, **__: Any) -> None:
         self._note_state(name)
-        self._restored.add(name)
+        self.restored.add(name)
 
     def _note_state(self, name: str) -> None:
         if name not in self._when_set:
@@ -69,11 +69,11 @@ class Effects:
 
     def _are_generators_known(self) -> bool:
         """Whether the builder would have left each generator that it set at one state in all ranks, or as it was."""
-        if self._is_seeded_at_random or ("torch" in self._restored and self._gpu_seed is not None):
+        if self._is_seeded_at_random or ("torch" in self.restored and self._gpu_seed is not None):
             return False
         # One that is back at its first state unrestored may have been restored under a name that is not watched.
         now = generator_states()
-        return all((now[name] == self._generators[name]) == (name in self._restored) for name in self._when_set)
+        return all((now[name] == self._generators[name]) == (name in self.restored) for name in self._when_set)
 
     def pickled(self) -> bytes:
         """For `replay`. Raises if the builder has done something that cannot be repeated."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 import types
 import uuid
 from contextlib import suppress
@@ -18,13 +19,13 @@ import xxhash
 from lightcoco._base.introspection import is_importable, module_of
 from lightcoco._containers import Keeper, codec, graph
 from lightcoco._containers.stand_in import SavedByValue
-from lightcoco._move.once.effects import catalog
+from lightcoco._move.once.effects import catalog, generator_states
 from lightcoco._move.result.layout import MappedFile
 
 Stamps = Dict[Tuple[str, str], Optional[bytes]]  # by kind and name, which together say what it is: "the file a.json"
 
 FILE, FOLDER, MODULE, DEPENDENCY = ON_DISK = "file", "folder", "module", "dependency"
-VARIABLE, METADATA = "environment variable", "metadata of"
+VARIABLE, METADATA, SEED, GENERATOR = IN_PROCESS = "environment variable", "metadata of", "seed of", "generator of"
 PATH = "path"  # one that was only asked about
 
 # Members that Python adds to a class by itself. From 3.14 on, its annotations are a function over its whole namespace.
@@ -157,4 +158,6 @@ _READERS: dict[str, Callable[[str], Any]] = {
     PATH: lambda path: (os.path.realpath(path), os.path.isdir(path) or _file(path)),
     VARIABLE: os.getenv,
     METADATA: _metadata,
+    SEED: lambda library: sys.modules[library].initial_seed(),
+    GENERATOR: lambda library: generator_states()[library],
 }

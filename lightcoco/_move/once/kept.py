@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import pickle
 import shutil
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple
 
 import psutil
 import xxhash
@@ -47,14 +49,14 @@ def reuse(call: Call, files: list[layout.MappedFile]) -> Outcome | None:
             change = "the kept file"
     except Exception:  # none, another release's, or a damaged one
         if any(folder.glob("*.entry")):
-            log.warn(f"building {call.name} again: no kept result has these arguments")
+            log.warn(f"building {call.label}: no kept result has these arguments")
         return None
     if change:
-        log.warn(f"building {call.name} again: {change} has changed")
+        log.warn(f"building {call.label} again: {change} has changed")
         return None
     log.warn(
-        f"reusing {call.name} as built on {entry.built}. Its code, its arguments and the files that it was seen to use "
-        f"are unchanged. To build it again, remove {folder}"
+        f"reusing {call.label} as built on {entry.built}. Its code, its arguments and the files that it was seen to "
+        f"use are unchanged. To build it again, remove {folder}"
     )
     return entry.outcome
 
@@ -83,11 +85,14 @@ def keep(call: Call, outcome: Outcome, files: list[layout.MappedFile], watch: Wa
 
 def _given(call: Call, generators: Mapping[str, bytes | None]) -> dict[str, Any]:
     """What ranks compare, and what they have in common but two jobs may not."""
+    modules = _module_files()
+    modules.pop("__main__", None)
+    generated = _generated_among(modules.values())
     return {
         "lightcoco's version": __version__,
         "Python's version": sys.version,
         "depends_on": sorted(map(os.path.abspath, call.options.depends_on)),
-        **{f"the place of the module {name}": path for name, path in _module_files().items() if name != "__main__"},
+        **{f"the module {name}": generated.get(path, path) for name, path in modules.items()},
         **call.digests,
         **{f"the state of the {name} random generator that it draws from": state for name, state in generators.items()},
     }
@@ -97,13 +102,26 @@ def _read(watch: Watch) -> inputs.Stamps:
     """What the builder was seen to read, and the file of every module."""
     outputs = {(inputs.PATH, path) for path in watch.noted(WRITTEN)}  # such as its log
     read = {key: was for key, was in watch.notes.items() if key[0] != WRITTEN and key not in outputs}
-    started = _start_of(psutil.Process())
-    for path in _module_files().values():
-        read[inputs.MODULE, path] = inputs.stamp(inputs.MODULE, path)
-        with suppress(OSError):
-            if started < os.path.getmtime(path) <= time.time():  # it may hold other code than this rank has loaded
-                read[inputs.MODULE, path] = b"unknown"
+    paths = set(_module_files().values())
+    edited = _written_since_start(paths)  # these may hold other code than this rank has loaded
+    for path in paths - _generated_among(edited).keys():
+        read[inputs.MODULE, path] = b"unknown" if path in edited else inputs.stamp(inputs.MODULE, path)
     return read
+
+
+def _generated_among(paths: Iterable[str]) -> dict[str, bytes]:
+    """The text of each module that is made anew in a temporary folder at every start, as one of torch's is."""
+    temporary = fnmatch.filter(paths, f"{tempfile.gettempdir()}/tmp????????/*")  # as `mkdtemp` names its folders
+    return {path: Path(path).read_bytes() for path in _written_since_start(temporary)}
+
+
+def _written_since_start(paths: Iterable[str]) -> set[str]:
+    started, written = _start_of(psutil.Process()), set()
+    for path in paths:
+        with suppress(OSError):
+            if started < os.path.getmtime(path) <= time.time():
+                written.add(path)
+    return written
 
 
 def _module_files() -> dict[str, str]:

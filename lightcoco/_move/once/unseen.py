@@ -93,8 +93,10 @@ class OtherWays:
             watch.before(owner, name, lambda *_, **__: self._refuse("it runs another program"))
         watch.before(Connection, "_send", self._sending)
         watch.enter_context(watching.on_file_event(self._opening))
+        # One function under both names, or a COCO class would take it for the script's own `open`, and not be served.
+        following = functools.lru_cache(self._following_files)
         for module in (builtins, io):
-            watch.enter_context(replaced(module, "open", self._following_files))
+            watch.enter_context(replaced(module, "open", following))
         watch.callback(self._finish)
 
     def _refuse(self, reason: str) -> None:

@@ -13,8 +13,11 @@ import re
 import stat
 import sys
 from contextlib import suppress
+from functools import partial
 from importlib.util import source_from_cache
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from lightcoco._containers import references
 from lightcoco._move import folders, watching
@@ -73,6 +76,11 @@ class Watch(watching.Watches):
             raw = getattr(getattr(stream, "buffer", None), "raw", None)
             for name in ("readinto", "readall"):  # every way of reading a stream ends in one of these
                 self.before(raw, name, lambda *_: self._doubt(_READS_A_PIPE))
+        self.before(random, "getstate", partial(self._looking, inputs.GENERATOR, "Python"))
+        self.before(np.random, "get_state", partial(self._looking, inputs.GENERATOR, "numpy"))
+        for owner in map(sys.modules.get, ("torch", "torch.random")):
+            self.before(owner, "get_rng_state", partial(self._looking, inputs.GENERATOR, "torch"))
+            self.before(owner, "initial_seed", partial(self._looking, inputs.SEED, "torch"))
         self.before(random, "_urandom", lambda size: self._seeding(None))  # numpy's way to a seed
         self.before(random.Random, "seed", self._seeding)
         if self._call.options.unasked:
@@ -104,6 +112,8 @@ class Watch(watching.Watches):
                     self.notes.setdefault(*pickle.load(log))
         except (OSError, pickle.UnpicklingError):
             self._meeting.publish(Outcome(reason=_NO_NOTES))
+        for library in self.effects.restored:  # the builder took that state in order to put it back
+            self.notes.pop((inputs.GENERATOR, library), None)
 
     def _doubt(self, reason: str) -> None:
         self.note(NOT_SHARED, reason)  # this may be a fork that the builder has made, which cannot publish
@@ -137,6 +147,11 @@ class Watch(watching.Watches):
         """A dataset's metadata counts as a whole. Setting a value reads it first."""
         self.note(inputs.METADATA, object.__getattribute__(metadata, "name"))
 
+    def _looking(self, kind: str, library: str, *_: Any, **__: Any) -> None:
+        """A generator's seed or state is an input, since the builder may start a generator of its own from it."""
+        if not watching.caller().startswith("lightcoco."):
+            self.note(kind, library)
+
     def _drawing(self, size: int) -> None:
         if not watching.caller("uuid").startswith("lightcoco."):  # as for the name of a scratch file
             self._doubt(_DRAWS)
@@ -150,7 +165,7 @@ class Watch(watching.Watches):
 
         A path that was only asked about is left out, since a log that the ranks write may be among those.
         """
-        found = {key: was for key, was in self.notes.items() if key[0] in (inputs.VARIABLE, inputs.METADATA)}
+        found = {key: was for key, was in self.notes.items() if key[0] in inputs.IN_PROCESS}
         return {**found, **{key: inputs.stamp(*key) for key in self.notes if key[0] in inputs.ON_DISK}}
 
     def outcome(self) -> Outcome:
