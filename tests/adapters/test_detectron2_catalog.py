@@ -152,7 +152,8 @@ def test_a_rank_that_is_handed_the_list_by_another_knows_its_numbers(boxes):
             replay(handed[1])
         else:
             with Watches() as watches:
-                effects = Effects(watches)
+                effects = Effects()
+                effects.start(watches)
                 handed.extend([list(LightCocoDataset(boxes)), effects.pickled()])
         return handed[0]
 
