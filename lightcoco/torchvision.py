@@ -6,10 +6,10 @@ from typing import Any, Callable
 
 from torchvision import datasets
 
-from lightcoco._base.errors import RecordError, shown
 from lightcoco._base.paths import PathLike
 from lightcoco._containers import SharedDict
 from lightcoco._serve.coco.api import COCO
+from lightcoco._store.ids import unsortable_image_ids
 
 __all__ = ["CocoDetection"]
 
@@ -35,8 +35,4 @@ class CocoDetection(datasets.CocoDetection):
         try:
             self.ids = images.sorted_keys() if type(images) is SharedDict else sorted(images)
         except TypeError:
-            kinds = shown(list({type(each): each for each in images}.values()))
-            raise RecordError(
-                f"{annFile}: image ids such as {kinds} cannot be sorted. "
-                'Use one type, or read the file with LightCocoDataset(format="coco").'
-            ) from None
+            raise unsortable_image_ids(annFile, images) from None

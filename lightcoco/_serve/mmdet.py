@@ -21,7 +21,7 @@ from lightcoco._containers import SharedList
 from lightcoco._serve.refusals import repeats_ids, rewrites_ids
 from lightcoco._store import orders, traits
 from lightcoco._store.block import Block, Record
-from lightcoco._store.ids import identity
+from lightcoco._store.ids import keys_of_ids
 from lightcoco._store.reader import Store
 
 # All that mmdet's `parse_data_info` reads from its dataset.
@@ -40,8 +40,7 @@ class ImageFilter(NamedTuple):
             image = block.image(row)
             passes[row] = min(image["width"], image["height"]) >= self.min_size
         if self.categories is not None:
-            wanted = np.array([pair[0] for pair in map(identity, self.categories) if pair], np.int64)
-            passes &= block.sums(np.isin(block.category_keys(), wanted)) > 0
+            passes &= block.sums(np.isin(block.category_keys(), keys_of_ids(self.categories))) > 0
         return passes[block.holders()]
 
 

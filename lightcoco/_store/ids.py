@@ -11,6 +11,8 @@ from typing import Any, Iterable, Iterator
 import numpy as np
 import xxhash
 
+from lightcoco._base.errors import RecordError, shown
+
 INT64 = range(-(2**63), 2**63)
 _KEYS_AT_ONCE = 1 << 21
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads consecutive ids evenly
@@ -38,6 +40,19 @@ def identity(value: object) -> tuple[int, int] | None:
     if value is None or isinstance(value, (int, float)):
         return hashed(b"n" + repr(value).encode())
     return None
+
+
+def keys_of_ids(ids: Iterable[Any]) -> np.ndarray:
+    """A value that cannot be an id is left out."""
+    return np.array([pair[0] for pair in map(identity, ids) if pair], np.int64)
+
+
+def unsortable_image_ids(file: object, ids: Iterable[Any]) -> RecordError:
+    kinds = shown(list({type(each): each for each in ids}.values()))
+    return RecordError(
+        f"{file}: image ids such as {kinds} cannot be sorted. "
+        'Use one type, or read the file with LightCocoDataset(format="coco").'
+    )
 
 
 def respelled(key: Any) -> Any:

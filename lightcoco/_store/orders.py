@@ -7,9 +7,9 @@ from typing import Callable, Iterator, Sequence
 import numpy as np
 import xxhash
 
-from lightcoco._base.errors import RecordError, shown
 from lightcoco._store import traits
 from lightcoco._store.block import Block
+from lightcoco._store.ids import unsortable_image_ids
 from lightcoco._store.reader import Reader, Selector, Store
 
 _WINDOW_ROWS = 1 << 23
@@ -100,10 +100,6 @@ def images_by_id(store: Store) -> Sequence[int]:
         try:
             yield rows[sorted(range(len(ids)), key=ids.__getitem__)]
         except TypeError:
-            kinds = shown(list({type(value): value for value in ids}.values()))
-            raise RecordError(
-                f"{store.path}: image ids such as {kinds} cannot be sorted. "
-                'Use one type, or read the file with LightCocoDataset(format="coco").'
-            ) from None
+            raise unsortable_image_ids(store.path, ids) from None
 
     return store.cache.array("images-by-id", compute).data

@@ -12,7 +12,7 @@ from lightcoco._base.errors import LightCocoError, shown
 from lightcoco._store import traits
 from lightcoco._store.block import Block, Record
 from lightcoco._store.hazards import respelled_orphans
-from lightcoco._store.ids import identity
+from lightcoco._store.ids import identity, keys_of_ids
 from lightcoco._store.reader import Selector, Store
 from lightcoco._tools.reading import each_parsed, is_panoptic, refuse_items
 from lightcoco._tools.values import category_of, objects_of
@@ -97,7 +97,7 @@ def ids_of(store: Store, values: Iterable[Any]) -> set[Any]:
 
 def labelled(store: Store, ids: Collection[Any]) -> np.ndarray:
     """Which annotations have one of these as their own `category_id`."""
-    keys = np.array([pair[0] for pair in map(identity, ids) if pair], np.int64)
+    keys = keys_of_ids(ids)
     return store.marks(lambda block: np.isin(block.category_keys(), keys) & ~traits.WITHOUT_CATEGORY(block))
 
 
