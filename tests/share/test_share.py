@@ -456,10 +456,14 @@ def restored_by_another_name():
 
 @pytest.mark.parametrize("cache", [False, True])
 @pytest.mark.parametrize(
-    "build",
-    [seeded_and_restored, restored_by_another_name, lambda: (seeded_and_restored(), random.random(), np.random.rand())],
+    ("build", "notices"),
+    [
+        (seeded_and_restored, []),
+        (restored_by_another_name, ["not using another"]),
+        (lambda: (seeded_and_restored(), random.random(), np.random.rand()), ["builds for itself"]),
+    ],
 )
-def test_a_builder_that_restores_a_generator_leaves_each_rank_its_own(build, cache):
+def test_a_builder_that_restores_a_generator_leaves_each_rank_its_own(build, notices, cache):
     def rank(seed, function):
         random.seed(seed)
         np.random.seed(seed)
@@ -468,7 +472,7 @@ def test_a_builder_that_restores_a_generator_leaves_each_rank_its_own(build, cac
     for seeds in ((1, 2), (3, 4)):
         results, log = on_ranks(*(lambda seed=seed: rank(seed, share(build, cache=cache)) for seed in seeds))
         assert results == [rank(seed, build) for seed in seeds]
-        assert bool(re.search("builds for itself|not using another", log)) == (build is not seeded_and_restored)
+        assert re.findall("builds for itself|not using another", log) == notices
 
 
 def from_pythons_state(torch):
